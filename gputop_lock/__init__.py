@@ -1,0 +1,1 @@
+"""A terminal dashboard and a fair lock for shared NVIDIA GPUs."""

@@ -1,0 +1,1 @@
+"""Warnings about the hardware and the training run. Pure: values in, alerts out."""

@@ -1,0 +1,1 @@
+"""The `gpulock` command: one lazily imported module for each verb."""

@@ -1,0 +1,1 @@
+"""Reads the GPUs. Knows nothing of locks."""

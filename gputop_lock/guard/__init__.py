@@ -1,0 +1,1 @@
+"""Tells GPU commands from others, and puts coding agents' commands under the lock."""

@@ -1,0 +1,1 @@
+"""Gets a grant and runs a command under it."""

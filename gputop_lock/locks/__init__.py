@@ -1,0 +1,1 @@
+"""The lock: tickets, admission and the queue. Knows nothing of NVML."""

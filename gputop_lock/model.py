@@ -1,0 +1,231 @@
+"""The frozen values that flow from the readers to everything that judges or shows.
+
+An unknown reading is None, never 0. Times are epoch seconds. Text is already cleaned (see `text.clean`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+WARNING = 50
+CRITICAL = 80
+
+DriverState = Literal["ok", "none", "error", "stale"]
+# "python" is `acquire`; "plugin" is the gpu-lock plugin's ticket; "flock" is a plain flock on one of the lock files.
+JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
+EventKind = Literal["ran", "failed", "refused", "cancelled", "alert"]
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    """A process on one GPU. Owner and command are None where its pid can't be trusted to be a local one."""
+
+    pid: int
+    used_mib: int | None = None
+    compute: bool = True  # False for a process that only draws
+    uid: int | None = None
+    user: str | None = None
+    cmd: str | None = None
+    started: int | None = None  # clock ticks after boot: with the pid, it names one process for good
+    job: str | None = None  # the id of the job that it belongs to
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """A card, or one MIG instance of a card."""
+
+    index: int
+    uuid: str
+    name: str = ""
+    used_mib: int | None = None
+    total_mib: int | None = None
+    free_mib: int | None = None  # less than total minus used: the driver keeps a reserve
+    util: int | None = None
+    temp_c: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    slowdown_c: int | None = None
+    clock_reasons: int | None = None  # NVML's bit mask
+    ecc_errors: int | None = None  # uncorrected, since the driver was loaded
+    error: str | None = None  # set for a lost card, which is never handed out
+    processes: tuple[GpuProcess, ...] = ()
+    instance: int | None = None  # set for a MIG instance; `index` is then its card's
+    split: bool = False  # a card in MIG mode: only its instances are handed out
+    unified: bool = False  # shares the host's memory
+
+    @property
+    def label(self) -> str:
+        return str(self.index) if self.instance is None else f"{self.index}:{self.instance}"
+
+    def used_by(self, job_id: str) -> int:
+        return sum(process.used_mib or 0 for process in self.processes if process.job == job_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    state: DriverState = "ok"
+    message: str = ""  # unless the state is "ok": why, and what to do
+    version: str | None = None
+    read_at: float | None = None  # when the GPUs were last read
+
+
+class Finding(NamedTuple):
+    """Something wrong that a job's own output shows."""
+
+    kind: str  # "nan", "diverging", "oom" or "crash"
+    message: str  # such as "loss is NaN at step 410"; names neither job nor owner
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a job has come, from its output or its own reports."""
+
+    step: int | None = None
+    loss: float | None = None  # the last finite training loss
+    first_loss: float | None = None
+    curve: tuple[float, ...] = ()  # the whole run's loss, thinned to at most 120 points
+    findings: tuple[Finding, ...] = ()
+    stepped_at: float | None = None  # when the step or the loss last moved
+    output_at: float | None = None  # when the job last printed, or started; None if nobody watches it
+    note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A holder or a waiter."""
+
+    id: str
+    uid: int | None = None
+    user: str = "?"
+    pid: int | None = None
+    cmd: str = ""
+    name: str = ""
+    since: float = 0.0  # when it began to run, or to wait
+    session: str = ""
+    agent: str = ""
+    cwd: str = ""
+    why: str = ""
+    kind: JobKind = "run"
+    # UUIDs that a holder has, or that a waiter could use. Empty stands for the whole machine.
+    gpus: tuple[str, ...] = ()
+    count: int = 1  # how many of them a waiter wants
+    need_mib: int = 0  # on each GPU
+    shared: bool = False
+    cap_percent: int = 100  # how full a sharing job lets its GPU be committed
+    time_limit: float | None = None
+    backfill: float = 0.0  # the longest time limit that this job lends to or borrows with
+    ignore_busy: bool = False
+    uptime: float = 0.0  # `since` on the boot clock, which never jumps
+    lingering: bool = False  # the command has ended; processes that it left keep the GPUs
+    stalled: bool = False  # a stopped waiter, which the queue passes over
+    reason: str = ""  # why a waiter waits
+    progress: Progress = Progress()
+
+    @property
+    def title(self) -> str:
+        return self.name or self.cmd
+
+    def covers(self, gpu: Gpu) -> bool:
+        return not self.gpus or gpu.uuid in self.gpus
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    kind: str
+    severity: int  # 0 to 100: a notice below WARNING, critical from CRITICAL
+    message: str
+    advice: str = ""
+    gpu: int | None = None
+    job: str | None = None
+    key: str = ""  # the same for as long as the same condition lasts
+
+    @property
+    def level(self) -> Literal["notice", "warning", "critical"]:
+        return "critical" if self.severity >= CRITICAL else "warning" if self.severity >= WARNING else "notice"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of the session log: a job's end, a refusal or an alert."""
+
+    at: float
+    kind: EventKind
+    uid: int | None = None  # of the file that holds it, so it can't be forged
+    user: str = "?"
+    job: str = ""
+    name: str = ""
+    cmd: str = ""
+    session: str = ""
+    gpus: tuple[str, ...] = ()  # labels
+    cause: str = ""  # why it failed or was refused, or an alert's message
+    exit_status: int | None = None
+    seconds: float | None = None  # how long it held its GPUs
+    waited: float | None = None
+    unlocked: bool = False  # ran while its user had the lock off
+    need_mib: int | None = None
+    peak_mib: int | None = None  # on its fullest GPU
+    mean_util: float | None = None
+    idle_seconds: float | None = None  # held with every one of its GPUs at 0%
+    severity: int | None = None  # of an alert
+    owner_uid: int | None = None  # whose job an alert is about; anyone's sampler may have logged it
+
+    @property
+    def title(self) -> str:
+        return self.name or self.cmd
+
+
+class GpuSample(NamedTuple):
+    used_mib: int | None
+    total_mib: int | None
+    jobs: Mapping[str, int]  # MiB by job id; what remains of `used_mib` belongs to no job
+    util: int | None = None
+    temp_c: int | None = None
+    power_w: float | None = None
+    clock_reasons: int | None = None
+    ecc_errors: int | None = None
+
+
+class JobLabel(NamedTuple):
+    title: str
+    user: str
+
+
+class Sample(NamedTuple):
+    """The machine at one moment of the shared history."""
+
+    at: float
+    gpus: Mapping[str, GpuSample]  # by Gpu.label
+    jobs: Mapping[str, JobLabel]  # by job id
+    alerts: Mapping[str, int]  # severity by Alert.key
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Everything that is shown of one machine at one moment."""
+
+    at: float
+    host: str
+    viewer_uid: int  # whose jobs are "mine"
+    enabled: bool = True  # the viewer's switch
+    driver: Driver = Driver()
+    gpus: tuple[Gpu, ...] = ()  # by index, each card followed by its MIG instances
+    running: tuple[Job, ...] = ()  # oldest first
+    waiting: tuple[Job, ...] = ()  # in queue order
+    kept: Mapping[str, int] = field(default_factory=dict)  # free GPUs by UUID: the place of the waiter each is kept for
+    alerts: tuple[Alert, ...] = ()  # most severe first
+    history: tuple[Sample, ...] = ()  # the last ten minutes, oldest first, at least 2 s apart
+    events: tuple[Event, ...] = ()  # the latest, oldest first
+    cap_percent: int = 75  # the viewer's sharing cap, for a GPU where no sharing job brings its own
+    problems: tuple[str, ...] = ()  # what is wrong with gpulock's own folder or settings
+    simulated: bool = False
+    cpu_percent: float | None = None
+    ram_used_mib: int | None = None
+    ram_total_mib: int | None = None
+
+    def holders(self, gpu: Gpu) -> list[Job]:
+        return [job for job in self.running if job.covers(gpu)]
+
+    def gpus_of(self, job: Job) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if job.covers(gpu) and not gpu.split]

@@ -1,0 +1,1 @@
+"""Joins driver, locks and records into a Snapshot."""

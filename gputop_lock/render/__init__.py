@@ -1,0 +1,1 @@
+"""Pure drawing: a Snapshot and a size in, text out."""

@@ -1,0 +1,47 @@
+"""Makes foreign text harmless, and fits text to terminal cells."""
+
+import re
+
+# Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clean(text: str, limit: int = 400) -> str:
+    """One printable line of at most `limit` characters. Applied once, where foreign text enters."""
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\n\r" else "\ufffd", text)
+
+
+def width(text: str) -> int:
+    """How many terminal cells cleaned text takes."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # Textual measures with it too; plain text spares the import
+
+    return cell_len(text)
+
+
+def cut(text: str, cells: int) -> str:
+    """The text, ending in an ellipsis if it is wider than `cells`."""
+    if width(text) <= cells:
+        return text
+    if cells <= 0:
+        return ""
+    if text.isascii():
+        return text[: cells - 1] + "…"
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, cells - 1) + "…"
+
+
+def pad(text: str, cells: int) -> str:
+    """The text in exactly `cells` cells."""
+    text = cut(text, cells)
+    return text + " " * (cells - width(text))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith(('s', 'ch')) else 's'}"
