@@ -1,0 +1,138 @@
+"""Finds the counter and the training losses on one line of lower-case text."""
+
+import math
+from typing import NamedTuple
+
+from gputop_lock.autopilot.training.names import EVALUATION, STAND_INS, Role, qualifies, role_of
+from gputop_lock.autopilot.training.patterns import NUMBER, Pattern, to_float
+
+
+class Loss(NamedTuple):
+    name: str
+    role: Role
+    value: float
+
+
+class Counter(NamedTuple):
+    unit: str = ""  # "step", "iter", "fraction", "epoch"..., or "" on a line with no counter
+    value: int | None = None
+    total: int | None = None
+
+
+class Reading(NamedTuple):
+    """What one line says of the training."""
+
+    counter: Counter = Counter()
+    losses: tuple[Loss, ...] = ()
+    epoch: int | None = None
+    bar: bool = False  # a frame of a progress bar, which repeats its values
+    aside: bool = False  # counts evaluation or loading, which shows life but is no training step
+    rewarded: bool = False  # reinforcement learning
+    gradient: float | None = None  # the norm
+    doubtful: bool = False  # a NaN on this line may be a placeholder, or a batch that the script skips
+
+
+_MAX_LOSSES = 12
+_IS = r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b|->)[ \t]*+)?"""
+_WRAPPER = r"""\\?["'\[(]{0,2}(?:(?:[a-z]{2,5}\.)?(?:tensor|array|devicearray|float\d\d)\(\[{0,2})? *+"""
+_NAME_END = r"[\w/.@-]{0,40}+"
+_LOSS = Pattern(
+    rf"loss{_NAME_END}(?: (?:value|avg|mean|[dg]\b))?(?: ?[(\[][a-z][\w /]{{0,15}}+[)\]])?"
+    rf"(?P<rest>{_IS}{_WRAPPER}(?P<value>{NUMBER}))"
+)
+_NAME_START = Pattern(r"([\w/.@-]*+)(?: ([a-z']++)(?![\w=:/]))?")  # matched against reversed text
+_STAND_IN = Pattern(rf"(?<![a-z0-9])(?:{STAND_INS})(?P<rest>{_IS}{_WRAPPER}(?=\S*?\.|-?[ni])(?P<value>{NUMBER}))(?! ?m?s\b| sec)")
+_VALUE_FIRST = Pattern(rf"^ *(\d{{1,12}}): ({NUMBER}), {NUMBER} avg")  # Darknet
+_PHASE = Pattern(
+    rf"(?<![\w/.=-])(?:(train(?:ing)?)|{EVALUATION}|sanity)(?![\w/=-]|\.\w)"
+    r"(?! ?(?:acc|err|f1|auc|score|ppl|perp|top|wer|bleu|mae|iou|dice))"
+)
+_COUNT = r"(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,15}+)(?:\.0++)?(?![\w%]|\.\d)(?: ?(?:/|of) *+(\d{1,15}+))?"
+_LEAD = r"""\\?["']?[ \t]*+[:=#|]?[ \t]*+["'\[(]? *+"""
+_STEP = Pattern(
+    r"(?<![\w/-])(?:(?:train|trainer|training)[_/])?"
+    r"(global[_ ]?steps?|num_updates|total_timesteps|steps?|iterations?|iters?|itr|it|updates?|(?:mini)?batch)"
+    rf"(?:_(?:num|idx|id)|\(train\))?{_LEAD}{_COUNT}"
+)
+_EPOCH = Pattern(rf"(?<![\w-])(?:epoch|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(\.\d*[1-9])?(?: ?/ *+\d++)?")
+_FRACTION = Pattern(r"(?<![\w/.:-])(\d{1,12}+) ?/ *+(\d{1,12}+|\?)(?![\w/]|\.\d)")
+_INDEX = Pattern(r"^ *+(?:\[(?:\d++, *+)?(\d{1,12})\]|(\d{1,12})(?::\s|\s++[a-z|]|it \[))")
+_BAR = Pattern(r"%\||it/s|s/it|s/step|━|\beta: [\d:]++s? -")
+_CHORE = Pattern(rf"\b(?:{EVALUATION}|sanity|predict\w*|(?:down|up)?load\w*|fetch\w*|map|filter|tokeni\w*|sav\w*|writ\w*|extract\w*|generating|scanning|caching)\b|b/s")
+_GRADIENT = Pattern(rf"(?:grad(?:ient)?[_ ]?|\bg)norm{_IS}{_WRAPPER}({NUMBER})")
+_NAN_COUNT = Pattern(r"nan iterations: *+[1-9]")
+_REWARD = Pattern(r"\breward\b|_rew|reward_|episod|policy|value_loss|[\"' ]kl\b")
+_DOUBT = Pattern(r"\bskip(?:ping|ped)?\b(?! it| *+[:=])|\bignor|v_num")
+# A NaN followed by these words sits in a sentence of advice or a condition, not in a report.
+_SUPPOSED = Pattern(r"\b(?:if|when|whether|unless|case|until)\b[^.:;|]*$")
+
+
+def read_fields(line: str) -> Reading | None:
+    counter, epoch = _counter(line)
+    losses = _named(line, _LOSS) if "loss" in line else []
+    if not losses and (darknet := _VALUE_FIRST.re.match(line)):
+        losses = [Loss("loss", Role.TOTAL, to_float(darknet[2]))]
+    if not losses and counter.unit:
+        losses = _named(line, _STAND_IN)
+    if not losses and "nan it" in line and _NAN_COUNT.re.search(line):
+        losses = [Loss("", Role.TOTAL, math.nan)]  # Megatron leaves the loss out and counts the bad steps
+    gradient = _GRADIENT.re.search(line) if "norm" in line else None
+    if not losses and not counter.unit:
+        return None
+    return Reading(
+        counter,
+        tuple(losses),
+        epoch,
+        bar=bool(_BAR.re.search(line)),
+        aside=not losses and bool(_CHORE.re.search(line)),
+        rewarded=bool(_REWARD.re.search(line)),
+        gradient=to_float(gradient[1]) if gradient else None,
+        doubtful=any(not math.isfinite(loss.value) for loss in losses) and bool(_DOUBT.re.search(line)),
+    )
+
+
+def _named(line: str, pattern: Pattern) -> list[Loss]:
+    losses: dict[str, Loss] = {}
+    phases = None
+    for count, found in enumerate(pattern.re.finditer(line)):
+        if count == _MAX_LOSSES:
+            break
+        before = line[max(0, found.start() - 60) : found.start()]
+        start = _NAME_START.re.match(before[::-1])
+        assert start  # every part of the pattern is optional
+        name = start[1][::-1] + line[found.start() : found.start("rest")]
+        word = (start[2] or "")[::-1]
+        if qualifies(word):
+            name = f"{word} {name}"
+        role, value = role_of(name), to_float(found["value"])
+        if role is None or (not math.isfinite(value) and _SUPPOSED.re.search(before)):
+            continue
+        if phases is None:
+            phases = [(phase.start(), bool(phase[1])) for phase in _PHASE.re.finditer(line)]
+        training = next((trains for at, trains in reversed(phases) if at < found.start()), True)
+        if (training or "train" in name) and (pattern is _LOSS or "valid_" not in before):
+            losses.setdefault(name, Loss(name, role, value))
+    return list(losses.values())
+
+
+def _counter(line: str) -> tuple[Counter, int | None]:
+    """The finest counter on the line, and the epoch."""
+    epoch = _EPOCH.re.search(line) if "ep" in line else None
+    epoch_number = int(epoch[1]) if epoch else None
+    # "Steps: 8%" is a bar's label; "batch 64" or "steps: 1000" alone is more often a size than a position.
+    steps = sorted(_STEP.re.findall(line), key=lambda step: (not step[0].startswith(("global", "num", "total")), step[0] in ("batch", "steps")))
+    if steps:
+        unit, value, total = steps[0]
+        return Counter(unit, int(value.replace(",", "")), int(total) if total else None), epoch_number
+    if "/" in line:
+        for found in _FRACTION.re.finditer(line):
+            done, whole = int(found[1]), None if found[2] == "?" else int(found[2])
+            if not (epoch and epoch.start() <= found.start() < epoch.end()) and (whole is None or done <= whole):
+                return Counter("fraction", done, whole), epoch_number
+    if epoch:
+        # An epoch in a dictionary of metrics, as transformers prints it, is a fraction and counts no steps.
+        fractional = epoch[2] or ("learning_rate" in line or "_runtime" in line) and "{" in line
+        return Counter("epoch", None if fractional else epoch_number), epoch_number
+    if index := _INDEX.re.match(line):
+        return Counter("index", int(index[1] or index[2])), None
+    return Counter(), None

@@ -1,0 +1,157 @@
+"""The state of a training run: which of its losses counts, how far it is, and what is wrong with it."""
+
+import math
+
+from gputop_lock.autopilot.training.fields import Counter, Loss, Reading
+from gputop_lock.autopilot.training.names import Role
+from gputop_lock.autopilot.training.series import Series
+from gputop_lock.model import Finding, Progress
+
+_MAX_SERIES = 24
+RECOVERY = 5  # good steps that show a run going on after a failure
+_DOUBTFUL_NANS = 20  # in a row, before placeholders or skipped batches count
+_BAD_GRADIENTS = 40  # in a row; a loss scaler needs up to 32 steps to come down
+_KINDS = ("nan", "oom", "diverging", "crash")  # causes before their consequences
+
+
+class Run:
+    def __init__(self) -> None:
+        self.readings = 0
+        self._series: dict[tuple[str, str], Series] = {}
+        self._main: Series | None = None
+        self._rewarded = False
+        self._counter = Counter()  # the latest on any line
+        self._loose = Counter()  # the latest on a line without a loss
+        self._loose_step: int | None = None
+        self._own_bar: int | None = None  # the length of the bar that the losses are printed beside
+        self._epoch: int | None = None
+        self._counts_batches = False
+        self._failures: dict[str, Finding] = {}
+        self._good_steps = 0
+        self._doubtful_nans = 0
+        self._bad_gradients = 0
+
+    @property
+    def step(self) -> int | None:
+        return self._main.step if self._main and self._main.step is not None else self._loose_step
+
+    def take(self, reading: Reading, after_failure: bool = True) -> None:
+        """`after_failure` is false for a line that may have been written before the latest failure's."""
+        moved = reading.counter.value is not None and reading.counter != self._counter
+        if moved:
+            self._counter = reading.counter
+        self._rewarded |= reading.rewarded
+        if reading.losses:
+            previous = self._main.step if self._main else None
+            news = self._take_losses(reading)
+            onward = news and (reading.counter.unit in ("", "epoch") or self.step is None or self.step != previous)
+        else:
+            self._take_counter(reading)
+            news, onward = False, moved and self._main is None and not reading.aside
+        self.readings += moved or news
+        if onward and after_failure:
+            self._good_steps += 1
+            if self._good_steps > RECOVERY:
+                self._failures.clear()
+
+    def fail(self, failure: Finding) -> None:
+        """The first failure of a kind is the cause; launchers add vaguer ones after it."""
+        if failure.kind == "nan":
+            if failure.message:
+                self._failures.pop("nan", None)
+            self._not_finite("loss is NaN", self.step, failure.message)
+        elif failure.kind != "crash" or not self._failures:
+            self._failures.setdefault(failure.kind, failure)
+        self._good_steps = 0
+
+    def findings(self) -> tuple[Finding, ...]:
+        found = dict(self._failures)
+        main = self._main
+        if main and main.trend.diverging and "nan" not in found and not self._may_rise(main):
+            found["diverging"] = Finding("diverging", f"loss is diverging: up from {main.trend.rose_from:.3g} to {main.last:.3g}")
+        return tuple(found[kind] for kind in _KINDS if kind in found)
+
+    def progress(self) -> Progress:
+        main = self._main
+        if main is None or main.role is Role.RIVAL:
+            return Progress(step=self.step, findings=self.findings())
+        return Progress(self.step, main.last, main.first, main.curve, self.findings())
+
+    def _may_rise(self, series: Series) -> bool:
+        return series.role is Role.RIVAL or (self._rewarded and series.role is not Role.OWN)
+
+    def _take_counter(self, reading: Reading) -> None:
+        counter = reading.counter
+        if reading.aside or counter.value is None:
+            return
+        if counter.unit == "epoch":
+            self._epoch = counter.value
+        if counter.unit in ("steps", "iterations", "iters", "batch", "index") or (counter.unit == "fraction" and not reading.bar):
+            return  # alone on a line, these are sizes and lists
+        self._loose = counter
+        if self._own_bar in (None, counter.total):
+            self._loose_step = counter.value
+
+    def _take_losses(self, reading: Reading) -> bool:
+        """Whether the line told anything new."""
+        step = self._step_of(reading)
+        hidden = reading.gradient is not None and not math.isfinite(reading.gradient)
+        news = False
+        bad: list[tuple[Series, float]] = []
+        for loss in reading.losses:
+            series = self._series_for(loss, reading)
+            # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
+            value = math.nan if hidden and loss.value == 0 else loss.value
+            if not series.is_news(step, value, reading.bar):
+                continue
+            news = True
+            if math.isfinite(loss.value):
+                series.add(loss.value, None if reading.counter.unit == "epoch" else step)
+            if not math.isfinite(value):
+                bad.append((series, value))
+            if series.claim > (1.5 * self._main.claim if self._main else 0):  # near ties would flicker
+                self._main = series
+            if series is self._main and step is None and self._loose.total:
+                self._own_bar, self._loose_step = self._loose.total, self._loose.value
+        if news:
+            self._check(reading, bad, hidden, self.step if step is None else step)
+        return news
+
+    def _check(self, reading: Reading, bad: list[tuple[Series, float]], bad_gradient: bool, step: int | None) -> None:
+        main = self._main
+        # One term may be NaN for want of samples while the total is sound.
+        bad = [(series, value) for series, value in bad if main and (main.role > Role.TOTAL or series.role <= main.role)]
+        self._doubtful_nans = self._doubtful_nans + 1 if bad else 0
+        self._bad_gradients = self._bad_gradients + 1 if bad_gradient else 0
+        if bad:
+            series, value = bad[0]
+            unproven = series.first is None and ((reading.bar and not step) or (not series.counted and series.lines < 2))
+            doubtful = reading.doubtful and not (reading.bar and series.first is not None)
+            if not (unproven or doubtful) or self._doubtful_nans >= _DOUBTFUL_NANS:
+                self._not_finite("loss is NaN" if math.isnan(value) else "loss is infinite", step)
+        elif self._bad_gradients >= _BAD_GRADIENTS:
+            self._not_finite("gradients are NaN", step)
+
+    def _not_finite(self, what: str, step: int | None, place: str = "") -> None:
+        message = what + ("" if step is None else f" at step {step}") + (f", in {place}" if place else "")
+        self._failures.setdefault("nan", Finding("nan", message))
+        self._good_steps = 0
+
+    def _step_of(self, reading: Reading) -> int | None:
+        counter = reading.counter
+        if counter.unit == "fraction":
+            self._counts_batches |= counter.value != counter.total
+            if not self._counts_batches and reading.epoch is None and self._epoch is not None:
+                return self._epoch  # one "6/6" line under each "Epoch 3/10"
+        return counter.value
+
+    def _series_for(self, loss: Loss, reading: Reading) -> Series:
+        if not loss.name and self._main:
+            return self._main
+        # The same name beside another counter is another series, such as an epoch's mean.
+        key = loss.name, "" if loss.role is Role.OWN else reading.counter.unit
+        if key not in self._series:
+            if len(self._series) == _MAX_SERIES:
+                del self._series[min(self._series, key=lambda other: self._series[other].claim)]
+            self._series[key] = Series(loss.role, counted=bool(reading.counter.unit) or loss.role is Role.OWN)
+        return self._series[key]

@@ -1,0 +1,61 @@
+"""One named loss over a whole run, in constant memory."""
+
+from gputop_lock.autopilot.training.names import Role
+from gputop_lock.autopilot.training.trend import Trend
+
+CURVE_POINTS = 120
+
+
+class Series:
+    def __init__(self, role: Role, counted: bool) -> None:
+        self.role = role
+        self.counted = counted  # its lines carry a counter, which settings and prose don't
+        self.lines = 0  # that told something new
+        self.step: int | None = None
+        self.first: float | None = None
+        self.last: float | None = None
+        self.trend = Trend()
+        self._latest = ""
+        self._trend_step: int | None = None
+        self._means: list[float] = []
+        self._span = 1  # values behind each mean
+        self._filled = 1  # values behind the last mean so far
+
+    def is_news(self, step: int | None, value: float, bar: bool) -> bool:
+        """Moves to the step. A bar shows each value again when its counter moves and when its clock does."""
+        moved, self.step = step != self.step, step
+        repeated, self._latest = repr(value) == self._latest, repr(value)
+        news = not (bar and repeated) or (moved and value != self.last)
+        self.lines += news
+        return news
+
+    def add(self, value: float, step: int | None) -> None:
+        """Takes a finite value. Of several ranks' values for one `step`, only the first goes to the trend."""
+        if self.first is None:
+            self.first = value
+        self.last = value
+        if step is None or step != self._trend_step:
+            self.trend.add(value)
+        self._trend_step = step
+        if self._filled == self._span and len(self._means) == CURVE_POINTS:
+            self._means = [left / 2 + right / 2 for left, right in zip(self._means[::2], self._means[1::2], strict=True)]
+            self._filled = self._span = self._span * 2
+        if self._filled == self._span:
+            self._means.append(value)
+            self._filled = 1
+        else:
+            self._filled += 1
+            self._means[-1] += value / self._filled - self._means[-1] / self._filled
+
+    @property
+    def curve(self) -> tuple[float, ...]:
+        return tuple(self._means)
+
+    @property
+    def claim(self) -> float:
+        """How strongly this series claims to be the run's loss: by its name, then by how often it is printed."""
+        if self.role is Role.OWN:
+            return 1e18 + self.lines
+        if self.role is not Role.TOTAL and not self.counted and self.lines < 3:
+            return 0  # so far it looks like a setting
+        return self.lines * (20 if self.role is Role.TOTAL else 1) * (1.6 if self.counted else 1)

@@ -1,0 +1,70 @@
+"""Reads losses that are named only in a header row: aligned columns, ruled tables and CSV."""
+
+from gputop_lock.autopilot.training.fields import Counter, Loss, Reading
+from gputop_lock.autopilot.training.names import role_of
+from gputop_lock.autopilot.training.patterns import Pattern, number
+
+_PATIENCE = 2000  # lines without a row, after which the table is over
+_MAX_COLUMNS = 64
+_RULE = Pattern(r"[|│┃,;\t]")
+_GAP = Pattern(r" {2,}")
+_COUNTERS = ("global_step", "step", "steps", "iter", "iteration", "iterations", "#", "batch", "epoch", "epochs", "ep")
+_COUNT = Pattern(r"(\d{1,15})(?:\.0+|/\d+)?")
+
+
+class Table:
+    """The latest header, and the rows under it."""
+
+    def __init__(self) -> None:
+        self._layouts: list[list[str]] = []  # the ways in which the header can be cut into columns
+        self._ruled = False
+        self._patience = 0
+
+    @property
+    def open(self) -> bool:
+        return self._patience > 0
+
+    def header(self, line: str) -> None:
+        """Opens a table if the line names a counter and a loss as columns."""
+        for ruled, layouts in ((True, [_ruled(line)]), (False, [line.split(), _GAP.re.split(line.strip())])):
+            usable = [names for names in layouts if _is_header(names)]
+            if usable:
+                self._layouts, self._ruled, self._patience = usable, ruled, _PATIENCE
+                return
+
+    def row(self, line: str) -> Reading | None:
+        self._patience -= 1
+        bar = "%|" in line or "it/s" in line or "s/it" in line
+        cells = _ruled(line) if self._ruled else line.split()
+        for names in self._layouts:
+            fits = len(cells) == len(names) or (bar and len(cells) > len(names))
+            if fits and (reading := _read_row(dict(zip(names, cells, strict=False)), bar)):
+                self._patience = _PATIENCE
+                return reading
+        return None
+
+
+def _ruled(line: str) -> list[str]:
+    return [cell.strip(' "') for cell in _RULE.re.split(line)]
+
+
+def _is_header(names: list[str]) -> bool:
+    return (
+        len(names) <= _MAX_COLUMNS
+        and any(name in _COUNTERS for name in names)
+        and any("loss" in name for name in names)
+        and all(number(name) is None for name in names)
+    )
+
+
+def _read_row(row: dict[str, str], bar: bool) -> Reading | None:
+    unit = next(name for name in _COUNTERS if name in row)
+    count = _COUNT.re.fullmatch(row[unit])
+    losses = tuple(
+        Loss(name, role, value)
+        for name, cell in row.items()
+        if "loss" in name and (role := role_of(name)) is not None and (value := number(cell)) is not None
+    )
+    if not count or not losses:
+        return None
+    return Reading(Counter("epoch" if unit.startswith("ep") else unit, int(count[1])), losses, bar=bar)

@@ -1,0 +1,147 @@
+"""Turns a job's output into its progress and findings."""
+
+import re
+from contextlib import suppress
+from copy import deepcopy
+
+from gputop_lock.autopilot.training.failures import read_failure, read_last_words
+from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
+from gputop_lock.autopilot.training.lines import Lines
+from gputop_lock.autopilot.training.names import Role
+from gputop_lock.autopilot.training.patterns import Pattern
+from gputop_lock.autopilot.training.run import RECOVERY, Run
+from gputop_lock.autopilot.training.tables import Table
+from gputop_lock.model import Progress
+
+_ESCAPE = Pattern(r"\x1b(?:\[[0-9;?]{0,40}+[ -~]?|\][^\x07\x1b]{0,200}+\x07?)?")
+# A bar leaves its line open, so the next message lands behind it.
+_BAR_END = Pattern(r"\[[\d:]{4,9}+(?:<[\d:?]{1,9}+)?, [^\[\]]{0,400}+\](?=\S)")
+_QUOTED_TEXT = Pattern(
+    r"\W{0,8}(?:\[[^\]]{0,40}\] ?){0,3}(?:sample|generat|prompt|completion|response|output|text|prediction|reference"
+    r"|input|question|answer|user|assistant|decoded|hyp|source|target)[\w #]{0,24}[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
+)
+_IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
+
+
+class LogWatcher:
+    """Give it the bytes of each stream in order; ask for `progress()` at any time."""
+
+    def __init__(self, loss_pattern: str = "") -> None:
+        self._own = re.compile(loss_pattern) if loss_pattern else None
+        self._streams: dict[int, Lines] = {}
+        self._table = Table()
+        self._run = Run()
+        self._preview: Run | None = None  # the run as it would be with the unfinished lines
+        self._previewed: list[bytes] = []
+        self._readings = 0
+        self._heard: dict[int, int] = {}  # `readings` at each stream's latest line of interest
+        self._failed: tuple[int, int] | None = None  # the stream of a failure since the last pause, and `readings` then
+
+    def feed(self, chunk: bytes, stream: int = 0) -> None:
+        for line in self._lines(stream).feed(chunk):
+            self._preview = None
+            self._read(line, stream)
+
+    def skim(self, chunk: bytes, stream: int = 0) -> None:
+        """Keeps only the tail of a flood, for the next `feed`, `settle` or `finish` to read."""
+        self._lines(stream).skim(chunk)
+
+    def settle(self) -> None:
+        """Shows what the unfinished lines say. They count for good only once they end."""
+        for stream in self._streams:
+            self.feed(b"", stream)
+        self._failed = None
+        unfinished = [lines.unfinished() for lines in self._streams.values()]
+        if self._preview and unfinished == self._previewed:
+            return
+        table = deepcopy(self._table) if self._table.open else Table()
+        pieces = [piece for line in unfinished for piece in _pieces(line)]
+        readings = [reading for piece in pieces if (reading := self._reading(piece, piece.lower(), table))]
+        self._preview, self._previewed = deepcopy(self._run) if readings else None, unfinished
+        if self._preview:
+            for reading in readings:
+                self._preview.take(reading, after_failure=False)
+
+    def finish(self) -> None:
+        self._preview = None
+        for stream in self._streams:
+            self.feed(b"\n", stream)
+        for stream, lines in self._streams.items():
+            # A traceback on stderr that training on stdout outlived was caught.
+            if self._run.readings - self._heard.get(stream, 0) <= RECOVERY:
+                for piece in _pieces(lines.last())[-1:]:
+                    if failure := read_last_words(piece):
+                        self._run.fail(failure)
+
+    def report(self, step: int | None = None, loss: float | None = None) -> None:
+        self._preview = None
+        losses = () if loss is None else (Loss("reported", Role.OWN, float(loss)),)
+        self._run.take(Reading(Counter() if step is None else Counter("step", step), losses))
+
+    def progress(self) -> Progress:
+        return (self._preview or self._run).progress()
+
+    @property
+    def readings(self) -> int:
+        """Grows whenever a step or a loss moves."""
+        self._readings = max(self._readings, (self._preview or self._run).readings)
+        return self._readings
+
+    @property
+    def verdict(self) -> str:
+        findings = (self._preview or self._run).findings()
+        return findings[0].kind if findings else "healthy"
+
+    def _lines(self, stream: int) -> Lines:
+        if stream not in self._streams:
+            self._streams[stream] = Lines(lambda: self._own is not None or self._table.open)
+        return self._streams[stream]
+
+    def _read(self, line: bytes, stream: int) -> None:
+        self._heard[stream] = self._run.readings
+        for piece in _pieces(line):
+            lowered = piece.lower()
+            if reading := self._reading(piece, lowered, self._table):
+                failed_on, readings = self._failed or (stream, 0)
+                self._run.take(reading, after_failure=failed_on == stream or self._run.readings > readings + _IN_FLIGHT)
+            if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
+                self._run.fail(failure)
+                self._failed = stream, self._run.readings
+
+    def _reading(self, line: str, lowered: str, table: Table) -> Reading | None:
+        if self._own and (own := _read_own(self._own, line, lowered)):
+            return own
+        if table.open and (row := table.row(lowered)):
+            return row
+        if _QUOTED_TEXT.re.match(lowered):
+            return None
+        reading = read_fields(lowered)
+        if "loss" in lowered and not (reading and reading.losses):
+            table.header(lowered)
+        return reading
+
+
+def _pieces(line: bytes) -> list[str]:
+    """The line as plain text: a bar, and what was printed behind it, apart."""
+    text = line.decode(errors="replace")
+    if "\x1b" in text:
+        text = _ESCAPE.re.sub("", text)
+    if bar := _BAR_END.re.search(text):
+        return [text[: bar.end()], text[bar.end() :]]
+    return [text] if text else []
+
+
+def _read_own(pattern: re.Pattern[str], line: str, lowered: str) -> Reading | None:
+    found = pattern.search(line)
+    if not found:
+        return None
+    named = found.groupdict()
+    group = pattern.groupindex.get("loss", 2 if pattern.groupindex.get("step") == 1 else 1)
+    reading = read_fields(lowered) or Reading()
+    with suppress(ValueError):
+        reading = reading._replace(counter=Counter("step", int((named.get("step") or "")[:18].replace(",", ""))))
+    try:
+        value = float((found[group] or "").strip("\"',;")) if group <= pattern.groups else None
+    except ValueError:
+        return None
+    return reading._replace(losses=() if value is None else (Loss("own", Role.OWN, value),))
