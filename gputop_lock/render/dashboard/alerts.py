@@ -1,0 +1,49 @@
+"""The autopilot pane: what is wrong, most severe first, and what to do about it."""
+
+from gputop_lock.model import CRITICAL, WARNING, Alert
+from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
+from gputop_lock.render.dashboard.pane import Pane
+from gputop_lock.render.dashboard.rows import Row, fold, gap
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.text import plural
+
+
+def shown_alerts(scene: Scene) -> list[Alert]:
+    """The autopilot's alerts, after any trouble with gpulock itself or with the driver."""
+    snapshot = scene.snapshot
+    troubles = list(snapshot.problems)
+    if snapshot.gpus and snapshot.driver.state != "ok" and snapshot.driver.message:
+        troubles.append(snapshot.driver.message)
+    return [*(Alert("gpulock", WARNING, trouble) for trouble in troubles), *snapshot.alerts]
+
+
+def full_length(alerts: list[Alert], width: int) -> int:
+    return sum(len(fold(alert.message, width - 2)) + len(fold(alert.advice, width - 2)) for alert in alerts)
+
+
+def alerts_pane(scene: Scene, alerts: list[Alert], width: int, lines: int) -> Pane:
+    """Every alert gets a line, and the lines left over go to the most severe. With the focus, all is spelled out."""
+    if not alerts:
+        return Pane("alerts", "Autopilot", 1, lambda _: [("✓ ", GOOD), ("No warnings", MUTED)])
+    spare = full_length(alerts, width) if scene.view.focus == "alerts" else lines - len(alerts)
+    rows: list[Row] = []
+    for alert in alerts:
+        mark, ink = severity_mark(alert.severity)
+        message = _within(alert.message, width - 2, 1 + max(0, spare)) or [""]
+        spare -= len(message) - 1
+        advice = _within(alert.advice, width - 2, spare)
+        spare -= len(advice)
+        text_ink = PLAIN if WARNING <= alert.severity < CRITICAL else ink
+        rows += [[gap(2) if at else (f"{mark} ", ink), (line, text_ink)] for at, line in enumerate(message)]
+        rows += [[gap(2), (line, MUTED)] for line in advice]
+    serious = sum(alert.severity >= WARNING for alert in alerts)
+    counts = [plural(count, noun) for count, noun in ((serious, "warning"), (len(alerts) - serious, "notice")) if count]
+    return Pane("alerts", "Autopilot", len(rows), rows.__getitem__, note=[(" · ".join(counts), MUTED)])
+
+
+def _within(prose: str, width: int, lines: int) -> list[str]:
+    """At most so many lines. The last takes all that remains, for the frame to cut."""
+    if lines <= 0:
+        return []
+    folded = fold(prose, width)
+    return list(folded) if len(folded) <= lines else [*folded[: lines - 1], " ".join(folded[lines - 1 :])]

@@ -1,0 +1,95 @@
+"""The line of state at the top of the screen, and the line of keys at the bottom."""
+
+from gputop_lock.model import CRITICAL
+from gputop_lock.render.dashboard.ink import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
+from gputop_lock.render.dashboard.rows import Row, first_fitting, fit, gap, join, row_width, spread
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import gib
+from gputop_lock.text import cut
+from gputop_lock.units import format_duration
+
+_LEFT = ("brand", "host", "simulated", "driver", "cpu", "ram")
+_RIGHT = ("critical", "stale", "switch", "load")
+# Each mention moves that part to its next shorter form, or drops it, until the line fits.
+_GIVING_WAY = (
+    *("driver", "critical", "ram", "cpu", "brand", "switch", "load", "critical", "stale", "host", "load"),
+    *("critical", "host", "load", "stale", "switch", "simulated"),
+)
+
+
+def header(scene: Scene, width: int) -> Row:
+    parts = _parts(scene)
+    sizes = {name: [row_width(form) + 2 for form in forms] for name, forms in parts.items()}
+    excess = sum(each[0] for each in sizes.values() if each) - width
+    for name in _GIVING_WAY:
+        if excess <= 0:
+            break
+        if parts.get(name):
+            del parts[name][0]
+            excess -= sizes[name].pop(0) - sum(sizes[name][:1])
+    left, right = (join((parts[name][0] for name in side if parts.get(name)), gap(2)) for side in (_LEFT, _RIGHT))
+    return fit([gap(1), *spread(left, right, width - 2)], width)
+
+
+def _parts(scene: Scene) -> dict[str, list[Row]]:
+    """The forms of each part, longest first."""
+    snapshot, driver = scene.snapshot, scene.snapshot.driver
+    parts: dict[str, list[Row]] = {
+        "brand": [[("gpulock", ACCENT)]],
+        "host": [[(cut(snapshot.host, 32), STRONG)], [(cut(snapshot.host.partition(".")[0], 10), STRONG)]],
+        "load": _load(scene),
+    }
+    if snapshot.enabled:
+        parts["switch"] = [[("● ", GOOD), (words, PLAIN)] for words in ("lock on", "on", "on")]
+    else:
+        parts["switch"] = [[(words, badge(WARN))] for words in (" ○ lock off for you ", " ○ off ", "off")]
+    if snapshot.simulated:
+        parts["simulated"] = [[(words, badge(ACCENT))] for words in (" SIMULATED ", "SIMULATED")]
+    if driver.version:
+        parts["driver"] = [[(f"driver {driver.version}", MUTED)]]
+    if snapshot.cpu_percent is not None:
+        parts["cpu"] = [[("cpu ", MUTED), (f"{snapshot.cpu_percent:2.0f}%", PLAIN)]]
+    if snapshot.ram_used_mib is not None and snapshot.ram_total_mib:
+        used, total = gib(snapshot.ram_used_mib, 0), gib(snapshot.ram_total_mib, 0)
+        parts["ram"] = [[("ram ", MUTED), (used, PLAIN), (f"/{total}G", MUTED)]]
+    if driver.state != "ok" and driver.read_at is not None and snapshot.gpus:
+        age = format_duration(snapshot.at - driver.read_at)
+        parts["stale"] = [[(words, WARN)] for words in (f"▲ readings {age} old", f"{age} old", age)]
+    if critical := [alert for alert in snapshot.alerts if alert.severity >= CRITICAL]:
+        more = f" +{len(critical) - 1}" if len(critical) > 1 else ""
+        forms = [f" ◆ {cut(critical[0].message, room)}{more} " for room in (64, 36)]
+        forms += [f" ◆ {len(critical)} critical ", f"◆{len(critical)}"]
+        parts["critical"] = [[(form, badge(ALARM))] for form in forms]
+    return parts
+
+
+def _load(scene: Scene) -> list[Row]:
+    snapshot, total = scene.snapshot, len(scene.usable)
+    held = sum(bool(scene.holders[gpu.uuid]) for gpu in scene.usable) if total else int(bool(snapshot.running))
+    total = total or 1
+    waiting = len(snapshot.waiting)
+    queue = f" · {waiting} waiting" if waiting else ""
+    forms = (
+        f"{held} of {total} held{queue}",
+        f"{held}/{total} held{queue}",
+        f"{held}/{total}{f' +{waiting}' * bool(waiting)}",
+    )
+    return [[(form, PLAIN)] for form in forms]
+
+
+def footer(scene: Scene, width: int) -> Row:
+    view = scene.view
+    switch = "off" if scene.snapshot.enabled else "on"
+    whose = "everyone" if view.mine_only else "mine"
+    close = [("?", "help"), ("q", "quit")]
+    choices = [
+        [("r", "refresh"), ("t", f"turn {switch}"), ("m", whose), ("tab", "pane"), ("↑↓", "move"), *close],
+        [("r", "refresh"), ("t", f"turn {switch}"), ("m", whose), *close],
+        [("r", "refresh"), ("t", switch), ("m", "all" if view.mine_only else whose), *close],
+        [("t", switch), *close],
+        close,
+    ]
+    if view.help:
+        choices = [[("esc", "back"), ("↑↓", "scroll"), ("q", "quit")], [("esc", "back"), ("q", "quit")]]
+    rows = (join(([(key, STRONG), (f" {does}", MUTED)] for key, does in keys), gap(2)) for keys in choices)
+    return fit([gap(1), *first_fitting(rows, width - 1)], width)

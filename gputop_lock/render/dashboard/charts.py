@@ -1,0 +1,170 @@
+"""The memory pane: a grid of stacked charts with their scale, time axis and legend."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gputop_lock.model import Gpu
+from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, STRONG
+from gputop_lock.render.dashboard.pane import Chrome, Pane
+from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
+from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import gib, nickname
+from gputop_lock.units import format_size, format_span
+
+TILE_GAP = 2
+NARROWEST_TILE = 15
+SCALE_WIDTH = 5
+
+
+class Grid(NamedTuple):
+    columns: int
+    rows: int
+    tile_width: int
+    tile_height: int
+    axis: bool
+    legend: bool  # on a line of its own
+
+    @property
+    def titled(self) -> bool:
+        return self.tile_height >= 3
+
+    @property
+    def lines(self) -> int:
+        return self.rows * self.tile_height + self.axis + self.legend
+
+
+@lru_cache(maxsize=256)
+def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
+    """The arrangement that gives each chart the most useful shape. With too few lines, it has to scroll."""
+    grids = []
+    for columns in range(1, max(1, min(count, (width + TILE_GAP) // (NARROWEST_TILE + TILE_GAP))) + 1):
+        rows = -(-count // columns)
+        legend = chrome is not Chrome.BOX and lines > max(2 * rows, 4)
+        axis = lines - legend > 3 * rows
+        height = max(1, min((lines - legend - axis) // rows, 13))
+        grids.append(Grid(columns, rows, (width - TILE_GAP * (columns - 1)) // columns, height, axis, legend))
+
+    def worth(grid: Grid) -> tuple[int, float]:
+        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(grid.tile_width, 90) ** 0.7
+        shape *= 1.3 if _scale_width(grid) else 1
+        return min(0, lines - grid.lines), shape * count / (grid.columns * grid.rows)
+
+    return max(grids, key=worth)
+
+
+def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
+    """Lines for charts that are just legible, fair, good, and as large as is of use."""
+
+    def rows(tile_width: int) -> int:
+        return -(-count // max(1, (width + TILE_GAP) // (tile_width + TILE_GAP)))
+
+    least = max(2, rows(NARROWEST_TILE + 3) if count > 4 else rows(36), min(4, rows(36)))
+    return least, max(least, min(3 * rows(18), 13)), 5 * rows(24) + 1, 13 * rows(50) + 2
+
+
+def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
+    grid = best_grid(len(scene.usable), width, lines, chrome)
+    tiles = [_tile(scene, gpu, grid) for gpu in scene.usable]
+    rows = [
+        join((tile[y] for tile, _ in tiles[first : first + grid.columns]), gap(TILE_GAP))
+        for first in range(0, len(tiles), grid.columns)
+        for y in range(grid.tile_height)
+    ]
+    span = format_span(scene.view.span)
+    if grid.axis:
+        rows.append(join([_axis(scene.view.span, grid)] * grid.columns, gap(TILE_GAP)))
+    title = f"Memory by job · {span}" if width >= 60 else f"Memory · {span}"
+    jobs = list(dict.fromkeys(job for _, each in tiles for job in each))
+    if grid.legend:
+        rows.append(_legend(scene, jobs, width))
+    elif chrome is Chrome.BOX:
+        return Pane("charts", title, len(rows), rows.__getitem__, foot=_legend(scene, jobs, width - 4))
+    note = [] if grid.legend else _legend(scene, jobs, width - len(title) - 6)
+    return Pane("charts", title, len(rows), rows.__getitem__, note=note)
+
+
+def lines_used(count: int, width: int, lines: int, chrome: Chrome) -> int:
+    """Tiles come in whole rows, so some of what is offered may be left for other panes."""
+    return min(lines, best_grid(count, width, lines, chrome).lines)
+
+
+def _scale_width(grid: Grid) -> int:
+    return SCALE_WIDTH if grid.tile_width >= 36 and grid.tile_height >= 4 else 0
+
+
+def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Sequence[str]]:
+    width, height = grid.tile_width, grid.tile_height - grid.titled
+    if grid.titled:
+        margin = _scale_width(grid)
+        chart = plot(scene, gpu, max(1, width - margin), height)
+        rows = chart.rows
+        if margin:
+            cap = scene.cap_percent(gpu)
+            marks = {0: "100%", height - 1: "0%", cap_row(scene, gpu, height): f"{cap}%"}
+            rows = [[(f"{marks.get(y, ''):>4} ", MUTED), *row] for y, row in enumerate(rows)]
+        return [[gap(margin), *_caption(gpu, chart, width - margin)], *rows], chart.jobs
+    figures = 10 if width >= 34 else 0
+    chart = plot(scene, gpu, max(1, width - scene.label_width - 1 - figures), height)
+    rows = [[gap(scene.label_width + 1), *row, gap(figures)] for row in chart.rows]
+    rows[-1][0] = (f"{gpu.label:>{scene.label_width}} ", STRONG)
+    if figures:
+        rows[-1][-1] = (f" peak{gib(chart.peak_mib, 0):>4}{' ' if chart.peak_mib is None else 'G'}", MUTED)
+    return rows, chart.jobs
+
+
+def _caption(gpu: Gpu, chart: Plot, width: int) -> Row:
+    unit = "" if chart.peak_mib is None else "G"
+    name, now = (f"GPU {gpu.label}", STRONG), (gib(gpu.used_mib), PLAIN)
+    peak = f"peak {gib(chart.peak_mib)}{unit}"
+    if width >= 30:
+        return fit([name, ("  now ", MUTED), now, (f" · {peak}", MUTED)], width)
+    if width >= 24:
+        return fit([name, gap(2), now, (f" · {peak}", MUTED)], width)
+    brief = f" peak {gib(chart.peak_mib, 0)}{unit}"
+    return fit([(gpu.label, STRONG), gap(2), (gib(gpu.used_mib, 0), PLAIN), (brief, MUTED)], width)
+
+
+def _axis(span: float, grid: Grid) -> Row:
+    margin = _scale_width(grid)
+    width = grid.tile_width - margin
+    start, middle = f"-{format_span(span)}", f"-{format_span(span / 2)}"
+    left: Row = [(start, MUTED)]
+    if width >= 24:
+        left += [(f" {'┄' * (width // 2 - len(start) - 3)} ", FAINT), (middle, MUTED)]
+    left.append((" " + "┄" * (width - row_width(left) - 5), FAINT))
+    return [gap(margin), *spread(left, [("now", MUTED)], width)]
+
+
+def _legend(scene: Scene, charted: list[str], width: int) -> Row:
+    """Running jobs, memory that no job owns, then jobs that have ended: as many as fit."""
+    snapshot = scene.snapshot
+    sizes: dict[str, int] = {}
+    for gpu in scene.usable:
+        for job, mib in scene.shares(gpu).items():
+            sizes[job] = sizes.get(job, 0) + mib
+    entries: list[tuple[str | None, str, int]] = [
+        (job.id, nickname(job.name, job.cmd, 16), sizes[job.id]) for job in snapshot.running if sizes.get(job.id)
+    ]
+    if (unowned := sum(gpu.used_mib or 0 for gpu in scene.usable) - sum(sizes.values())) >= 256:
+        entries.append((None, "other", unowned))
+    ended = [job for job in reversed(charted) if job not in sizes]
+    titles = scene.memo.get("ended", ended, lambda: _titles(scene, ended))
+    entries += [(job, title, 0) for job, title in titles.items()]
+
+    row: Row = []
+    with_sizes = sum(len(title) + 10 for _, title, mib in entries if mib) <= width
+    for shown, (owner, title, mib) in enumerate(entries):
+        entry: Row = [gap(2 if row else 0), scene.swatch(owner, "■"), (f" {title}", PLAIN if mib else MUTED)]
+        if mib and with_sizes:
+            entry.append((f" {format_size(mib)}", MUTED))
+        if row_width(row) + row_width(entry) + 5 * (shown + 1 < len(entries)) > width:
+            return [*row, (f"  +{len(entries) - shown}", MUTED)] if row else []
+        row += entry
+    return row
+
+
+def _titles(scene: Scene, jobs: list[str]) -> dict[str, str]:
+    labels = {job: label for sample in scene.snapshot.history for job, label in sample.jobs.items()}
+    return {job: nickname("", labels[job].title, 16) for job in jobs if job in labels}

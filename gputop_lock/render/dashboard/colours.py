@@ -1,0 +1,27 @@
+"""Gives each job one colour for as long as it is on the screen."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from gputop_lock.model import Snapshot
+from gputop_lock.render.dashboard.ink import JOB_COLOURS
+
+
+def assign(known: Mapping[str, int], snapshot: Snapshot) -> Mapping[str, int]:
+    """Places in JOB_COLOURS by job id. Jobs that have left the charts are forgotten."""
+    present = {job.id for job in snapshot.running}.union(*[sample.jobs for sample in snapshot.history])
+    if present == known.keys():
+        return known
+    colours = {job: colour for job, colour in known.items() if job in present}
+    uses = Counter(colours.values())
+    running = {job.id: job for job in snapshot.running}
+    for newcomer in [*running, *sorted(present - running.keys())]:
+        if newcomer in colours:
+            continue
+        live = [job for job in snapshot.running if job.id in colours]
+        gpus = set(running[newcomer].gpus) if newcomer in running else set()
+        beside = Counter(colours[job.id] for job in live if gpus.intersection(job.gpus))
+        on_screen = Counter(colours[job.id] for job in live)
+        colours[newcomer] = min(range(len(JOB_COLOURS)), key=lambda each: (beside[each], on_screen[each], uses[each]))
+        uses[colours[newcomer]] += 1
+    return colours

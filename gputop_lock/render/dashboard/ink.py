@@ -1,0 +1,46 @@
+"""The dashboard's colours.
+
+They are mid-tones of the 256-colour table, drawn on the terminal's own background, so one set reads on dark and light.
+"""
+
+from typing import NamedTuple
+
+from gputop_lock.model import CRITICAL, WARNING
+
+
+class Ink(NamedTuple):
+    colour: int | None = None  # None is the terminal's own
+    behind: int | None = None
+    bold: bool = False
+    dim: bool = False
+    reverse: bool = False
+
+
+GREY = 244
+
+PLAIN = Ink()
+STRONG = Ink(bold=True)
+MUTED = Ink(GREY)
+FAINT = Ink(GREY, dim=True)
+ACCENT = Ink(32, bold=True)
+GOOD = Ink(35)
+WARN = Ink(172)
+BAD = Ink(203)
+ALARM = Ink(203, bold=True)
+
+# No green, amber or red: those say how things stand, these say whose they are.
+JOB_COLOURS = (69, 37, 134, 168, 137, 106, 103, 173, 66, 170, 31, 98)
+# Without colour, jobs that meet on a GPU differ by texture.
+JOB_TEXTURES = "█▓▒"
+UNOWNED_TEXTURE = "░"
+
+
+def badge(ink: Ink) -> Ink:
+    return Ink(ink.colour, bold=True, reverse=True)
+
+
+def severity_mark(severity: int) -> tuple[str, Ink]:
+    """A shape as well as a colour for each level."""
+    if severity >= CRITICAL:
+        return "◆", ALARM
+    return ("▲", WARN) if severity >= WARNING else ("△", MUTED)

@@ -1,0 +1,198 @@
+"""The GPU pane: a line for each GPU with its memory by job, its readings and who has it."""
+
+from typing import NamedTuple
+
+from gputop_lock.model import WARNING, Gpu, Job
+from gputop_lock.render.dashboard.ink import ALARM, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
+from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
+from gputop_lock.render.dashboard.rows import Row, cells, first_fitting, fit, fold, gap, join, row_width
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import DASH, gib, nickname, reading, short_model
+from gputop_lock.text import pad, plural
+
+BAR = "▆"
+TRACK = "▁"
+# Below this, memory outside the lock is a display server or a context that does nothing.
+OUTSIDE_MIB = 1024
+
+
+class Columns(NamedTuple):
+    """Cells for each part of a line; 0 leaves the part out."""
+
+    space: int
+    model: int
+    bar: int
+    memory: int
+    util_bar: int
+    temp: int
+    power: int
+    holder: int
+
+
+def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
+    gpus = scene.snapshot.gpus
+    if not gpus:
+        return listing("gpus", "GPUs", _no_readings(scene, inner))
+    width = column_width(inner, columns)
+    plan = _plan(scene, width)
+    captions = [
+        (column * (width + COLUMN_GAP) + at, caption)
+        for column in range(columns)
+        for at, caption in _captions(scene, plan)
+    ]
+    model = "" if plan.model else _common_model(scene)
+    title = f"{len(gpus)}× {model}" if model else "GPUs"
+    keys = [gpu.uuid or gpu.label for gpu in gpus]
+    return Pane("gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan), keys, columns, captions=captions)
+
+
+def _common_model(scene: Scene) -> str:
+    models = {short_model(gpu.name) for gpu in scene.snapshot.gpus if gpu.name}
+    return models.pop() if len(models) == 1 else ""
+
+
+def _no_readings(scene: Scene, width: int) -> list[Row]:
+    message = scene.snapshot.driver.message or "The driver reports no GPU."
+    rows: list[Row] = [[("No GPU readings", STRONG)], *([(line, PLAIN)] for line in fold(message, width))]
+    hint = "The queue still works. To see a simulated server: gpulock-tui --demo"
+    return rows + [[(line, MUTED)] for line in fold(hint, width)]
+
+
+def _plan(scene: Scene, width: int) -> Columns:
+    model = min(12, max(cells(short_model(gpu.name)) for gpu in scene.snapshot.gpus))
+    if width >= 104:
+        plan = Columns(2, model, 0, 10, min(16, width // 12), 4, 8, min(48, width * 26 // 100))
+    elif width >= 70:
+        plan = Columns(1, 0 if _common_model(scene) else min(8, model), 0, 10, 6, 4, 5, width * 26 // 100)
+    elif width >= 50:
+        plan = Columns(1, 0, 0, 4, 0, 4, 5, width * 32 // 100)
+    else:
+        plan = Columns(1, 0, 0, 4, 0, 4 if width >= 32 else 0, 0, max(5, width * 24 // 100))
+    parts = [plan.model, plan.memory, plan.util_bar + 4 + bool(plan.util_bar), plan.temp, plan.power, plan.holder]
+    taken = scene.label_width + sum(part + plan.space for part in parts if part) + plan.space + (width >= 50)
+    return plan._replace(bar=max(0, width - taken))
+
+
+def _captions(scene: Scene, plan: Columns) -> list[tuple[int, str]]:
+    if not plan.util_bar:
+        return []
+    memory = scene.label_width + plan.space + (plan.model and plan.model + plan.space)
+    util = memory + plan.bar + plan.memory + 2 * plan.space
+    temp = util + plan.util_bar + 5 + plan.space
+    power = temp + plan.temp + plan.space + plan.power - 5
+    holder = power + 5 + plan.space + 1
+    return [
+        (util - plan.space - 6, "memory"),
+        (util + plan.util_bar + 1, "util"),
+        (temp, "temp"),
+        (power, "power"),
+        (holder, "holder"),
+    ]
+
+
+def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
+    space = gap(plan.space)
+    row: Row = [(gpu.label.rjust(scene.label_width), STRONG if gpu.instance is None else PLAIN), space]
+    if plan.model:
+        row += [(pad(short_model(gpu.name), plan.model), MUTED), space]
+    if gpu.error:
+        return [*row, ("✗ lost", ALARM), (f" · {gpu.error}", MUTED)]
+    live = scene.snapshot.driver.state == "ok"
+
+    def figure(text: str, size: int, *kinds: str) -> Row:
+        ink = _alert_ink(scene, gpu, kinds) if live and text != DASH else MUTED
+        return [space, (text.rjust(size), ink)] if size else []
+
+    if gpu.split:
+        instances = sum(other.index == gpu.index for other in scene.usable)
+        row += fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
+    else:
+        row += _memory_bar(scene, gpu, plan.bar)
+        row += _quiet_limit(figure(_used(gpu, plan), plan.memory, "memory"))
+    if plan.util_bar:
+        filled = round(plan.util_bar * min(100, max(0, gpu.util or 0)) / 100) or int(bool(gpu.util))
+        row += [space, ("━" * filled, PLAIN if live else MUTED), ("─" * (plan.util_bar - filled), FAINT), gap(1)]
+    row += figure(reading(gpu.util, "%"), 4, "idle", "starved", "hang")[bool(plan.util_bar) :]
+    row += figure(reading(gpu.temp_c, "°"), plan.temp, "thermal")
+    power = reading(gpu.power_w, "W")
+    if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
+        power = f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W"
+    row += _quiet_limit(figure(power, plan.power, "power"))
+    return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *_holder(scene, gpu, plan.holder)]
+
+
+def _used(gpu: Gpu, plan: Columns) -> str:
+    if gpu.used_mib is None:
+        return DASH
+    if plan.memory < 10:
+        return gib(gpu.used_mib, 0) + "G"
+    return f"{gib(gpu.used_mib)}/{gib(gpu.total_mib)}G" if gpu.total_mib else gib(gpu.used_mib) + "G"
+
+
+def _quiet_limit(figure: Row) -> Row:
+    """In 'reading/limit', the limit steps back."""
+    if not figure:
+        return figure
+    now, slash, limit = figure[1][0].partition("/")
+    return [figure[0], (now, figure[1][1]), (slash + limit, MUTED)]
+
+
+def _alert_ink(scene: Scene, gpu: Gpu, kinds: tuple[str, ...]) -> Ink:
+    """A reading takes colour only from the autopilot, so the two never disagree."""
+    for alert in scene.snapshot.alerts:
+        if alert.gpu == gpu.index and alert.kind in kinds and alert.severity >= WARNING:
+            return severity_mark(alert.severity)[1]
+    return PLAIN
+
+
+def _memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
+    if gpu.used_mib is None or not gpu.total_mib:
+        return fit([("unified memory" if gpu.unified else "", MUTED)], width)
+    shares: list[tuple[str | None, int]] = [*scene.shares(gpu).items()]
+    shares.append((None, gpu.used_mib - sum(mib for _, mib in shares)))
+    row: Row = []
+    filled = stacked = 0
+    for job, mib in shares:
+        if mib > 0:
+            stacked += mib
+            end = min(width, max(round(width * stacked / gpu.total_mib), filled + (job is not None)))
+            glyph, ink = scene.swatch(job, BAR)
+            row.append((glyph * (end - filled), ink))
+            filled = end
+    cap = scene.cap_percent(gpu) if scene.holders[gpu.uuid] else None
+    mark = width if cap is None else round(width * cap / 100)
+    if filled <= mark < width:
+        return [*row, (TRACK * (mark - filled), FAINT), ("╎", MUTED), (TRACK * (width - mark - 1), FAINT)]
+    return [*row, (TRACK * (width - filled), FAINT)]
+
+
+def _holder(scene: Scene, gpu: Gpu, width: int) -> Row:
+    holders = scene.holders[gpu.uuid]
+    if not gpu.uuid:
+        return [(DASH, MUTED)]
+    if len(holders) == 1:
+        return _sole_holder(scene, holders[0], width)
+    if holders:
+        named = join(([(nickname(job.name, job.cmd, 14), scene.ink(job.id))] for job in holders), (" + ", MUTED))
+        count = f"{len(holders)} jobs"
+        choices = [[("◐ ", PLAIN), *named], [(f"◐ shared by {len(holders)}", PLAIN)], [(f"◐ {count}", PLAIN)]]
+        return first_fitting([*choices, [(count, PLAIN)]], width) or [(f"◐ ×{len(holders)}", PLAIN)]
+    outside = [process for process in gpu.processes if process.compute and not process.job]
+    if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
+        user = scene.person(outside[0].uid, outside[0].user)
+        choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
+        return first_fitting(choices, width) or [("◇ ", WARN), user]
+    if place := scene.snapshot.kept.get(gpu.uuid):
+        words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
+        return first_fitting(([(each, MUTED)] for each in words), width) or [(f"○ #{place}", MUTED)]
+    return [("○ free" if width >= 6 else "free", GOOD)]
+
+
+def _sole_holder(scene: Scene, job: Job, width: int) -> Row:
+    ink = scene.ink(job.id)
+    row: Row = [("◐ " if job.shared else "● ", ink), scene.owner(job)]
+    if row_width(row) > width - 8:
+        row[1] = scene.person(job.uid, job.user)
+    room = width - row_width(row) - 1
+    title = job.title or job.kind
+    return [*row, gap(1), (nickname(job.name, title, room), ink)] if room >= 7 else row

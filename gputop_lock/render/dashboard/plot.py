@@ -1,0 +1,131 @@
+"""One GPU's memory over time, stacked by job and drawn in eighth blocks."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
+
+from gputop_lock.model import Gpu, GpuSample, Sample
+from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, Ink
+from gputop_lock.render.dashboard.rows import Row, Span, runs
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import EIGHTHS
+
+HISTORY_STEP = 2.0
+
+_at = attrgetter("at")
+
+
+class Plot(NamedTuple):
+    rows: list[Row]
+    peak_mib: int | None
+    jobs: Sequence[str]  # in order of first appearance
+
+
+def cap_row(scene: Scene, gpu: Gpu, height: int) -> int | None:
+    """The row of the dashed line, counted from the top. A low plot has one only while jobs share the GPU."""
+    cap_percent = scene.cap_percent(gpu)
+    if cap_percent is None or cap_percent >= 100 or height < (2 if scene.holders[gpu.uuid] else 3):
+        return None
+    return min(height - 1, height * (100 - cap_percent) // 100)
+
+
+def plot(scene: Scene, gpu: Gpu, width: int, height: int) -> Plot:
+    """Columns are fixed slices of the clock, so all but the newest stay as they are until the chart moves on."""
+    snapshot, view = scene.snapshot, scene.view
+    step = view.span / width
+    newest = int(snapshot.at // step)
+    first = bisect_left(snapshot.history, (newest - width + 1) * step, key=_at)
+    last = bisect_left(snapshot.history, newest * step, key=_at)
+    closed = snapshot.history[first:last]
+    cap = cap_row(scene, gpu, height)
+    inputs = (newest, step, width, height, cap, len(closed), closed[:1], view.job_colours, view.colour)
+    past = scene.memo.get(
+        ("plot", gpu.label), inputs, lambda: _draw(scene, _fullest(scene, gpu, closed, newest, width), (), height, cap)
+    )
+    recent = [sample.gpus[gpu.label] for sample in snapshot.history[last:] if gpu.label in sample.gpus]
+    if snapshot.driver.state == "ok":
+        recent.append(GpuSample(gpu.used_mib, gpu.total_mib, scene.shares(gpu)))
+    fullest = max((each for each in recent if each.used_mib is not None), key=_used, default=None)
+    now = _draw(scene, [fullest], past.jobs, height, cap)
+    peak = max((mib for mib in (past.peak_mib, now.peak_mib) if mib is not None), default=None)
+    return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs)
+
+
+def _used(sample: GpuSample) -> int:
+    return sample.used_mib or 0
+
+
+def _fullest(scene: Scene, gpu: Gpu, samples: Sequence[Sample], newest: int, width: int) -> list[GpuSample | None]:
+    """The fullest sample of each column before the newest."""
+    step, label = scene.view.span / width, gpu.label
+    columns: list[GpuSample | None] = [None] * (width - 1)
+    valid_for = 2.5 * max(HISTORY_STEP, scene.view.interval)
+    oldest = newest - width + 1
+    before: tuple[float, int, GpuSample] | None = None
+
+    def bridge(at: float, column: int) -> None:
+        if before and column > before[1] + 1 and at - before[0] <= valid_for:
+            columns[before[1] + 1 : column] = [before[2]] * (column - before[1] - 1)
+
+    for sample in samples:
+        found, column = sample.gpus.get(label), int(sample.at // step) - oldest
+        if found and found.used_mib is not None and 0 <= column < width - 1:
+            best = columns[column]
+            if best is None:
+                bridge(sample.at, column)
+            if best is None or found.used_mib >= _used(best):
+                columns[column] = found
+            before = (sample.at, column, found)
+    bridge(newest * step, width - 1)
+    return columns
+
+
+def _draw(
+    scene: Scene, samples: Sequence[GpuSample | None], known: Sequence[str], height: int, cap: int | None
+) -> Plot:
+    swatches = {job: scene.swatch(job, "█") for job in known}
+    unowned = scene.swatch(None, "█")
+    columns = []
+    for sample in samples:
+        layers = []
+        if sample and sample.total_mib:
+            for job in sample.jobs:
+                if job not in swatches:
+                    swatches[job] = scene.swatch(job, "█")
+            scale, stacked = 8 * height / sample.total_mib, 0
+            for job, swatch in swatches.items():
+                if (mib := sample.jobs.get(job, 0)) > 0:
+                    stacked += mib
+                    layers.append((max(1, round(stacked * scale)), swatch))
+            layers.append((round(_used(sample) * scale), unowned))
+        columns.append(_column(tuple(layers), height, cap))
+    rows = [runs([column[y] for column in columns]) for y in range(height)]
+    return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches))
+
+
+@lru_cache(maxsize=1024)
+def _column(layers: tuple[tuple[int, Span], ...], height: int, cap: int | None) -> list[Span]:
+    """Cells from the top down, for layers given as (upper edge in eighths, swatch) from the bottom up."""
+    eighths: list[Span] = []
+    for edge, swatch in layers:
+        eighths += [swatch] * (min(edge, 8 * height) - len(eighths))
+    column = [_cell(eighths[8 * y : 8 * y + 8]) for y in reversed(range(height))]
+    if cap is not None and column[cap][0] == " ":
+        column[cap] = ("╌", MUTED)
+    if layers and not eighths:
+        column[-1] = (EIGHTHS[1], FAINT)  # a reading of nothing, as opposed to no reading
+    return column
+
+
+def _cell(eighths: list[Span]) -> Span:
+    if not eighths:
+        return " ", PLAIN
+    main = max(eighths, key=eighths.count)
+    if len(eighths) < 8:
+        return EIGHTHS[len(eighths)], main[1]
+    lower, upper = eighths[0], eighths[-1]
+    if lower == upper or lower[1].colour is None:
+        return main
+    return EIGHTHS[eighths.count(lower)], Ink(lower[1].colour, upper[1].colour)

@@ -1,0 +1,206 @@
+"""The queue pane: holders, then waiters in order, then GPU processes outside any job."""
+
+from collections import Counter
+from itertools import chain
+from typing import NamedTuple
+
+from gputop_lock.model import WARNING, GpuProcess, Job
+from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
+from gputop_lock.render.dashboard.pane import Pane
+from gputop_lock.render.dashboard.progress import KINDS, progress_row
+from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import DASH, index_ranges, short_command, short_title
+from gputop_lock.text import cut, pad, plural
+from gputop_lock.units import format_duration, format_size
+
+NARROW = 70
+
+
+class Entry(NamedTuple):
+    key: str
+    job: Job | None = None
+    place: int = 0  # in the queue; 0 for a holder
+    uses: tuple[tuple[str, GpuProcess], ...] = ()  # of a process outside any job, by GPU label
+    continued: bool = False  # the second line of a waiter in a narrow pane
+
+
+class Columns(NamedTuple):
+    """Cells for each part of a line; 0 leaves the part out."""
+
+    mark: int
+    id: int
+    who: int
+    gpus: int
+    memory: int
+    time: int
+    title: int
+    detail: int
+    space: int
+
+
+def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
+    """One for each line. Where a reason can't stand beside its waiter, it gets a line below."""
+    everyone = not scene.view.mine_only
+    entries = [Entry(job.id, job) for job in scene.snapshot.running if everyone or scene.is_mine(job.uid)]
+    for place, job in enumerate(scene.snapshot.waiting, 1):
+        if everyone or scene.is_mine(job.uid):
+            entries.append(Entry(job.id, job, place))
+            if width < NARROW and tall and (job.reason or job.stalled):
+                entries.append(Entry(job.id, job, place, continued=True))
+    outside: dict[int, list[tuple[str, GpuProcess]]] = {}
+    for gpu in scene.usable:
+        for process in gpu.processes:
+            if not process.job and (everyone or scene.is_mine(process.uid)):
+                outside.setdefault(process.pid, []).append((gpu.label, process))
+    return entries + [Entry(f"pid {pid}", uses=tuple(uses)) for pid, uses in outside.items()]
+
+
+def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pane:
+    title = "Queue · mine" if scene.view.mine_only else "Queue"
+    if not entries:
+        nothing = "Nothing of yours is running or waiting" if scene.view.mine_only else "Nothing is running or waiting"
+        hints = ([(nothing + hint, MUTED)] for hint in (". Start a job with: gpulock run -- python train.py", ""))
+        row = first_fitting(hints, width) or [("No jobs", MUTED)]
+        return Pane("queue", title, 1, lambda _: row)
+    shown = entries if len(entries) <= lines or "queue" in scene.view.cursors else _digest(scene, entries, lines)
+    plan = _plan(scene, shown, width)
+    return Pane(
+        "queue",
+        title,
+        len(shown),
+        lambda at: _line(scene, shown[at], plan),
+        keys=[entry.key for entry in shown],
+        order=[entry.key for entry in entries],
+        note=_counts(entries, shown, width - len(title) - 5),
+    )
+
+
+def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
+    """What matters most of a queue too long for its pane, until the viewer moves through it.
+
+    The meters already name the holders, so a long row of them must not push every waiter out of sight.
+    """
+    troubled = {alert.job for alert in scene.snapshot.alerts if alert.severity >= WARNING}
+    mine = [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid)]
+    waiters = [entry for entry in entries if entry.place]
+    holders = [entry for entry in entries if entry.job and not entry.place]
+    wishes = [
+        entries[:1],
+        [entry for entry in mine if entry.place][:1],
+        waiters[:1],
+        [entry for entry in holders if entry.key in troubled],
+        waiters[: lines // 2],
+        [entry for entry in mine if not entry.place],
+        holders,
+        entries,
+    ]
+    heights = Counter(entry.key for entry in entries)
+    chosen: set[str] = set()
+    for entry in chain.from_iterable(wishes):
+        if entry.key not in chosen and (heights[entry.key] <= lines or not chosen):
+            chosen.add(entry.key)
+            if (lines := lines - heights[entry.key]) <= 0:
+                break
+    return [entry for entry in entries if entry.key in chosen]
+
+
+def _counts(entries: list[Entry], shown: list[Entry], room: int) -> Row:
+    def tally(some: list[Entry]) -> Counter[str]:
+        return Counter("waiting" if e.place else "running" if e.job else "outside" for e in some if not e.continued)
+
+    total, seen = tally(entries), tally(shown)
+    parts = [f"{f'{seen[kind]} of ' * (seen[kind] < count)}{count} {kind}" for kind, count in total.items()]
+    hidden = total.total() - seen.total()
+    return first_fitting([[(" · ".join(parts), MUTED)], [(f"+{hidden} more", MUTED)] if hidden else []], room)
+
+
+def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
+    jobs = [entry.job for entry in entries if entry.job]
+    owners = {(job.user, job.session): job for job in jobs}.values()
+    names = [scene.owner(job) if width >= 56 else scene.person(job.uid, job.user) for job in owners]
+    names += [scene.person(entry.uses[0][1].uid, entry.uses[0][1].user) for entry in entries if entry.uses]
+    who = min(max(cells(name) for name, _ in names), max(3, width // 6))
+    mark = len(f"#{len(scene.snapshot.waiting)}")
+    space = 2 if width >= 104 else 1
+    ids = min(8, max((cells(job.id) for job in jobs), default=0)) if width >= 90 else 0
+    gpus = 6 if width >= NARROW else 3 if width >= 38 else 0
+    fixed = (mark, ids, who, gpus, 6 if width >= 56 else 0, 6 if width >= 26 else 0)
+    rest = max(1, width - sum(part + space for part in fixed if part))
+    if width < NARROW:
+        return Columns(*fixed, rest, 0, space)
+    title = max(rest * 2 // 5, rest - 60)
+    return Columns(*fixed, title, rest - title - space, space)
+
+
+def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
+    job = entry.job
+    if job is None:
+        return _outsider(scene, entry, plan)
+    if entry.continued:
+        return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(job)]
+    snapshot = scene.snapshot
+    ink = scene.ink(job.id)
+    if entry.place:
+        ink = MUTED if job.stalled else PLAIN
+        mark = (f"#{entry.place}", MUTED if job.stalled else STRONG)
+        gpus = _wanted(scene, job, plan.gpus)
+        memory = (format_size(job.need_mib) if job.need_mib else "", MUTED)
+    else:
+        mark = ("◐" if job.shared else "●", ink) if scene.view.colour else scene.swatch(job.id, "")
+        held = snapshot.gpus_of(job)
+        gpus = (index_ranges([gpu.label for gpu in held]) if job.gpus else "all", PLAIN)
+        used = sum(gpu.used_by(job.id) for gpu in held)
+        memory = (format_size(used), PLAIN) if used else (DASH, MUTED)
+    who = scene.owner(job)
+    if cells(who[0]) > plan.who + 3:
+        who = scene.person(job.uid, job.user)
+    elapsed = format_duration(snapshot.at - job.since) if job.since else DASH
+    row = _lead(plan, mark, job.id, who, gpus, memory, elapsed)
+    command = job.cmd or KINDS.get(job.kind, "")
+    if not plan.detail:
+        brief = [] if entry.place else progress_row(scene, job, min(plan.title - 10, 18))
+        room = plan.title - (row_width(brief) + 1 if brief else 0)
+        return [*row, (pad(short_title(job.name, command, room), room), ink), gap(bool(brief)), *brief]
+    title: Row = [(short_title(job.name, command, plan.title), ink)]
+    if job.name and (room := plan.title - cells(job.name) - 2) >= 12:
+        title.append((f"  {short_command(job.cmd, room)}", MUTED))
+    detail = _reason(job) if entry.place else progress_row(scene, job, plan.detail)
+    return [*row, *fit(title, plan.title), gap(plan.space), *detail]
+
+
+def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span, elapsed: str) -> Row:
+    space = " " * plan.space
+    row = [(mark[0].rjust(plan.mark) + space, mark[1])]
+    for (text, ink), size in (((job_id, MUTED), plan.id), (who, plan.who), (gpus, plan.gpus)):
+        if size:
+            row.append((pad(text, size) + space, ink))
+    for (text, ink), size in ((memory, plan.memory), ((elapsed, PLAIN), plan.time)):
+        if size:
+            row.append((cut(text, size).rjust(size) + space, ink))
+    return row
+
+
+def _wanted(scene: Scene, job: Job, width: int) -> Span:
+    if not job.gpus:
+        return "all", MUTED
+    if len(job.gpus) == job.count < len(scene.usable):
+        return index_ranges([gpu.label for gpu in scene.snapshot.gpus_of(job)]), MUTED
+    return plural(job.count, "GPU") if width >= 6 and job.count < 10 else f"×{job.count}", MUTED
+
+
+def _reason(job: Job) -> Row:
+    if job.stalled:
+        return [("stopped: passed over until it resumes", WARN)]
+    return [(job.reason, PLAIN)]
+
+
+def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:
+    process = entry.uses[0][1]
+    sizes = [use.used_mib for _, use in entry.uses if use.used_mib is not None]
+    gpus = (index_ranges([label for label, _ in entry.uses]), PLAIN)
+    memory = (format_size(sum(sizes) if sizes else None), PLAIN)
+    row = _lead(plan, ("◇", MUTED), "", scene.person(process.uid, process.user), gpus, memory, "")
+    row.append((pad(short_command(process.cmd or f"pid {process.pid}", plan.title), plan.title), MUTED))
+    what = "outside the lock" if process.compute else "graphics"
+    return [*row, gap(plan.space), (f"{what} · pid {process.pid}", MUTED)] if plan.detail else row

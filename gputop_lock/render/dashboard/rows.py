@@ -1,0 +1,82 @@
+"""Rows of styled text, measured in terminal cells."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from gputop_lock import text
+from gputop_lock.render.dashboard.ink import PLAIN, Ink
+
+Span = tuple[str, Ink]
+Row = list[Span]
+
+cells = lru_cache(maxsize=2048)(text.width)
+
+
+def row_width(row: Iterable[Span]) -> int:
+    return sum([cells(piece) for piece, _ in row])
+
+
+def row_text(row: Iterable[Span]) -> str:
+    return "".join([piece for piece, _ in row])
+
+
+def gap(width: int) -> Span:
+    return " " * width, PLAIN
+
+
+def clip(row: Row, width: int) -> Row:
+    """The row, ending in an ellipsis if it is wider than `width`."""
+    if row_width(row) <= width:
+        return row
+    kept: Row = []
+    for piece, ink in row:
+        if cells(piece) >= width:
+            return [*kept, (text.cut(piece + " ", width), ink)]
+        kept.append((piece, ink))
+        width -= cells(piece)
+    return kept
+
+
+def fit(row: Row, width: int) -> Row:
+    """The row in exactly `width` cells."""
+    spare = width - row_width(row)
+    if spare < 0:
+        row = clip(row, width)
+        spare = width - row_width(row)
+    return [*row, gap(spare)] if spare > 0 else row
+
+
+def spread(left: Row, right: Row, width: int) -> Row:
+    """One part at each end. The left one gives way."""
+    room = width - row_width(right) - 1
+    return [*fit(left, room), gap(1), *right] if right and room > 0 else fit(left, width)
+
+
+def join(parts: Iterable[Row], between: Span) -> Row:
+    row: Row = []
+    for part in parts:
+        if part:
+            row += [between, *part] if row else part
+    return row
+
+
+def first_fitting(choices: Iterable[Row], width: int) -> Row:
+    return next((choice for choice in choices if row_width(choice) <= width), [])
+
+
+def runs(glyphs: Sequence[Span]) -> Row:
+    """Single cells, merged wherever neighbours have the same ink."""
+    row: Row = []
+    for glyph, ink in glyphs:
+        if row and row[-1][1] == ink:
+            row[-1] = (row[-1][0] + glyph, ink)
+        else:
+            row.append((glyph, ink))
+    return row
+
+
+@lru_cache(maxsize=256)
+def fold(prose: str, width: int) -> tuple[str, ...]:
+    """Sentences, broken between words."""
+    return tuple(textwrap.wrap(prose, max(1, width), break_on_hyphens=False))

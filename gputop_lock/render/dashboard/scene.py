@@ -1,0 +1,80 @@
+"""A Snapshot and a View, with the look-ups that several panes need worked out once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PLAIN, STRONG, UNOWNED_TEXTURE, Ink
+from gputop_lock.render.dashboard.rows import Span
+from gputop_lock.render.dashboard.view import View
+from gputop_lock.render.dashboard.wording import short_session
+from gputop_lock.text import cut
+
+T = TypeVar("T")
+
+_JOB_INKS = [Ink(colour) for colour in JOB_COLOURS]
+
+
+class Memo:
+    """Keeps costly parts from one frame to the next. A slot holds only its latest value, so it never grows."""
+
+    def __init__(self) -> None:
+        self._slots: dict[Hashable, tuple[object, Any]] = {}
+
+    def get(self, slot: Hashable, inputs: object, make: Callable[[], T]) -> T:
+        if slot not in self._slots or self._slots[slot][0] != inputs:
+            self._slots[slot] = (inputs, make())
+        value: T = self._slots[slot][1]
+        return value
+
+
+class Scene:
+    def __init__(self, snapshot: Snapshot, view: View, memo: Memo) -> None:
+        self.snapshot = snapshot
+        self.view = view
+        self.memo = memo
+        self.usable = [gpu for gpu in snapshot.gpus if not gpu.split]
+        self.holders = {gpu.uuid: snapshot.holders(gpu) for gpu in snapshot.gpus}
+        self.label_width = max((len(gpu.label) for gpu in snapshot.gpus), default=1)
+        self._sessions: defaultdict[str, set[str]] = defaultdict(set)
+        for job in (*snapshot.running, *snapshot.waiting):
+            if job.session:
+                self._sessions[job.user].add(job.session)
+
+    def is_mine(self, uid: int | None) -> bool:
+        return uid == self.snapshot.viewer_uid
+
+    def person(self, uid: int | None, user: str | None, suffix: str = "") -> Span:
+        return ("you" + suffix, STRONG) if self.is_mine(uid) else (cut(user or "?", 12) + suffix, PLAIN)
+
+    def owner(self, job: Job) -> Span:
+        """Whose job it is, with the session where that person has several at work."""
+        several = job.session and len(self._sessions[job.user]) > 1
+        return self.person(job.uid, job.user, f"·{short_session(job.session)}" if several else "")
+
+    def ink(self, job_id: str | None) -> Ink:
+        place = self.view.job_colours.get(job_id or "")
+        return Ink(GREY) if place is None else _JOB_INKS[place]
+
+    def swatch(self, job_id: str | None, glyph: str) -> Span:
+        """The cell that stands for a job's memory: `glyph` in its colour, or else its texture."""
+        if self.view.colour:
+            return glyph, self.ink(job_id)
+        place = self.view.job_colours.get(job_id or "")
+        return UNOWNED_TEXTURE if place is None else JOB_TEXTURES[place % len(JOB_TEXTURES)], PLAIN
+
+    def cap_percent(self, gpu: Gpu) -> int | None:
+        """How full sharing jobs may make this GPU. None while one job has it alone."""
+        holders = self.holders[gpu.uuid]
+        if any(not job.shared for job in holders):
+            return None
+        return min((job.cap_percent for job in holders), default=self.snapshot.cap_percent)
+
+    def shares(self, gpu: Gpu) -> dict[str, int]:
+        """MiB by job id, oldest job first."""
+        used = {job.id: 0 for job in self.holders[gpu.uuid]}
+        for process in gpu.processes:
+            if process.job:
+                used[process.job] = used.get(process.job, 0) + (process.used_mib or 0)
+        return used

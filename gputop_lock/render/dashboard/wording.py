@@ -1,0 +1,129 @@
+"""Short forms of commands, names and figures."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gputop_lock.text import cut, width
+
+DASH = "–"
+EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+_SCRIPT = re.compile(r"[^-].*\.(py|sh|ipynb|jl|R|lua|js)")
+_BRAND = re.compile(r"\b(NVIDIA|GeForce|Tesla|Quadro|Generation|Edition)\b ?")
+_BUILD = re.compile(r"[- ](\d+GB|SXM\d?|PCIe|PCIE|HBM\w*|NVL)\b.*")
+
+
+@lru_cache(maxsize=512)
+def short_command(command: str, room: int) -> str:
+    """The command within `room` cells. Folders go first, then what precedes the script, and its name last."""
+    if width(command) <= room:
+        return command
+    words = command.split()
+    if not (at := _script_place(words)):
+        return cut(" ".join([*map(_base_name, words[:1]), *words[1:]]), room)
+    program, script, rest = _base_name(words[0]), _base_name(words[at]), words[at + 1 :]
+    for lead in ([program, *words[1:at]], [program, "…"] if at > 1 else [program], []):
+        if width(" ".join([*lead, script])) <= room:
+            return _whole_words([*lead, script], rest, room)
+    return cut(script, room)
+
+
+def _script_place(words: list[str]) -> int:
+    script = next((at for at, word in enumerate(words) if _SCRIPT.fullmatch(word)), None)
+    return script if script is not None else words.index("-m") + 1 if "-m" in words[:-1] else 0
+
+
+def _whole_words(kept: list[str], rest: list[str], room: int) -> str:
+    """Half a flag says nothing, so arguments are dropped whole."""
+    line = " ".join(kept)
+    if width(whole := " ".join([line, *rest])) <= room:
+        return whole
+    for word in rest:
+        if width(f"{line} {word} …") > room:
+            break
+        line += f" {word}"
+    return f"{line} …" if width(line) + 2 <= room else line
+
+
+def _base_name(path: str) -> str:
+    return path.rpartition("/")[2] or path
+
+
+def short_title(name: str, command: str, room: int) -> str:
+    return cut(name, room) if name else short_command(command, room)
+
+
+@lru_cache(maxsize=512)
+def nickname(name: str, command: str, room: int) -> str:
+    """What a job is called in passing: its name, or else its script alone."""
+    words = command.split()
+    at = _script_place(words)
+    return cut(_base_name(words[at]), room) if at and not name else short_title(name, command, room)
+
+
+@lru_cache(maxsize=64)
+def short_model(name: str) -> str:
+    """'NVIDIA H100 80GB HBM3' is an H100; a MIG instance goes by its profile."""
+    return name.rpartition("MIG ")[2] if "MIG " in name else _BUILD.sub("", _BRAND.sub("", name)).strip()
+
+
+def short_session(session: str) -> str:
+    return cut(session, 8) if len(session) <= 8 else cut(session.removeprefix("/dev/").replace("/", ""), 7).rstrip("…")
+
+
+def gib(mib: int | None, places: int = 1) -> str:
+    if mib is None:
+        return DASH
+    return f"{mib / 1024:.{places if mib < 102_350 else 0}f}"
+
+
+def reading(value: float | None, unit: str) -> str:
+    return DASH if value is None else f"{value:.0f}{unit}"
+
+
+def ago(seconds: float) -> str:
+    """In one unit, so that old lines keep still."""
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return "now"
+
+
+def loss_figure(loss: float) -> str:
+    """In five cells, where that keeps two digits."""
+    if not 0.01 <= abs(loss) < 9999:
+        return f"{loss:.2g}"
+    return next(text for places in (3, 2, 1, 0) if len(text := f"{loss:.{places}f}") <= 5)
+
+
+def short_count(count: int) -> str:
+    """In at most four cells."""
+    for size, unit in ((10**9, "G"), (10**6, "M"), (1000, "k")):
+        if count >= max(size, 10_000):
+            return f"{count // size}{unit}"
+    return str(count)
+
+
+def index_ranges(labels: Sequence[str]) -> str:
+    """0,1,2,3,6 as 0-3,6."""
+    groups: list[list[str]] = []
+    for label in labels:
+        if groups and label.isdigit() and groups[-1][-1] == str(int(label) - 1):
+            groups[-1].append(label)
+        else:
+            groups.append([label])
+    return ",".join(f"{group[0]}-{group[-1]}" if len(group) > 2 else ",".join(group) for group in groups)
+
+
+@lru_cache(maxsize=128)
+def sparkline(curve: tuple[float, ...], room: int) -> str:
+    points = [point for point in curve if math.isfinite(point) and abs(point) < 1e300]
+    count = min(room, len(points))
+    if count < 2:
+        return ""
+    slices = [points[i * len(points) // count : (i + 1) * len(points) // count] for i in range(count)]
+    means = [sum(part) / len(part) for part in slices]
+    low, high = min(means), max(means)
+    return "".join(EIGHTHS[1 + round(6 * (mean - low) / (high - low or 1))] for mean in means)

@@ -1,0 +1,69 @@
+"""The stacked memory charts."""
+
+from dataclasses import replace
+
+from gputop_lock.model import Driver
+from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.ink import JOB_COLOURS, Ink
+from gputop_lock.render.dashboard.plot import plot
+from gputop_lock.render.dashboard.rows import row_text
+from gputop_lock.render.dashboard.scene import Memo, Scene
+from gputop_lock.render.dashboard.view import View
+from tests.dashboard.machines import TOTAL, busy_machine, gpu, job, line_with, machine, sample, screen_of
+
+EIGHTH = TOTAL // 8
+
+
+def chart(history, width, height=1, running=(), **view):
+    snapshot = machine(gpus=(gpu(0),), history=tuple(history), running=running, driver=Driver("stale"))
+    scene = Scene(snapshot, View(job_colours=colours.assign({}, snapshot), **view), Memo())
+    return plot(scene, snapshot.gpus[0], width, height)
+
+
+def test_a_column_shows_the_fullest_sample_of_its_slice():
+    drawn = chart([sample(age, a=7 * EIGHTH if age == 290 else EIGHTH) for age in range(600, 0, -2)], 10)
+    assert row_text(drawn.rows[0]) == "▁▁▁▁▇▁▁▁▁ "
+    assert drawn.peak_mib == 7 * EIGHTH
+
+
+def test_time_without_samples_stays_blank():
+    history = [sample(age, a=4 * EIGHTH) for age in range(600, -1, -2) if not 120 < age <= 360]
+    assert row_text(chart(history, 10).rows[0]) == "▄▄▄    ▄▄▄"
+
+
+def test_columns_narrower_than_the_sampling_step_leave_no_gaps():
+    assert row_text(chart([sample(age, a=TOTAL) for age in range(600, -1, -4)], 300).rows[0]).strip() == "█" * 299
+    slow = [sample(age, a=TOTAL) for age in range(600, -1, -30)]
+    assert " " not in row_text(chart(slow, 100, interval=30).rows[0]).strip()
+
+
+def test_jobs_stack_in_order_of_first_appearance_and_share_a_cell():
+    history = [sample(100, z=3 * EIGHTH), sample(50, a=5 * EIGHTH, z=3 * EIGHTH)]
+    drawn = chart(history, 10)
+    a, z = JOB_COLOURS[:2]
+    assert drawn.jobs == ["z", "a"]
+    assert ("▃", Ink(z, behind=a)) in drawn.rows[0]
+
+
+def test_the_cap_is_dashed_where_jobs_may_share():
+    def dashed(holder):
+        return ["╌" in row_text(row) for row in chart([], 10, 10, (holder,)).rows]
+
+    assert dashed(job("a", 0, shared=True, cap_percent=55)).index(True) == 4
+    assert not any(dashed(job("a", 0)))
+
+
+def test_captions_legend_and_axis():
+    screen = screen_of(busy_machine())
+    assert "GPU 2  now 43.0 · peak 43.0G" in screen and "75% ╌╌" in screen
+    assert "■ llama-sft 62.4G  ■ train.py 56.4G" in screen
+    assert "-5m" in line_with(screen, "-10m")
+
+
+def test_the_span_can_be_longer():
+    assert "-1h" in screen_of(busy_machine(), span=3600)
+    assert row_text(chart([sample(age, a=TOTAL) for age in range(600, -1, -2)], 6, span=3600).rows[0]) == "    ██"
+
+
+def test_a_job_that_has_ended_stays_in_the_legend():
+    assert "■ prep" in screen_of(replace(machine(gpus=(gpu(0),)), history=(sample(200, prep=EIGHTH),)))

@@ -1,0 +1,133 @@
+"""Whatever the size and whatever the snapshot holds, the screen is filled exactly and nothing spills."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gputop_lock.model import Alert, Driver, Event, Finding, Gpu, GpuProcess, Job, Progress
+from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.changes import patches
+from gputop_lock.render.dashboard.rows import row_text, row_width
+from gputop_lock.render.dashboard.scene import Memo
+from gputop_lock.render.dashboard.screen import draw
+from gputop_lock.render.dashboard.view import View
+from gputop_lock.text import clean
+from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, screen_of
+
+texts = st.one_of(
+    st.text(max_size=30),
+    st.sampled_from(
+        ["ls [/data] x", "jax[cuda]", "\x1b[2J", "訓練" * 40, "e\u0301" * 9, "👩‍🔬 x.py", "x" * 900, "-m", " "]
+    ),
+).map(clean)
+readings = st.none() | st.integers(0, 200_000)
+ids = st.sampled_from(["a", "b", "c"])
+uuids = st.sampled_from(["GPU-0", "GPU-1", "GPU-gone"])
+processes = st.builds(
+    GpuProcess, st.integers(1, 5), readings, st.booleans(), user=texts, cmd=texts, job=st.none() | ids
+)
+gpus = st.builds(
+    Gpu, st.integers(0, 15), uuids, texts, readings, readings, readings, readings, readings, readings, readings,
+    error=st.none() | texts, processes=st.lists(processes, max_size=3).map(tuple),
+    instance=st.none() | st.integers(0, 6), split=st.booleans(), unified=st.booleans(),
+)  # fmt: skip
+progress = st.builds(
+    Progress, st.none() | st.integers(0, 10**15), st.none() | st.floats(), note=texts,
+    curve=st.lists(st.floats(), max_size=20).map(tuple),
+    findings=st.lists(st.builds(Finding, texts, texts), max_size=1).map(tuple),
+)  # fmt: skip
+jobs = st.builds(
+    Job, ids | texts, st.sampled_from([ME, 7, None]), texts, cmd=texts, name=texts, session=texts, reason=texts,
+    since=st.floats(0, 2 * NOW), gpus=st.lists(uuids, max_size=2).map(tuple), count=st.integers(0, 99),
+    shared=st.booleans(), cap_percent=st.integers(0, 100), lingering=st.booleans(), stalled=st.booleans(),
+    time_limit=st.none() | st.floats(0, 1e8), progress=progress,
+    kind=st.sampled_from(["run", "reserve", "flock", "plugin"]),
+)  # fmt: skip
+alerts = st.builds(Alert, texts, st.integers(0, 100), texts, texts, st.none() | st.just(0), st.none() | ids)
+events = st.builds(
+    Event, st.floats(0, 2 * NOW), st.sampled_from(["ran", "failed", "refused", "cancelled", "alert"]),
+    user=texts, name=texts, cmd=texts, cause=texts, seconds=readings, unlocked=st.booleans(),
+)  # fmt: skip
+
+
+def some(strategy, most=4):
+    return st.lists(strategy, max_size=most).map(tuple)
+
+
+snapshots = st.builds(
+    machine, host=texts, gpus=some(gpus), running=some(jobs), waiting=some(jobs), alerts=some(alerts),
+    events=some(events), problems=some(texts, 1), enabled=st.booleans(), simulated=st.booleans(),
+    driver=st.builds(Driver, st.sampled_from(["ok", "none", "error", "stale"]), texts, texts, st.just(NOW - 99)),
+    history=st.sampled_from([(), busy_machine().history]),
+)  # fmt: skip
+views = st.fixed_dictionaries(
+    {"mine_only": st.booleans(), "colour": st.booleans(), "focus": st.sampled_from(["queue", "gpus", "alerts"])}
+)
+
+
+def assert_fills(frame, width, height):
+    assert len(frame.rows) == height
+    for row in frame.rows:
+        assert row_width(row) == width, row_text(row)
+        assert "\x1b" not in row_text(row)
+
+
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(snapshots, views, st.integers(1, 220), st.integers(1, 70))
+def test_any_snapshot_fills_any_screen_exactly(snapshot, view, width, height):
+    for size in ((width, height), (24, 8), (44, 40), (120, 36)):
+        assert_fills(frame_of(snapshot, *size, **view), *size)
+
+
+@pytest.mark.parametrize("count", [1, 3, 8, 16])
+def test_every_size_shows_a_meter_a_job_the_warning_and_that_it_is_simulated(count):
+    snapshot = replace(busy_machine(count), simulated=True, history=busy_machine(count).history[::20])
+    for width in (24, 31, 44, 57, 72, 80, 101, 120, 200):
+        for height in (8, 9, 12, 13, 17, 24, 31, 36, 60):
+            frame = frame_of(snapshot, width, height)
+            assert_fills(frame, width, height)
+            assert {"gpus", "queue", "alerts"} <= {pane.name for pane in frame.panes}, (width, height)
+            assert "SIMULATED" in row_text(frame.rows[0])
+            assert_fills(frame_of(snapshot, width, height, help=True), width, height)
+
+
+@pytest.mark.parametrize(("count", "width", "height"), [(8, 80, 24), (16, 80, 24), (16, 44, 40), (16, 120, 36)])
+def test_all_meters_and_charts_fit_with_the_queue_and_warnings(count, width, height):
+    panes = {pane.name: pane for pane in frame_of(busy_machine(count), width, height).panes}
+    assert panes["gpus"].height * panes["gpus"].columns == count
+    assert panes["charts"].lines <= panes["charts"].height
+    screen = screen_of(busy_machine(count), width, height)
+    assert "#1" in screen and "needs 1 more GPU" in screen and "▲ llama-sft" in screen
+
+
+def test_the_header_keeps_every_alarm_at_the_smallest_size():
+    snapshot = replace(
+        busy_machine(), simulated=True, enabled=False, driver=Driver("stale", "no answer", None, NOW - 42),
+        alerts=(Alert("nan", 95, "loss is NaN"),),
+    )  # fmt: skip
+    assert screen_of(snapshot, 24, 8).splitlines()[0].split() == ["SIMULATED", "◆1", "42s", "off"]
+
+
+def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame():
+    whole, memo, view = busy_machine(), Memo(), View()
+    shown = None
+    for at in range(int(NOW) - 330, int(NOW) - 290):
+        snapshot = replace(whole, at=at, history=tuple(each for each in whole.history if each.at <= at))
+        view = replace(view, job_colours=colours.assign(view.job_colours, snapshot))
+        rows = draw(snapshot, view, 120, 36, memo).rows
+        assert rows == draw(snapshot, view, 120, 36).rows
+        for old, new in zip(shown or rows, rows, strict=True):
+            cells = [(glyph, ink) for text, ink in old for glyph in text]
+            for x, text, ink in patches(old, new):
+                cells[x : x + len(text)] = [(glyph, ink) for glyph in text]
+            assert cells == [(glyph, ink) for text, ink in new for glyph in text]
+        shown = rows
+
+
+def test_a_second_on_a_steady_machine_repaints_only_the_clocks():
+    before = busy_machine()
+    old, new = (frame_of(snapshot).rows for snapshot in (before, replace(before, at=NOW + 1)))
+    written = [text for pair in zip(old, new, strict=True) for _, text, _ in patches(*pair)]
+    assert written and all(text.isdigit() for text in written)

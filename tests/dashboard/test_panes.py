@@ -1,0 +1,175 @@
+"""What each pane says."""
+
+from dataclasses import replace
+
+import pytest
+
+from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, Progress
+from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.changes import news
+from gputop_lock.render.dashboard.ink import JOB_COLOURS, MUTED
+from gputop_lock.render.dashboard.rows import row_text
+from gputop_lock.render.dashboard.wording import loss_figure, short_command, short_model
+from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, screen_of
+
+
+def words(line):
+    return " ".join(word for word in line.lstrip("│▸").split() if word.strip("│▆▁━─╎"))
+
+
+def test_a_meter_gives_the_readings_and_the_holder():
+    assert words(screen_of(busy_machine()).splitlines()[2]) == "0 H100 62.4/80.0G 96% 71° 612/700W ● you llama-sft"
+
+
+def test_a_meter_is_split_by_job_in_the_colours_of_the_queue():
+    snapshot = machine(
+        gpus=(gpu(0, ("a", 20480), ("b", 10240), used_mib=40960),),
+        running=(job("a", 0, shared=True, cap_percent=75), job("b", 0, shared=True)),
+    )
+    rows = frame_of(snapshot).rows
+    bar = [(len(text), ink.colour) for text, ink in rows[2] if "▆" in text]
+    marks = [ink.colour for row in rows[4:] for text, ink in row if "◐" in text]
+    assert [colour for _, colour in bar] == [*marks, MUTED.colour]
+    assert bar[0][0] == pytest.approx(2 * bar[1][0], abs=2)
+    assert "╎" in row_text(rows[2])
+
+
+def test_without_colour_jobs_differ_by_texture():
+    snapshot = machine(gpus=(gpu(0, ("a", 20480), ("b", 20480), used_mib=60000),), running=(job("a", 0), job("b", 0)))
+    assert "█▓" in (meter := screen_of(snapshot, colour=False).splitlines()[2]) and "▓░" in meter
+
+
+def test_odd_hardware():
+    unknown = dict.fromkeys(("used_mib", "total_mib", "util", "temp_c", "power_w"))
+    instance = replace(gpu(2, name="NVIDIA H100 MIG 1g.10gb", total_mib=10240), instance=0, uuid="MIG-0")
+    gpus = (
+        gpu(0, **unknown),
+        gpu(1, error="fallen off the bus"),
+        gpu(2, split=True, util=None),
+        instance,
+        gpu(3, name="NVIDIA GB10", unified=True, used_mib=2048, total_mib=None),
+    )
+    lines = [words(line) for line in screen_of(machine(gpus=gpus)).splitlines()[2:7]]
+    assert lines == [
+        "0 H100 – – – – ○ free",
+        "1 H100 ✗ lost · fallen off the bus",
+        "2 H100 MIG · 1 instance – 31° 70/700W",
+        "2:0 1g.10gb 0.0/10.0G 0% 31° 70/700W ○ free",
+        "3 GB10 unified memory 2.0G 0% 31° 70/700W ○ free",
+    ]
+
+
+def test_without_a_gpu_it_says_why_and_the_queue_is_one_slot():
+    screen = screen_of(machine(driver=Driver("none", "No NVIDIA driver is installed."), running=(job("a"),)), 80, 24)
+    assert "No NVIDIA driver is installed." in screen and "--demo" in screen
+    assert "1 of 1 held" in screen and "python a.py" in screen
+
+
+def test_a_stale_driver_and_own_problems_are_shown():
+    stale = Driver("stale", "The driver does not answer.", None, NOW - 75)
+    screen = screen_of(replace(busy_machine(), driver=stale, problems=("The state folder is read-only.",)))
+    assert "readings 1m15s old" in screen.splitlines()[0]
+    assert "▲ The driver does not answer." in screen and "▲ The state folder is read-only." in screen
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"progress": Progress(4210, 0.8124, 3, (3, 2, 1))}, "step 4,210 loss 0.812 ▇▄▁"),
+        ({"progress": Progress(410, 0.8, findings=(Finding("nan", "loss is NaN"),))}, "step 410 ◆ loss NaN"),
+        ({"progress": Progress(note="task 12 of 400")}, "task 12 of 400"),
+        ({"lingering": True}, "△ lingering"),
+        ({"kind": "reserve", "time_limit": 3600}, "reserved · 58m left"),
+        ({"kind": "flock"}, "plain flock"),
+    ],
+)
+def test_a_holder_says_how_it_is_doing(fields, shown):
+    screen = screen_of(machine(gpus=(gpu(0, ("k3f2", 2048)),), running=(job("k3f2", 0, **fields),)))
+    assert words(line_with(screen, "1m15s")) == f"● k3f2 you 0 2.0G 1m15s python k3f2.py {shown}"
+
+
+def test_waiters_and_outsiders():
+    outsider = GpuProcess(4242, 30720, uid=1002, user="ml2", cmd="python notebook.py")
+    waiting = (job("w1", 0, 1, uid=1003, reason="GPU 0 is busy"), job("w2", 1, stalled=True))
+    screen = screen_of(machine(gpus=(gpu(0, processes=(outsider,), used_mib=30720), gpu(1)), waiting=waiting))
+    assert words(line_with(screen, "w1.py")) == "#1 w1 ml3 1 GPU 1m15s python w1.py GPU 0 is busy"
+    assert "stopped" in line_with(screen, "w2.py")
+    assert words(line_with(screen, "notebook")) == "◇ ml2 0 30.0G python notebook.py outside the lock · pid 4242"
+    assert "◇ ml2 · outside the lock" in screen.splitlines()[2]
+
+
+def test_sessions_are_named_only_where_one_person_has_several():
+    running = (job("a", 0, session="ab12"), job("b", 0, session="cd34"), job("c", 0, uid=1002, session="ef56"))
+    screen = screen_of(machine(gpus=(gpu(0),), running=running))
+    assert "you·ab12" in screen and "you·cd34" in screen and "ef56" not in screen
+
+
+def test_my_place_stays_in_sight_in_a_long_queue():
+    waiting = tuple(job(f"w{place}", 0, uid=ME if place == 400 else 1002) for place in range(1, 501))
+    screen = screen_of(replace(busy_machine(8), waiting=waiting), 80, 24)
+    assert "w1.py" in screen and "#400" in line_with(screen, "w400.py") and "of 500 waiting" in screen
+
+
+def test_the_log_is_newest_first_and_can_be_only_mine():
+    alerts = (
+        Event(NOW - 60, "alert", 1002, "ml2", cause="a hangs", severity=90, owner_uid=ME),
+        Event(NOW - 5, "alert", ME, "ml1", cause="b hangs", severity=90, owner_uid=1002),
+    )
+    snapshot = machine(events=(*busy_machine().events, *alerts))
+    lines = [words(line) for line in screen_of(snapshot, 80, 24).splitlines()]
+    first = lines.index("◆ b hangs now")
+    assert lines[first + 1 : first + 5] == [
+        "◆ a hangs 1m ago",
+        "✓ you python prep.py · 3m12s 2m ago",
+        "✗ ml2 python big.py · out of memory · 41s 9m ago",
+        "⊘ you pytest -m gpu · GPU 0 is held by ml2 14m ago",
+    ]
+    mine = screen_of(snapshot, 80, 24, mine_only=True)
+    assert "a hangs" in mine and "prep.py" in mine and "b hangs" not in mine and "big.py" not in mine
+
+
+def test_warnings_carry_advice_and_notices_are_quiet():
+    assert "Try more DataLoader workers" in screen_of(busy_machine())
+    spans = [span for row in frame_of(busy_machine()).rows for span in row]
+    assert ("GPU 0 is at 84°C", MUTED) in spans
+
+
+def test_only_new_critical_alerts_and_my_own_refusals_are_news():
+    warning = Alert("idle", 60, "idle for 1m", key="idle:0")
+    critical = replace(warning, severity=85, message="idle for 5m")
+    refusals = (Event(NOW, "refused", ME, job="a", cause="mine"), Event(NOW, "refused", 1002, job="b", cause="theirs"))
+    before, after = machine(alerts=(warning,)), machine(alerts=(critical,), events=refusals)
+    assert [toast.message for toast in news(before, after)] == ["idle for 5m", "mine"]
+    assert news(after, replace(after, alerts=(replace(critical, message="idle for 6m"),))) == []
+    assert "◆ idle for 5m" in screen_of(after).splitlines()[0]
+
+
+def test_a_job_keeps_its_colour_and_the_ended_are_forgotten():
+    known = {}
+    for newest in range(200):
+        running = tuple(job(f"j{each}", 0) for each in range(max(0, newest - 11), newest + 1))
+        now = colours.assign(known, machine(running=running))
+        assert all(now[each] == known[each] for each in now.keys() & known.keys())
+        assert len(set(now.values())) == len(now) == len(running) <= len(JOB_COLOURS)
+        known = now
+
+
+@pytest.mark.parametrize(
+    ("room", "shown"),
+    [
+        (50, "torchrun --nproc_per_node 2 train.py --lr 3e-4"),
+        (30, "torchrun … train.py --lr 3e-4"),
+        (22, "torchrun … train.py …"),
+        (9, "train.py"),
+        (5, "trai…"),
+    ],
+)
+def test_a_command_gives_way_but_keeps_its_script(room, shown):
+    assert short_command("/opt/bin/torchrun --nproc_per_node 2 /home/ml1/train.py --lr 3e-4", room) == shown
+
+
+def test_short_forms():
+    names = ("NVIDIA A100-SXM4-80GB", "NVIDIA GeForce RTX 4090", "Tesla V100-PCIE-16GB", "NVIDIA H200 NVL")
+    assert [short_model(name) for name in names] == ["A100", "RTX 4090", "V100", "H200"]
+    losses = (0.8126, 2.0, 11.256, 9.99996, 1234.5, 0.00031, -1.234, 4e9)
+    assert " ".join(map(loss_figure, losses)) == "0.813 2.000 11.26 10.00 1234 0.00031 -1.23 4e+09"
