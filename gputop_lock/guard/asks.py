@@ -1,0 +1,69 @@
+"""Turns what a command states about GPUs into options for `gpulock run`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gputop_lock.guard.demand import ALL, Demand, id_list
+from gputop_lock.guard.words import can_requote, is_literal, shown
+
+
+class Ask(NamedTuple):
+    """With neither `gpus` nor `devices`, the job gets what CUDA_VISIBLE_DEVICES holds when it starts."""
+
+    gpus: str | None = None
+    devices: str | None = None
+    keep_visible: bool = False
+    visible: str | None = None  # the CUDA_VISIBLE_DEVICES that `gpulock run` will inherit
+
+    @property
+    def known(self) -> bool:
+        """False if it depends on a variable's value."""
+        return all(is_literal(value or "") for value in (self.gpus, self.devices, self.visible))
+
+    @property
+    def options(self) -> list[str]:
+        chosen = ["--gpus", self.gpus] if self.gpus else ["--devices", self.devices] if self.devices else []
+        return chosen + ["--keep-visible"] * self.keep_visible
+
+    def __str__(self) -> str:
+        if self.gpus:
+            return "1 GPU" if self.gpus == "1" else f"{shown(self.gpus)} GPUs"
+        return f"GPU {shown(self.devices)}" if self.devices else "the GPUs in CUDA_VISIBLE_DEVICES"
+
+
+def ask_for(demand: Demand, set_by_shell: str | None, inherited: str | None, gpu_count: int) -> Ask:
+    """`set_by_shell` is the CUDA_VISIBLE_DEVICES that the line sets around the command, `inherited` the one before."""
+    visible = inherited if set_by_shell is None else set_by_shell
+    if demand.visible is not None and demand.visible == set_by_shell and not demand.blind:
+        ids = id_list(demand.visible)
+        return Ask(devices=",".join(dict.fromkeys(ids)) if ids else None, visible=visible)
+    # Behind sudo, say, the shell's own value never arrives.
+    if demand.visible is not None and demand.visible != set_by_shell:
+        return _exactly(id_list(demand.visible) or [demand.visible], visible)
+
+    count = demand.wanted or str(min(demand.ranks or 1, gpu_count or 1))
+    if demand.ordinals and not (count.isdigit() and int(count) > len(demand.ordinals)):
+        return _exactly(_among(demand.ordinals, None if demand.blind else visible), visible)
+    if count == ALL or not can_requote(count) or (demand.blind and not count.isdigit()):
+        return Ask(ALL, visible=visible)
+    if demand.blind:  # it will take the first ones, whatever it is told
+        return _exactly([str(index) for index in range(int(count))], visible)
+    return Ask(count, visible=visible)
+
+
+def _exactly(ids: list[str] | None, visible: str | None) -> Ask:
+    """Devices that only the running command will know could be any, so it has to have all."""
+    if ids and all(id_list(each) or (can_requote(each) and not is_literal(each)) for each in ids):
+        return Ask(devices=",".join(dict.fromkeys(ids)), keep_visible=True, visible=visible)
+    return Ask(ALL, keep_visible=True, visible=visible)
+
+
+def _among(ordinals: tuple[str, ...], visible: str | None) -> list[str] | None:
+    """cuda:1 is the second visible device."""
+    if visible is None:
+        return list(ordinals)
+    ids = id_list(visible) or []
+    if all(each.isdigit() and int(each) < len(ids) for each in ordinals):
+        return [ids[int(each)] for each in ordinals]
+    return None

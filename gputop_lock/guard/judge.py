@@ -1,0 +1,275 @@
+"""Decides whether one simple command computes on this machine's GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gputop_lock.guard import containers, evidence, inline, programs, signs, wrappers
+from gputop_lock.guard.demand import (
+    Demand,
+    combine,
+    cpu_option,
+    gpu_option,
+    hides_every_gpu,
+    read_demand,
+    read_options,
+    read_ranks,
+)
+from gputop_lock.guard.kinds import Sign, program_sign, script_sign
+from gputop_lock.guard.words import assignment, is_literal, program_name, variable_name
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+LOCKED = "already under the lock"
+MAX_WRAPPERS = 40
+
+
+class Ruling(NamedTuple):
+    why: str = ""  # empty if nothing speaks for or against
+    demand: Demand | None = None  # None: no GPU job
+    settled: bool = False  # known to be no GPU job, as opposed to merely showing no sign of one
+
+
+class Context(NamedTuple):
+    """What the rest of the line has set up for a command."""
+
+    environment: dict[str, str]
+    stdin: str | None
+    files: dict[str, str | None]  # written earlier in the line, by name; None for a program that nvcc built
+    lock_folder: str
+    judge_line: Callable[[str, Context], Ruling]
+    depth: int = 0
+
+    def with_variables(self, variables: dict[str, str]) -> Context:
+        return self._replace(environment=self.environment | variables)
+
+
+def _no(why: str = "") -> Ruling:
+    return Ruling(why, settled=True)
+
+
+def judge(argv: Sequence[str], context: Context) -> Ruling:
+    """`argv` may start with assignments."""
+    at = 0
+    while at < len(argv) and assignment(argv[at]):
+        at += 1
+    context = context.with_variables(dict(pair for word in argv[:at] if (pair := assignment(word))))
+    argv, context = argv[at:], context._replace(depth=context.depth + 1)
+    if not argv or context.depth > MAX_WRAPPERS:
+        return _no()
+    name = program_name(argv[0])
+    if name == "gpulock" or (name == "flock" and names_lock(argv[:6], context.lock_folder)):
+        return _no(LOCKED if name == "flock" or {"run", "batch", "sweep"} & set(argv[1:2]) else "")
+    if name in programs.REMOTE:
+        return _no(f"{name} does its work elsewhere")
+    if name == "nvcc" and {"-run", "--run"} & set(argv):
+        return Ruling("nvcc --run", Demand())
+    if name in programs.HARMLESS:
+        return _no()
+    return _through_wrapper(name, argv, context) or _by_kind(name, argv, context)
+
+
+def names_lock(words: Sequence[str], folder: str) -> bool:
+    return any("gpu-lock/" in word or "GPULOCK_DIR" in word or word.startswith(f"{folder}/") for word in words)
+
+
+def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling | None:
+    if found := wrappers.script_words(argv):
+        words = argv[found[1] :]
+        if name == "parallel" and {"-S", "--sshlogin"} & set(argv[: found[1]]):
+            return _no("parallel does its work elsewhere")
+        if name.startswith("tmux") and len(words) > 1 and "send" not in found[0]:
+            return judge(words, context)
+        if name == "trap":
+            words = words[:1]
+        if name == "parallel" and (not words or words[0] == ":::"):
+            return context.judge_line("\n".join(words[1:]) or context.stdin or "", context)
+        return context.judge_line(("\n" if name == "hyperfine" else " ").join(words), context)
+    if name in ("find", "fd"):
+        start = next((at for at, word in enumerate(argv) if word in ("-exec", "-execdir", "-x", "--exec")), len(argv))
+        return judge(argv[start + 1 :], context)
+    found = wrappers.inner_start(argv)
+    own, inner = (argv[: found[1]], argv[found[1] :]) if found else (argv, ())
+    if name in programs.TAKE_COMMAND_STRING or (name in ("flock", "runuser") and "-c" in argv[: len(own) + 1]):
+        flags = (at for at, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c|--command|--run", word))
+        ruling = context.judge_line(next((argv[at + 1] for at in flags), ""), context)
+    elif not found:
+        return None
+    elif signs.QUERY_OPTIONS.get(name, frozenset()) & set(own) or {"--help", "--version"} & set(own):
+        return _no(f"{name} only looks something up")
+    else:
+        if name == "env" and VISIBLE in own:
+            context = context._replace(environment={k: v for k, v in context.environment.items() if k != VISIBLE})
+        context = context.with_variables(dict(pair for word in own if (pair := assignment(word))))
+        ruling = judge(["python", "-m", *inner] if own[-1] in ("-m", "--module") else inner, context)
+    if not ruling.demand:
+        return ruling
+    resets = name in programs.RESET_ENVIRONMENT and not {"-E", "--preserve-env"} & set(own)
+    if resets or (name == "env" and {"-i", "-", VISIBLE} & set(own)):
+        return ruling._replace(demand=ruling.demand._replace(blind=True))
+    if name in programs.MPI_LAUNCHERS:
+        return ruling._replace(demand=ruling.demand._replace(ranks=read_ranks(read_options(own))))
+    return ruling
+
+
+def _by_kind(name: str, argv: Sequence[str], context: Context) -> Ruling:
+    args = argv[1:]
+    if name in programs.CONTAINER_TOOLS:
+        return _container(name, args, context)
+    if name in programs.SHELLS:
+        return _shell(args, context)
+    language = (variable_name(name) or name).rstrip("0123456789.").removesuffix("_bin")
+    if language in programs.INTERPRETERS or (language == "py" and not is_literal(name)):
+        return _interpreter(language, args, context)
+    if (content := context.files.get(name)) is not None:
+        if name.endswith(".py") or "python" in content.partition("\n")[0]:
+            return _code(content, args, context)
+        return context.judge_line(content, context)
+    if name not in programs.KNOWN and (inner := _inside_unknown_wrapper(args, context)):
+        return inner
+    return _weigh(name, args, context, lambda: program_sign(argv[0], args, name in context.files))
+
+
+def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Ruling | None:
+    """An unknown program followed by a whole command, as in `retry 3 python train.py`, is taken to run it."""
+    for at, arg in enumerate(args[:-1][:20]):
+        if re.fullmatch(r"python[0-9.]*|torchrun|accelerate|vllm", program_name(arg)):
+            ruling = judge(args[at:], context)
+            return ruling if ruling.demand else None
+    return None
+
+
+def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable[[], Sign]) -> Ruling:
+    """The rules common to all programs."""
+    queries = signs.HELP_OPTIONS | signs.QUERY_OPTIONS.get(name, frozenset())
+    if asked := next((arg for arg in args if arg in queries or arg.startswith("--help=")), None):
+        following = args[args.index(asked) + 1 :][:1]
+        if asked != "-h" or name == "ffmpeg" or not following or following[0].startswith("-"):  # not `-h HOST`
+            return _no(f"{asked} only prints")
+    environment = context.environment
+    visible = environment.get(VISIBLE)
+    if visible is not None and hides_every_gpu(visible):
+        return _no(f"{VISIBLE} hides every GPU")
+    options = read_options(args)
+    flag = gpu_option(options)
+    on_cpu = cpu_option(options) or next(
+        (f"{key}=cpu" for key in signs.CPU_VARIABLES if environment.get(key, "").lower() == "cpu"), None
+    )
+    if on_cpu and not (flag and "cuda" in flag):
+        return _no(f"{on_cpu} keeps it off the GPU")
+    sign = find_sign()
+    if sign is False:
+        return _no()
+    variables = (
+        key
+        for key, value in environment.items()
+        if key == VISIBLE
+        or key.startswith(signs.GPU_VARIABLE_STARTS)
+        or (key in signs.CPU_VARIABLES and "cuda" in value)
+    )
+    why = sign or (flag and f"{name} with {flag}") or next((f"{name} with {key} set" for key in variables), None)
+    if not why:
+        return Ruling()
+    demand = read_demand(options)._replace(visible=visible)
+    if name in programs.MPI_LAUNCHERS:
+        demand = demand._replace(ranks=read_ranks(options))
+    if name == "deepspeed" and (demand.wanted or demand.ordinals) and visible is None:
+        demand = demand._replace(blind=True)  # given a count or a list, its launcher sets the variable afresh
+    return Ruling(str(why), demand)
+
+
+def _script(path: str, args: Sequence[str], context: Context) -> Ruling:
+    return _weigh(path.rpartition("/")[2], args, context, lambda: script_sign(path, args))
+
+
+def _shell(args: Sequence[str], context: Context) -> Ruling:
+    at = wrappers.skip_options(["", *args], 1, frozenset(("-o", "-O", "-eo", "-euo", "-euxo", "--rcfile"))) - 1
+    letters = "".join(arg for arg in args[:at] if re.fullmatch("-[a-zA-Z]+", arg))
+    if "n" in letters or "--version" in args[:at]:
+        return _no("the shell runs nothing")
+    if at == len(args) or "s" in letters:
+        return context.judge_line(context.stdin, context._replace(stdin=None)) if context.stdin else Ruling()
+    if "c" in letters:
+        return context.judge_line(args[at], context)
+    if content := context.files.get(program_name(args[at])):
+        return context.judge_line(content, context)
+    if re.search(r"activate|rc$|profile$|env(\.sh)?$|conda\.sh$|\.run$", args[at]):
+        return _no()
+    return _script(args[at], args[at + 1 :], context)
+
+
+def _interpreter(language: str, args: Sequence[str], context: Context) -> Ruling:
+    at = 0
+    while at < len(args) and args[at].startswith("-") and args[at] != "-":
+        option, rest = args[at], args[at + 1 :]
+        if option in ("-V", "--version", "-h", "--help"):
+            return _no(f"{option} only prints")
+        if rest and re.fullmatch(r"-[uBOIsSq]*c|-e|--eval|-batch", option):
+            return _code(rest[0], rest[1:], context)
+        if rest and re.fullmatch(r"-[uBOIsSq]*m", option):
+            return _module(rest[0], rest[1:], context)
+        at += 2 if option in ("-W", "-X", "-t") else 1
+    if at == len(args) or args[at] == "-":
+        return _code(context.stdin or "", args[at + 1 :], context)
+    name = program_name(args[at])
+    if (content := context.files.get(name)) and (ruling := _code(content, args[at + 1 :], context)).demand:
+        return ruling
+    if "." not in name and language == "python":
+        return judge(args[at:], context)
+    return _script(args[at], args[at + 1 :], context)
+
+
+def _code(code: str, args: Sequence[str], context: Context) -> Ruling:
+    use = inline.gpu_use(code)
+    ruling = _weigh("inline code", args, context, lambda: use[0] if use else False if inline.is_query(code) else None)
+    if use and use[1] and ruling.demand:
+        return ruling._replace(demand=ruling.demand._replace(ordinals=use[1]))
+    return ruling
+
+
+def _module(module: str, args: Sequence[str], context: Context) -> Ruling:
+    name = module.lower()
+    package = name.partition(".")[0]
+    if name in programs.HARMLESS or package in ("pip", "json", "tensorboard", "huggingface_hub", "gputop_lock"):
+        return _no()
+    if name in programs.KNOWN:
+        return judge([name, *args], context)
+    if name == "timeit":
+        return _code("\n".join(args), (), context)
+    if package in programs.GPU_PACKAGES | programs.GPU_VERBS.keys():
+        return _weigh(module, args, context, lambda: not evidence.is_chore(name.rpartition(".")[2]) and module)
+    return _script(module, args, context)
+
+
+def _container(tool: str, args: Sequence[str], context: Context) -> Ruling:
+    if containers.is_remote(args, context.environment):
+        return _no(f"{tool} does its work elsewhere")
+    container = containers.read_container(tool, args)
+    if not container:
+        return _no()
+    if not container.given and not container.existing:
+        return _no("the container is given no GPU")
+    environment = container.environment if container.demand.blind else context.environment | container.environment
+    command = container.command
+    if command and command[0].startswith("-"):  # options for the image's own program
+        command = [tool + "-image", *command]
+    inside = judge(command, context._replace(environment=environment)) if command else Ruling()
+    # An idle container is started to be used later, so only a command that ends by itself clears it.
+    idle = any(word in ("infinity", "/dev/null") for word in command)
+    if (inside.settled and not idle) or not (container.given or inside.demand):
+        return inside
+    demand = container.demand
+    if demand.visible is None and demand.wanted is None:
+        demand = (inside.demand or Demand(environment.get(VISIBLE)))._replace(blind=demand.blind)
+    elif demand.visible is None and inside.demand and inside.demand.visible:
+        demand = demand._replace(visible=inside.demand.visible, wanted=None)
+    return Ruling(f"{tool} with {container.given}" if container.given else inside.why, demand)
+
+
+def sum_up(rulings: Sequence[Ruling]) -> Ruling:
+    """One ruling for all the commands of a line that runs inside another command."""
+    if jobs := [ruling for ruling in rulings if ruling.demand]:
+        return Ruling(jobs[0].why, combine([job.demand for job in jobs if job.demand]))
+    why = next((ruling.why for ruling in rulings if ruling.why), "")
+    return Ruling(why, settled=all(ruling.settled for ruling in rulings))

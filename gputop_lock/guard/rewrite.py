@@ -1,0 +1,147 @@
+"""Puts a line's GPU commands under `gpulock run`, changing nothing else about it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop_lock.guard import programs, wrappers
+from gputop_lock.guard.asks import Ask, ask_for
+from gputop_lock.guard.demand import ALL, Demand, combine
+from gputop_lock.guard.lines import Step
+from gputop_lock.guard.verdict import Verdict, classify
+from gputop_lock.guard.words import Word, assignment, can_requote, decode, encode, is_literal, program_name, requote
+
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
+
+
+class Setting(NamedTuple):
+    command: Sequence[str]  # `gpulock run`, with the options that all of a line's jobs share
+    inherited: str | None = None  # CUDA_VISIBLE_DEVICES as the line starts
+    gpu_count: int = 0  # 0 if unknown
+
+
+class Rewrite(NamedTuple):
+    line: str
+    asks: list[Ask]
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+    asks: list[Ask]
+
+
+def rewrite(line: str, verdict: Verdict, setting: Setting) -> Rewrite | None:
+    """None if the line can't be wrapped safely."""
+    source = encode(line)
+    if not verdict.complete or "\0" in line or decode(source) != line:
+        return None
+    if any(step.program == "unset" and "CUDA_VISIBLE_DEVICES" in _texts(step) for step in verdict.steps):
+        setting = setting._replace(inherited=None)
+    edits = [edit for job in verdict.jobs if (edit := _in_place(job, source, setting))]
+    needs_profile = any(step.program in programs.PROFILE_FUNCTIONS for step in verdict.steps if not step.ruling.demand)
+    if len(edits) < len(verdict.jobs) or not verdict.sound or (_compete(verdict.jobs) and not needs_profile):
+        return _as_a_whole(line, verdict, setting) if len(source) <= MAX_ARGUMENT_BYTES else None
+    pieces, done = [], 0
+    for edit in sorted(edits):
+        pieces += [source[done : edit.start], encode(edit.text)]
+        done = edit.end
+    return Rewrite(decode(b"".join([*pieces, source[done:]])), [ask for edit in edits for ask in edit.asks])
+
+
+def _texts(step: Step) -> list[str]:
+    return [word.text for word in step.command.words]
+
+
+def _demand(job: Step) -> Demand:
+    return job.ruling.demand or Demand()
+
+
+def _prefix(job: Step, ask: Ask, setting: Setting) -> str:
+    why = re.sub(r"[^\w .,:=#/+-]", "", job.ruling.why, flags=re.ASCII)[:80]  # safe even inside backquotes
+    return " ".join(map(requote, [*setting.command, *ask.options, f"--why={why}", "--"])) + " "
+
+
+def _compete(jobs: Sequence[Step]) -> bool:
+    """Whether jobs run at the same time and may mean the same GPU. Under locks of their own, one would be refused."""
+    places = [job.command.place for job in jobs]
+    pipelines = [place.pipeline for place in places if place.pipeline]
+    repeated = [job for job in jobs if (at := job.command.place).background and (at.in_loop or at.function)]
+    last_overlaps = len(jobs) > 1 and places[-1].background and places[-1].subshells
+    if not (
+        len(set(pipelines)) < len(pipelines) or repeated or last_overlaps or any(at.background for at in places[:-1])
+    ):
+        return False
+    stated = [_demand(job).visible or ",".join(_demand(job).ordinals) for job in (*jobs, *repeated)]
+    ids = [device for listed in stated if is_literal(listed) for device in listed.split(",")]
+    return "" in stated or len(set(ids)) < len(ids)
+
+
+def _as_a_whole(line: str, verdict: Verdict, setting: Setting) -> Rewrite:
+    demand = combine([_demand(job) for job in verdict.jobs])
+    ask = ask_for(demand, None, setting.inherited, setting.gpu_count)
+    if not ask.known:  # the variable is set only inside
+        ask = Ask(ALL, keep_visible=True, visible=setting.inherited)
+    quoted = "'" + line.replace("'", "'\\''") + "'"
+    return Rewrite(f"{_prefix(verdict.jobs[0], ask, setting)}bash -c {quoted}", [ask])
+
+
+def _in_place(job: Step, source: bytes, setting: Setting) -> _Edit | None:
+    words, texts = job.command.words, _texts(job)
+    at = _command_start(texts)
+    if at == len(words) or not job.program:
+        return None
+    name = program_name(texts[at])
+    if name in ("tmux", "eval", "trap") and (found := wrappers.script_words(texts[at:])):
+        rest = words[at + found[1] :]
+        if rest and name == "tmux" and "send" not in found[0] and len(rest) > 1:
+            at += found[1]
+        elif rest and (name != "eval" or len(rest) == 1) and (edit := _inside(rest[0], setting)):
+            return edit
+    if texts[at] in programs.BUILTINS:
+        return None
+    ask = ask_for(_demand(job), job.visible, setting.inherited, setting.gpu_count)
+    if ask.known and _would_disturb_gpulock(words[:at], source):
+        return _Edit(words[0].start, words[0].start, _prefix(job, ask, setting) + "env ", [ask])
+    return _Edit(words[at].start, words[at].start, _prefix(job, ask, setting), [ask])
+
+
+def _command_start(texts: Sequence[str]) -> int:
+    """Past the assignments, keywords and detaching wrappers, which stay in front of gpulock."""
+    at = 0
+    while at < len(texts):
+        following = texts[at + 1] if at + 1 < len(texts) else "-"
+        if texts[at] in ("time", "command") and following == "-p":
+            at += 2
+        elif assignment(texts[at]) or (texts[at] in ("time", "exec", "command", "coproc") and following[:1] != "-"):
+            at += 1
+        elif program_name(texts[at]) in programs.DETACHERS and (found := wrappers.inner_start(texts[at:])):
+            at += found[1]
+        else:
+            break
+    return at
+
+
+def _would_disturb_gpulock(front: Sequence[Word], source: bytes) -> bool:
+    """gpulock is a Python program too. Such assignments move behind it, if `env` would read them the same way."""
+    return any(word.text.startswith(("PYTHON", "LD_", "HOME=", "XDG_")) for word in front) and all(
+        re.fullmatch(rb"""\w+=(?:[\w./:,~=+-]|'[^']*'|"[^"$`\\]*")*""", source[word.start : word.end]) for word in front
+    )
+
+
+def _inside(word: Word, setting: Setting) -> _Edit | None:
+    """Rewrites a word that is itself a line, for tmux or a builtin to run later."""
+    if not can_requote(word.text):
+        return None
+    verdict = classify(word.text)
+    if not verdict.gpu:  # the outer line's marker or a pattern chose it
+        verdict = classify(f"{word.text}\n# gpu")
+    inner = rewrite(word.text, verdict, setting) if verdict.gpu else None
+    if not inner or (
+        not is_literal(word.text) and not all(map(is_literal, (o for a in inner.asks for o in a.options)))
+    ):
+        return None
+    return _Edit(word.start, word.end, requote(inner.line), inner.asks)

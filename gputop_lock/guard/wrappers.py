@@ -1,0 +1,62 @@
+"""Finds the command inside a wrapper such as sudo, timeout or `uv run`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from gputop_lock.guard import programs
+from gputop_lock.guard.words import is_literal, program_name
+
+
+def find_row(table: Mapping[str, frozenset[str]], argv: Sequence[str]) -> tuple[str, int] | None:
+    """The table's row for a program and its verbs, and how many words those take."""
+    name = program_name(argv[0])
+    for length in (3, 2, 1):
+        if len(argv) >= length and (key := "+".join([name, *argv[1:length]])) in table:
+            return key, length
+    if len(argv) > 2 and argv[1].startswith("-"):  # as in `uv --directory x run`
+        for at in range(2, min(len(argv), 6)):
+            if (key := f"{name}+{argv[at]}") in table:
+                return key, at + 1
+    return None
+
+
+def skip_options(argv: Sequence[str], at: int, valued: frozenset[str]) -> int:
+    """The place of the first word from `at` on that could be a program."""
+    while at < len(argv):
+        word = argv[at]
+        if word == "--":
+            return at + 1
+        if word in ("-mca", "--mca"):
+            at += 3
+        elif word in valued:
+            at += 2
+        elif word.startswith("-") or _is_quantity(word, argv[at - 1]):
+            at += 1
+        else:
+            break
+    return min(at, len(argv))
+
+
+def _is_quantity(word: str, previous: str) -> bool:
+    """No program's name starts with a digit. A variable after `timeout` or `-n` is taken for a number too."""
+    if word[:1].isdigit():
+        return "/" not in word and not word.endswith((".py", ".sh"))
+    return not is_literal(word) and previous in ("timeout", "-n", "-np", "-c", "-P", "-j") and "/" not in word
+
+
+def inner_start(argv: Sequence[str]) -> tuple[str, int] | None:
+    """For a wrapper, its row's name and the place where its command starts."""
+    if row := find_row(programs.WRAPPERS, argv):
+        return row[0], skip_options(argv, row[1], programs.WRAPPERS[row[0]])
+    if row := find_row(programs.SKIP_ONE, argv):
+        at = skip_options(argv, row[1], frozenset()) + 1
+        return row[0], at + (at < len(argv) and argv[at] == "--")
+    return None
+
+
+def script_words(argv: Sequence[str]) -> tuple[str, int] | None:
+    """For a wrapper that hands its words to a shell, its row's name and the place where they start."""
+    if row := find_row(programs.SHELL_WRAPPERS, argv):
+        return row[0], skip_options(argv, row[1], programs.SHELL_WRAPPERS[row[0]])
+    return None
