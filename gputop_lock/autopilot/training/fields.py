@@ -1,9 +1,10 @@
 """Finds the counter and the training losses on one line of lower-case text."""
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
-from gputop_lock.autopilot.training.names import EVALUATION, STAND_INS, Role, qualifies, role_of
+from gputop_lock.autopilot.training.names import EVALUATION, QUALIFIERS, STAND_INS, Role, role_of
 from gputop_lock.autopilot.training.patterns import NUMBER, Pattern, to_float
 
 
@@ -32,38 +33,50 @@ class Reading(NamedTuple):
     doubtful: bool = False  # a NaN on this line may be a placeholder, or a batch that the script skips
 
 
-_MAX_LOSSES = 12
-_IS = r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b|->)[ \t]*+)?"""
+_MAX_LOSSES = 6  # of one line; detectors print dozens of terms, and the total last
+_IS = (
+    r"(?: (?:at|after|for|in|on|@) (?:step|iter|iteration|epoch|batch) #?\d{1,12}+(?:/\d{1,12}+)?"
+    r"| (?:over|of) (?:the )?last \d{1,9}+(?: [a-z]{1,10}+)?(?=:))?"
+    r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b:?|->)[ \t]*+)?"""
+)
 _WRAPPER = r"""\\?["'\[(]{0,2}(?:(?:[a-z]{2,5}\.)?(?:tensor|array|devicearray|float\d\d)\(\[{0,2})? *+"""
 _NAME_END = r"[\w/.@-]{0,40}+"
 _LOSS = Pattern(
-    rf"loss{_NAME_END}(?: (?:value|avg|mean|[dg]\b))?(?: ?[(\[][a-z][\w /]{{0,15}}+[)\]])?"
+    rf"loss{_NAME_END}(?: (?:value|avg|mean|train|[dg]\b))?(?: ?[(\[][a-z][\w /]{{0,20}}+[)\]])?"
     rf"(?P<rest>{_IS}{_WRAPPER}(?P<value>{NUMBER}))"
 )
-_NAME_START = Pattern(r"([\w/.@-]*+)(?: ([a-z']++)(?![\w=:/]))?")  # matched against reversed text
-_STAND_IN = Pattern(rf"(?<![a-z0-9])(?:{STAND_INS})(?P<rest>{_IS}{_WRAPPER}(?=\S*?\.|-?[ni])(?P<value>{NUMBER}))(?! ?m?s\b| sec)")
+# Reads backwards from "loss": the name's beginning, and the word before it unless that is the time in "3 min".
+_NAME_START = Pattern(r"([\w/.@-]*+)(?: (?!nim \d)([a-z]++)(?![\w=:/]))?")
+_STAND_IN = Pattern(
+    rf"(?<![a-z0-9])(?:{STAND_INS})(?P<rest>{_IS}{_WRAPPER}(?=-?\d*+[.ni])(?P<value>{NUMBER}))"
+    r"(?! ?(?:m?s|secs?|seconds|min|usd)\b)"
+)
 _VALUE_FIRST = Pattern(rf"^ *(\d{{1,12}}): ({NUMBER}), {NUMBER} avg")  # Darknet
 _PHASE = Pattern(
-    rf"(?<![\w/.=-])(?:(train(?:ing)?)|{EVALUATION}|sanity)(?![\w/=-]|\.\w)"
-    r"(?! ?(?:acc|err|f1|auc|score|ppl|perp|top|wer|bleu|mae|iou|dice))"
+    rf"(?<![\w/.-])(?:(train(?:ing)?)|{EVALUATION}|sanity)(?![\w/=-]|\.\w)"
+    r"(?! ?(?:acc|err|f1|auc|score|ppl|perp|top|wer|bleu|mae|iou|dice)|[:=]? ?\d++\.\d)"
 )
 _COUNT = r"(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,15}+)(?:\.0++)?(?![\w%]|\.\d)(?: ?(?:/|of) *+(\d{1,15}+))?"
-_LEAD = r"""\\?["']?[ \t]*+[:=#|]?[ \t]*+["'\[(]? *+"""
+_LEAD = r"""\\?["']?[ \t]*+(?:[:=#|]|\. )?[ \t]*+["'\[(]? *+"""
 _STEP = Pattern(
     r"(?<![\w/-])(?:(?:train|trainer|training)[_/])?"
-    r"(global[_ ]?steps?|num_updates|total_timesteps|steps?|iterations?|iters?|itr|it|updates?|(?:mini)?batch)"
+    r"(global[_ ]?steps?|num_updates|total_timesteps|steps?|iterations?|iters?|itr|it|updates?|up(?=\.)|(?:mini)?batch)"
     rf"(?:_(?:num|idx|id)|\(train\))?{_LEAD}{_COUNT}"
 )
 _EPOCH = Pattern(rf"(?<![\w-])(?:epoch|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(\.\d*[1-9])?(?: ?/ *+\d++)?")
 _FRACTION = Pattern(r"(?<![\w/.:-])(\d{1,12}+) ?/ *+(\d{1,12}+|\?)(?![\w/]|\.\d)")
-_INDEX = Pattern(r"^ *+(?:\[(?:\d++, *+)?(\d{1,12})\]|(\d{1,12})(?::\s|\s++[a-z|]|it \[))")
+_INDEX = Pattern(r"^ *+(?:\[(?:\d++, *+)?(\d{1,12})\]|(?:#|\d++ )?(\d{1,12})(?::\s|\s++[a-z|]))")
+_UNIT_LAST = Pattern(r"(?<![\w.])(\d{1,12}+)(?:it(?: \[|/\d)|batch:)|\] \[(\d{1,12}+)\] \w++=")
 _BAR = Pattern(r"%\||it/s|s/it|s/step|━|\beta: [\d:]++s? -")
-_CHORE = Pattern(rf"\b(?:{EVALUATION}|sanity|predict\w*|(?:down|up)?load\w*|fetch\w*|map|filter|tokeni\w*|sav\w*|writ\w*|extract\w*|generating|scanning|caching)\b|b/s")
+_CHORE = Pattern(
+    rf"\b(?:{EVALUATION}|sanity|predict\w*|(?:down|up)?load\w*|fetch\w*|map|filter|tokeni\w*"
+    r"|sav\w*|writ\w*|extract\w*|generating|scanning|caching)\b|b/s"
+)
 _GRADIENT = Pattern(rf"(?:grad(?:ient)?[_ ]?|\bg)norm{_IS}{_WRAPPER}({NUMBER})")
 _NAN_COUNT = Pattern(r"nan iterations: *+[1-9]")
-_REWARD = Pattern(r"\breward\b|_rew|reward_|episod|policy|value_loss|[\"' ]kl\b")
+_REWARD = Pattern(r"\breward\b|_rew|reward_|episod|(?:policy|value|actor|critic)[_ /]loss")
 _DOUBT = Pattern(r"\bskip(?:ping|ped)?\b(?! it| *+[:=])|\bignor|v_num")
-# A NaN followed by these words sits in a sentence of advice or a condition, not in a report.
+# A NaN after these words sits in a sentence of advice or a condition, not in a report.
 _SUPPOSED = Pattern(r"\b(?:if|when|whether|unless|case|until)\b[^.:;|]*$")
 
 
@@ -85,7 +98,7 @@ def read_fields(line: str) -> Reading | None:
         epoch,
         bar=bool(_BAR.re.search(line)),
         aside=not losses and bool(_CHORE.re.search(line)),
-        rewarded=bool(_REWARD.re.search(line)),
+        rewarded=bool(losses and _REWARD.re.search(line)),
         gradient=to_float(gradient[1]) if gradient else None,
         doubtful=any(not math.isfinite(loss.value) for loss in losses) and bool(_DOUBT.re.search(line)),
     )
@@ -94,15 +107,13 @@ def read_fields(line: str) -> Reading | None:
 def _named(line: str, pattern: Pattern) -> list[Loss]:
     losses: dict[str, Loss] = {}
     phases = None
-    for count, found in enumerate(pattern.re.finditer(line)):
-        if count == _MAX_LOSSES:
-            break
+    for found in islice(pattern.re.finditer(line), 100):
         before = line[max(0, found.start() - 60) : found.start()]
         start = _NAME_START.re.match(before[::-1])
         assert start  # every part of the pattern is optional
         name = start[1][::-1] + line[found.start() : found.start("rest")]
         word = (start[2] or "")[::-1]
-        if qualifies(word):
+        if word in QUALIFIERS:
             name = f"{word} {name}"
         role, value = role_of(name), to_float(found["value"])
         if role is None or (not math.isfinite(value) and _SUPPOSED.re.search(before)):
@@ -112,26 +123,31 @@ def _named(line: str, pattern: Pattern) -> list[Loss]:
         training = next((trains for at, trains in reversed(phases) if at < found.start()), True)
         if (training or "train" in name) and (pattern is _LOSS or "valid_" not in before):
             losses.setdefault(name, Loss(name, role, value))
-    return list(losses.values())
+    return sorted(losses.values(), key=lambda loss: loss.role)[:_MAX_LOSSES]
+
+
+def _precedence(unit: str) -> int:
+    """A count over the whole run comes first, and last the words that as often give a size, as in "batch 64"."""
+    return 0 if unit.startswith(("global", "num", "total")) else 2 if unit in ("batch", "steps") else 1
 
 
 def _counter(line: str) -> tuple[Counter, int | None]:
     """The finest counter on the line, and the epoch."""
     epoch = _EPOCH.re.search(line) if "ep" in line else None
     epoch_number = int(epoch[1]) if epoch else None
-    # "Steps: 8%" is a bar's label; "batch 64" or "steps: 1000" alone is more often a size than a position.
-    steps = sorted(_STEP.re.findall(line), key=lambda step: (not step[0].startswith(("global", "num", "total")), step[0] in ("batch", "steps")))
-    if steps:
-        unit, value, total = steps[0]
+    if steps := _STEP.re.findall(line):
+        unit, value, total = min(steps, key=lambda step: _precedence(step[0]))
         return Counter(unit, int(value.replace(",", "")), int(total) if total else None), epoch_number
     if "/" in line:
         for found in _FRACTION.re.finditer(line):
             done, whole = int(found[1]), None if found[2] == "?" else int(found[2])
             if not (epoch and epoch.start() <= found.start() < epoch.end()) and (whole is None or done <= whole):
                 return Counter("fraction", done, whole), epoch_number
+    if late := _UNIT_LAST.re.search(line):
+        return Counter("iter", int(late[1] or late[2])), epoch_number
     if epoch:
         # An epoch in a dictionary of metrics, as transformers prints it, is a fraction and counts no steps.
-        fractional = epoch[2] or ("learning_rate" in line or "_runtime" in line) and "{" in line
+        fractional = epoch[2] or ("{" in line and ("learning_rate" in line or "_runtime" in line))
         return Counter("epoch", None if fractional else epoch_number), epoch_number
     if index := _INDEX.re.match(line):
         return Counter("index", int(index[1] or index[2])), None

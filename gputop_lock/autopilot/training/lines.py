@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 
 MAX_LINE = 8192  # the rest of a longer line is not read
 SKIM_TAIL = 32768
+_TAIL = 16384  # holds a long traceback
 _BLOCK = 65536
 
 # Every line that the parsers can use holds one of these, unless it is a table's row. Each costs a pass over the output.
 _KEYWORDS = (
-    *(b"loss", b"step", b"iter", b"epoch", b"train", b"%|"),
-    *(b"error", b"memory", b"nan", b"nccl", b"killed", b"core dumped"),
+    *(b"loss", b"step", b"iter", b"epoch", b"train", b"%|", b"cost ", b"learn: ", b"[batch="),
+    *(b"error", b"of memory", b"nan", b"nccl", b"core dumped"),
 )
 # Bars redraw after a carriage return, and Keras after backspaces: both end a line here.
 _FOLD = bytes.maketrans(b"\r\b" + bytes(range(65, 91)), b"\n\n" + bytes(range(97, 123)))
@@ -28,7 +29,7 @@ class Lines:
         self._redrawn = False  # the unfinished line follows a carriage return or a backspace
         self._headless = False  # its beginning was lost in a flood
         self._skimmed = b""
-        self._last = b""
+        self._tail = b""
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """The finished lines that are worth parsing, beginning with those that `skim` kept."""
@@ -49,11 +50,12 @@ class Lines:
             line = line.rstrip(_WORD_BYTES)
         return line if self._wants_all() or _has_keyword(line) else b""
 
-    def last(self) -> bytes:
-        """The last finished line that is not blank."""
-        return self._last
+    def last(self) -> list[bytes]:
+        """The last lines, dull or not."""
+        return [line[:MAX_LINE] for line in self._tail.splitlines()]
 
     def _cut(self, block: bytes) -> Iterator[bytes]:
+        self._tail = (self._tail + block[-_TAIL:])[-_TAIL:]
         end = max(block.rfind(ending) for ending in _ENDS) + 1
         if end:
             whole, self._partial = self._partial + block[:end], b""
@@ -61,10 +63,6 @@ class Lines:
             folded = whole.translate(_FOLD)
             start = folded.find(b"\n") if self._headless else 0
             self._headless = False
-            stop = len(folded.rstrip())
-            if stop > start:
-                begin = folded.rfind(b"\n", 0, stop) + 1
-                self._last = whole[begin : folded.find(b"\n", stop)][:MAX_LINE]
             yield from self._pick(whole, folded, start)
         if not self._headless and len(self._partial) <= MAX_LINE:
             self._partial = (self._partial + block[end : end + MAX_LINE + 1])[: MAX_LINE + 1]

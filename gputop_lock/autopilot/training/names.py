@@ -15,41 +15,36 @@ class Role(IntEnum):
 
 
 EVALUATION = "val|valid|validation|validate|validating|eval|evaluation|evaluate|evaluating|test|testing|dev|holdout"
-STAND_INS = "cost|nll|rmse|mse|l2|xent|cross[-_ ]?entropy|objective"
+STAND_INS = "cost|nll|rmse|mse|l2|l_pix|xent|cross[-_ ]?entropy|learn"
 
-_NOT_TRAINING = (
-    f"{EVALUATION}|v|vloss|best|min|max|lowest|target|prev|previous|initial|init|baseline|expected|std|var|delta|diff"
-    "|scale|scaler|scaling|weight|weights|coef|coeff|coefficient|factor|lambda|alpha|beta|gamma|ratio|margin|eps"
-    "|threshold|tol|patience|window|every|freq|interval|type|fn|func|function|time|ms|count|num|tokens|ppl|norm|grad"
-    "|use|log|packet|stop|smoothing|multiplier|improvement|change|py"
+_RECORDS = "best|min|max|lowest|target|prev|previous|initial|init|baseline|expected|nan|packet|stop"
+_SETTINGS = (
+    "scale|scaler|scaling|weight|weights|coef|coeff|coefficient|factor|lambda|alpha|beta|gamma|ratio|margin|eps|clip"
+    "|threshold|tol|patience|window|every|freq|interval|type|fn|func|function|use|smoothing|multiplier"
 )
+_STATISTICS = "std|var|delta|improvement|change|time|ms|count|num|tokens|ppl|norm|grad"
 _RIVALS = (
     "d|g|dis|disc|discriminator|gen|generator|adv|adversarial|gan|real|fake|critic|actor|policy|pg|value|vf|q|qf|td"
-    "|surrogate|kl"
+    "|surrogate"
 )
-_PLAIN = (
-    "loss|losses|train|training|trn|tr|total|tot|overall|avg|avr|average|mean|running|smoothed|ema|step|batch|iter"
-    "|epoch|lm|reduced|global|current|cur|final|metrics"
-)
+_TERMS = "aux|reg|cls|box|kl|recon|reconstruction"
+_AVERAGES = "train|training|trn|tr|total|tot|overall|avg|avr|average|mean|running|smoothed|ema|lm|current|cur|final"
+
+_NOT_TRAINING = frozenset(f"{EVALUATION}|v|py|{_RECORDS}|{_SETTINGS}|{_STATISTICS}".split("|"))
+_RIVAL = frozenset(_RIVALS.split("|"))
+_PLAIN = frozenset(f"{_AVERAGES}|loss|losses|step|batch|iter|epoch|reduced|global|metrics|main".split("|"))
+# Words that belong to the name when they stand before it, as in "best loss" but not in "INFO loss".
+QUALIFIERS = frozenset(f"{EVALUATION}|{_RECORDS}|{_RIVALS}|{_TERMS}|{_AVERAGES}".split("|"))
 
 
 @lru_cache(maxsize=512)
 def role_of(name: str) -> Role | None:
     """None for a validation loss, a setting such as `loss_scale`, or a word such as "glossary"."""
-    words = set(re.findall(r"[a-z]+", name.replace("log_loss", "logloss")))
-    if any(re.search(r"(?:^|[bf])[gb]loss|floss|loss(?:less|y|om|ary)|^(?:colossal|gloss)", word) for word in words):
+    if re.search(r"(?<![a-z])(?:gloss|floss|blossom|coloss)|loss(?:less|y)", name):
         return None
-    words = {part for word in words for part in re.split(r"(loss(?:es)?)", word) if part} if "logloss" not in words else words
-    if words.intersection(_NOT_TRAINING.split("|")):
+    words = set(re.findall(r"[a-z]+", re.sub(r"(loss(?:es)?)(?:[_ ]value)?", r" \1 ", name)))
+    if words & _NOT_TRAINING:
         return None
-    if words.intersection(_RIVALS.split("|")) or ("entropy" in words and "cross" not in words):
+    if words & _RIVAL or ("entropy" in words and "cross" not in words):
         return Role.RIVAL
-    return Role.TOTAL if words.issubset(_PLAIN.split("|")) else Role.PART
-
-
-@lru_cache(maxsize=512)
-def qualifies(word: str) -> bool:
-    """Whether a word that stands before "loss" belongs to the name, as in "best loss" but not in "INFO loss"."""
-    return word in f"{_NOT_TRAINING}|{_RIVALS}|{_PLAIN}|aux|reg|cls|box|recon|reconstruction".split("|") and word not in (
-        *("step", "iter", "epoch", "ms", "time", "tokens", "py", "log"),
-    )
+    return Role.TOTAL if words <= _PLAIN else Role.PART

@@ -8,10 +8,13 @@ from gputop_lock.autopilot.training.series import Series
 from gputop_lock.model import Finding, Progress
 
 _MAX_SERIES = 24
+REPORTED = "reported"  # the name and unit of values from the Python API
 RECOVERY = 5  # good steps that show a run going on after a failure
 _DOUBTFUL_NANS = 20  # in a row, before placeholders or skipped batches count
 _BAD_GRADIENTS = 40  # in a row; a loss scaler needs up to 32 steps to come down
-_KINDS = ("nan", "oom", "diverging", "crash")  # causes before their consequences
+_PLACED = ", in "
+_SIZES = ("steps", "iterations", "iters", "batch", "index")  # alone on a line, these are settings and list items
+_KINDS = ("nan", "oom", "crash", "diverging")  # the first one in force is the verdict
 
 
 class Run:
@@ -47,6 +50,8 @@ class Run:
             onward = news and (reading.counter.unit in ("", "epoch") or self.step is None or self.step != previous)
         else:
             self._take_counter(reading)
+            if moved and reading.gradient is not None:  # Megatron can leave a NaN loss out without counting it
+                self._check(reading, [], not math.isfinite(reading.gradient), reading.counter.value)
             news, onward = False, moved and self._main is None and not reading.aside
         self.readings += moved or news
         if onward and after_failure:
@@ -57,7 +62,7 @@ class Run:
     def fail(self, failure: Finding) -> None:
         """The first failure of a kind is the cause; launchers add vaguer ones after it."""
         if failure.kind == "nan":
-            if failure.message:
+            if failure.message and not self._nan_is_placed():
                 self._failures.pop("nan", None)
             self._not_finite("loss is NaN", self.step, failure.message)
         elif failure.kind != "crash" or not self._failures:
@@ -68,7 +73,7 @@ class Run:
         found = dict(self._failures)
         main = self._main
         if main and main.trend.diverging and "nan" not in found and not self._may_rise(main):
-            found["diverging"] = Finding("diverging", f"loss is diverging: up from {main.trend.rose_from:.3g} to {main.last:.3g}")
+            found["diverging"] = Finding("diverging", f"loss is diverging, up from {main.trend.rose_from:.3g}")
         return tuple(found[kind] for kind in _KINDS if kind in found)
 
     def progress(self) -> Progress:
@@ -77,6 +82,9 @@ class Run:
             return Progress(step=self.step, findings=self.findings())
         return Progress(self.step, main.last, main.first, main.curve, self.findings())
 
+    def _nan_is_placed(self) -> bool:
+        return "nan" in self._failures and _PLACED in self._failures["nan"].message
+
     def _may_rise(self, series: Series) -> bool:
         return series.role is Role.RIVAL or (self._rewarded and series.role is not Role.OWN)
 
@@ -84,66 +92,76 @@ class Run:
         counter = reading.counter
         if reading.aside or counter.value is None:
             return
+        if counter.unit == REPORTED and self._main:
+            self._main.step = counter.value
         if counter.unit == "epoch":
             self._epoch = counter.value
-        if counter.unit in ("steps", "iterations", "iters", "batch", "index") or (counter.unit == "fraction" and not reading.bar):
-            return  # alone on a line, these are sizes and lists
+        if (counter.unit in _SIZES and not counter.total) or (counter.unit == "fraction" and not reading.bar):
+            return
         self._loose = counter
         if self._own_bar in (None, counter.total):
             self._loose_step = counter.value
 
     def _take_losses(self, reading: Reading) -> bool:
         """Whether the line told anything new."""
-        step = self._step_of(reading)
+        counter = self._counter_of(reading)
+        step = counter.value
         hidden = reading.gradient is not None and not math.isfinite(reading.gradient)
         news = False
-        bad: list[tuple[Series, float]] = []
+        values: list[tuple[Series, float]] = []
         for loss in reading.losses:
             series = self._series_for(loss, reading)
             # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
             value = math.nan if hidden and loss.value == 0 else loss.value
+            values.append((series, value))
             if not series.is_news(step, value, reading.bar):
                 continue
             news = True
             if math.isfinite(loss.value):
-                series.add(loss.value, None if reading.counter.unit == "epoch" else step)
-            if not math.isfinite(value):
-                bad.append((series, value))
+                series.add(loss.value, counter)
             if series.claim > (1.5 * self._main.claim if self._main else 0):  # near ties would flicker
                 self._main = series
             if series is self._main and step is None and self._loose.total:
                 self._own_bar, self._loose_step = self._loose.total, self._loose.value
         if news:
-            self._check(reading, bad, hidden, self.step if step is None else step)
+            self._check(reading, values, hidden, self.step if step is None else step)
         return news
 
-    def _check(self, reading: Reading, bad: list[tuple[Series, float]], bad_gradient: bool, step: int | None) -> None:
+    def _check(
+        self, reading: Reading, values: list[tuple[Series, float]], bad_gradient: bool, step: int | None
+    ) -> None:
         main = self._main
         # One term may be NaN for want of samples while the total is sound.
-        bad = [(series, value) for series, value in bad if main and (main.role > Role.TOTAL or series.role <= main.role)]
-        self._doubtful_nans = self._doubtful_nans + 1 if bad else 0
+        bad = [(series, value) for series, value in values if not math.isfinite(value)]
+        if main and main.role <= Role.TOTAL:
+            sound = any(series is main and math.isfinite(value) for series, value in values)
+            bad = [] if sound else [(series, value) for series, value in bad if series.role <= Role.TOTAL]
+        if values:
+            self._doubtful_nans = self._doubtful_nans + 1 if bad else 0
         self._bad_gradients = self._bad_gradients + 1 if bad_gradient else 0
         if bad:
             series, value = bad[0]
-            unproven = series.first is None and ((reading.bar and not step) or (not series.counted and series.lines < 2))
-            doubtful = reading.doubtful and not (reading.bar and series.first is not None)
+            begun = main is not None and main.first is not None
+            # Before the first step, a bar shows a placeholder and a lone line is a setting.
+            unproven = not begun and ((reading.bar and not step) or (not series.counted and series.lines < 2))
+            doubtful = reading.doubtful and not (reading.bar and begun)
             if not (unproven or doubtful) or self._doubtful_nans >= _DOUBTFUL_NANS:
                 self._not_finite("loss is NaN" if math.isnan(value) else "loss is infinite", step)
         elif self._bad_gradients >= _BAD_GRADIENTS:
             self._not_finite("gradients are NaN", step)
 
     def _not_finite(self, what: str, step: int | None, place: str = "") -> None:
-        message = what + ("" if step is None else f" at step {step}") + (f", in {place}" if place else "")
+        message = what + ("" if step is None else f" at step {step}") + (f"{_PLACED}{place}" if place else "")
         self._failures.setdefault("nan", Finding("nan", message))
         self._good_steps = 0
 
-    def _step_of(self, reading: Reading) -> int | None:
+    def _counter_of(self, reading: Reading) -> Counter:
         counter = reading.counter
         if counter.unit == "fraction":
             self._counts_batches |= counter.value != counter.total
             if not self._counts_batches and reading.epoch is None and self._epoch is not None:
-                return self._epoch  # one "6/6" line under each "Epoch 3/10"
-        return counter.value
+                return Counter("epoch", self._epoch)  # one "6/6" line under each "Epoch 3/10"
+        return counter
 
     def _series_for(self, loss: Loss, reading: Reading) -> Series:
         if not loss.name and self._main:
@@ -153,5 +171,5 @@ class Run:
         if key not in self._series:
             if len(self._series) == _MAX_SERIES:
                 del self._series[min(self._series, key=lambda other: self._series[other].claim)]
-            self._series[key] = Series(loss.role, counted=bool(reading.counter.unit) or loss.role is Role.OWN)
+            self._series[key] = Series(loss.role, counted=bool(reading.counter.unit))
         return self._series[key]

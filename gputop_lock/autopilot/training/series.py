@@ -1,15 +1,17 @@
 """One named loss over a whole run, in constant memory."""
 
+from gputop_lock.autopilot.training.fields import Counter
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.trend import Trend
 
 CURVE_POINTS = 120
+_SPARSE_STEPS = 10
 
 
 class Series:
     def __init__(self, role: Role, counted: bool) -> None:
         self.role = role
-        self.counted = counted  # its lines carry a counter, which settings and prose don't
+        self.counted = counted or role is Role.OWN  # settings and prose carry no counter
         self.lines = 0  # that told something new
         self.step: int | None = None
         self.first: float | None = None
@@ -29,16 +31,20 @@ class Series:
         self.lines += news
         return news
 
-    def add(self, value: float, step: int | None) -> None:
-        """Takes a finite value. Of several ranks' values for one `step`, only the first goes to the trend."""
+    def add(self, value: float, counter: Counter) -> None:
+        """Takes a finite value. Of several ranks' values for one step, only the first goes to the trend."""
         if self.first is None:
             self.first = value
         self.last = value
-        if step is None or step != self._trend_step:
-            self.trend.add(value)
-        self._trend_step = step
+        moved = counter.value is not None and counter.value != self._trend_step
+        if moved or counter.value is None or counter.unit == "epoch":
+            far = self._trend_step is None or abs((counter.value or 0) - self._trend_step) >= _SPARSE_STEPS
+            self.trend.add(value, sparse=moved and (far or counter.unit == "epoch"))
+        self._trend_step = counter.value
         if self._filled == self._span and len(self._means) == CURVE_POINTS:
-            self._means = [left / 2 + right / 2 for left, right in zip(self._means[::2], self._means[1::2], strict=True)]
+            self._means = [
+                left / 2 + right / 2 for left, right in zip(self._means[::2], self._means[1::2], strict=True)
+            ]
             self._filled = self._span = self._span * 2
         if self._filled == self._span:
             self._means.append(value)

@@ -7,8 +7,22 @@ from gputop_lock.autopilot.training.patterns import Pattern, number
 _PATIENCE = 2000  # lines without a row, after which the table is over
 _MAX_COLUMNS = 64
 _RULE = Pattern(r"[|│┃,;\t]")
+_LIST = Pattern(r"\[([\w.+-]{0,30}+)(?:, [\w.+-]{1,30}+){0,20}\]")  # a cell of terms stands for its first
 _GAP = Pattern(r" {2,}")
-_COUNTERS = ("global_step", "step", "steps", "iter", "iteration", "iterations", "#", "batch", "epoch", "epochs", "ep")
+_COUNTERS = (
+    "global_step",
+    "step",
+    "steps",
+    "iter",
+    "iteration",
+    "iterations",
+    "it",
+    "#",
+    "batch",
+    "epoch",
+    "epochs",
+    "ep",
+)
 _COUNT = Pattern(r"(\d{1,15})(?:\.0+|/\d+)?")
 
 
@@ -26,6 +40,7 @@ class Table:
 
     def header(self, line: str) -> None:
         """Opens a table if the line names a counter and a loss as columns."""
+        line = _LIST.re.sub("-", line)  # as in the rows, so that both have as many cells
         for ruled, layouts in ((True, [_ruled(line)]), (False, [line.split(), _GAP.re.split(line.strip())])):
             usable = [names for names in layouts if _is_header(names)]
             if usable:
@@ -35,6 +50,7 @@ class Table:
     def row(self, line: str) -> Reading | None:
         self._patience -= 1
         bar = "%|" in line or "it/s" in line or "s/it" in line
+        line = _LIST.re.sub(lambda cell: cell[1] or "-", line)
         cells = _ruled(line) if self._ruled else line.split()
         for names in self._layouts:
             fits = len(cells) == len(names) or (bar and len(cells) > len(names))
@@ -45,7 +61,8 @@ class Table:
 
 
 def _ruled(line: str) -> list[str]:
-    return [cell.strip(' "') for cell in _RULE.re.split(line)]
+    first, *others = (cell.strip(' "') for cell in _RULE.re.split(line))
+    return [first.rpartition("  ")[2], *others]  # without a logger's prefix
 
 
 def _is_header(names: list[str]) -> bool:

@@ -7,6 +7,7 @@ _OPENING = 8  # the first values, which set the level that the run began at
 _KEPT = 40  # values at each scale
 _ZOOM = 4  # each scale averages this many values of the scale below
 _FLOOR_WINDOW = 16
+_FEW = 40
 
 
 def _median(values: list[float]) -> float:
@@ -16,8 +17,8 @@ def _median(values: list[float]) -> float:
 class _Scale:
     """The latest values at one resolution."""
 
-    def __init__(self, span: int) -> None:
-        self.span = span  # readings behind each value
+    def __init__(self, unsettled: int) -> None:
+        self._unsettled = unsettled  # values kept out of the floor: a running mean can begin anywhere
         self.count = 0
         self.values: list[float] = []
         self.floor = math.inf  # the lowest level that the loss has held
@@ -26,17 +27,19 @@ class _Scale:
         self.count += 1
         self.values.append(value)
         del self.values[:-_KEPT]
-        if self.count >= _FLOOR_WINDOW:
+        if len(self.values) >= _FLOOR_WINDOW and self.count >= self._unsettled + _FLOOR_WINDOW:
             self.floor = min(self.floor, _median(self.values[-_FLOOR_WINDOW:]))
 
 
 class Trend:
-    """Looks at the loss at several resolutions, so that a line a step and a line an epoch are judged alike."""
+    """Looks at the loss at several resolutions, so that a line a step and a line a minute are judged alike."""
 
     def __init__(self) -> None:
+        self._sparse = True
         self._opening: list[float] = []
-        self._scales = [_Scale(1)]
+        self._scales = [_Scale(_OPENING)]
         self._signed = False
+        self._reach = 0.0  # how far from zero the early values lie
         self._alarm: tuple[_Scale, float] | None = None  # the scale that saw the rise, and the level that ends it
         self.rose_from = 0.0
 
@@ -44,71 +47,92 @@ class Trend:
     def diverging(self) -> bool:
         return self._alarm is not None
 
-    def add(self, value: float) -> None:
+    def add(self, value: float, sparse: bool = False) -> None:
+        """`sparse` says that an epoch, or many steps, lie between this value and the one before."""
+        self._sparse &= sparse
         value = max(-1e100, min(value, 1e100))  # leaves room for sums and ratios
         self._signed |= value < 0
         if len(self._opening) < _OPENING:
             self._opening.append(value)
+        if self._scales[0].count < _KEPT:
+            self._reach = max(self._reach, abs(value))
         for scale in self._scales:
             scale.add(value)
-            self._judge(scale)
+            if self._alarm:
+                self._clear_if_calm(scale, *self._alarm)
+            elif len(scale.values) >= _OPENING:
+                self._judge(scale)
             if scale.count % _ZOOM:
                 break
-            value = sum(scale.values[-_ZOOM:]) / _ZOOM
+            value = sum(scale.values[-_ZOOM:]) / len(scale.values[-_ZOOM:])
             if scale is self._scales[-1]:
-                self._scales.append(_Scale(scale.span * _ZOOM))
+                self._scales.append(_Scale(_OPENING // _ZOOM ** len(self._scales)))
+
+    def _clear_if_calm(self, scale: _Scale, seen_at: _Scale, calm: float) -> None:
+        if scale is seen_at and max(_median(scale.values[-8:]), *scale.values[-3:]) < calm:
+            self._alarm = None
+            for each in self._scales:  # coarser scales would see the old rise again
+                del each.values[:-1]
 
     def _judge(self, scale: _Scale) -> None:
-        if self._alarm:
-            seen_at, calm = self._alarm
-            if scale is seen_at and _median(scale.values[-8:]) < calm and max(scale.values[-3:]) < calm:
-                self._alarm = None
-                for each in self._scales:  # coarser scales would see the old rise again
-                    del each.values[:-1]
-            return
-        if len(scale.values) < _OPENING:
-            return
         start = _median(self._opening)
-        floor = min(scale.floor, start)
+        # A few values that lie far apart on a smooth curve say as much as dozens of steps.
+        sparse = self._sparse and self._scales[0].count <= _FEW and scale is self._scales[0] and _smooth(scale.values)
+        if sparse:
+            start = _median(self._opening[:3])
+            floor = min(_median(scale.values[at : at + 3]) for at in range(len(scale.values) - 2))
+        else:
+            # In a long run, the lowest short stretch is only a lucky one.
+            floors = [each.floor for each in self._scales if each in (scale, self._scales[0]) or each.count >= _KEPT]
+            floor = max((each for each in floors if each < math.inf), default=start)
         # Ratios mean nothing around zero, so such a loss is measured from well below its floor.
-        shift = 3 * max(start - floor, *map(abs, self._opening)) - floor if self._signed or start <= 0 else 0.0
+        shift = 1.5 * max(start - floor, self._reach) - floor if self._signed or start <= 0 else 0.0
         base = max(floor + shift, (start + shift) / 1000)
         if base <= 0 or scale.values[-1] + shift < 2 * base or self._is_a_sum():
             return
         heights = [math.log2(max((value + shift) / base, 1e-3)) for value in scale.values]
-        start_height = math.log2(max(start + shift, self._opening[0] + shift) / base)
-        if _diverges(heights, start_height, scale.count):
-            self._alarm = scale, (_median(scale.values[-5:]) + shift) / 1.5 - shift
+        if _diverges(heights, math.log2(max((start + shift) / base, 1)), scale.count, sparse):
+            self._alarm = scale, base * 2 ** (_median(heights[-5:]) / 2) - shift
             self.rose_from = floor
 
     def _is_a_sum(self) -> bool:
-        """Some scripts print the epoch's running total, which grows by about its first value on every line."""
-        first = self._opening[0]
-        return all(0.4 * first < later - earlier < 1.5 * first for earlier, later in pairwise(self._opening))
+        """Some scripts print a running total, which grows by about its first value on every line."""
+        first, finest = self._opening[0], self._scales[0]
+        adds_up = all(0.25 * first < later - earlier < 1.5 * first for earlier, later in pairwise(self._opening))
+        return adds_up and finest.values[-1] < 1.5 * first * finest.count
 
 
-def _diverges(heights: list[float], start: float, count: int) -> bool:
+def _smooth(values: list[float]) -> bool:
+    if min(values) <= 0:
+        return False
+    slopes = [later - earlier for earlier, later in pairwise(map(math.log2, values))]
+    return sum(abs(later - earlier) for earlier, later in pairwise(slopes)) < 0.6 * len(slopes)
+
+
+def _diverges(heights: list[float], start: float, count: int, sparse: bool) -> bool:
     """Heights are doublings above the floor; `start` is the height of the run's beginning."""
     noise = _median([abs(later - earlier) for earlier, later in pairwise(heights)])
     latest = _median(heights[-3:])
-    if latest < 4 * noise:
-        return False
-    for size in (2, 3, 6, 10):
-        if len(heights) < 4 * size:
+    # A loss that hardly fell may only be a running mean finding its level.
+    least = max(4 * noise, 1.1, 1.8 - start / 2.5)
+    for quarter in (2, 3, 6, 10):
+        if len(heights) < 4 * quarter:
             break
-        window = heights[-4 * size :]
-        levels = [_median(window[at : at + size]) for at in range(0, 4 * size, size)]
+        window = heights[-4 * quarter :]
+        levels = [_median(window[at : at + quarter]) for at in range(0, len(window), quarter)]
         # The shorter the evidence, alone or beside the whole run, the higher the loss has to be.
-        if size < 6:
-            needed = max(start + 2, 6 * noise)
-        elif count > 60 * size:
-            needed = start + 1
+        if sparse and start > 0.75:
+            needed = max(least if quarter > 2 else 1.5, start - 3)
+        elif quarter < 6:
+            needed = max(start + 2.5, 6 * noise)
+        elif count > 60 * quarter:
+            needed = max(least, start + 1.5)
         else:
-            needed = start - (3 if size == 6 else 7)
-        needed = max(needed, 4 * noise, 1 if start > 0.5 else 1.7)
-        if min(levels[-1], latest) >= needed and latest >= levels[2] and _climbs(levels, noise):
+            needed = max(least, start - (3 if quarter == 6 else 7))
+        held = latest >= levels[2] >= max(0.6 * needed, 2 * noise)
+        if min(levels[-1], latest) >= needed and held and _climbs(levels, noise):
             return True
-        if size == 10 and min(levels) >= max(needed, start - 0.75) and _stays(levels, noise):
+        if quarter == (3 if sparse else 10) and min(levels) >= needed and _stays(levels, noise, start):
             return True
     return False
 
@@ -119,6 +143,9 @@ def _climbs(levels: list[float], noise: float) -> bool:
     return min(gains) > max(0.04, sum(gains) / 12) and sum(gains) > 2 * noise
 
 
-def _stays(levels: list[float], noise: float) -> bool:
-    """A run that blew up and stays up, unlike a new fold or stage, which falls again."""
-    return levels[-1] >= max(levels[:2]) - max(0.02, noise / 4)
+def _stays(levels: list[float], noise: float, start: float) -> bool:
+    """A run that blew up, or forgot all that it had learnt. A new fold or stage, in contrast, falls again."""
+    fall = max(levels[:2]) - levels[-1]
+    if min(levels) > start + 2:
+        return fall < max(0.1, noise)
+    return min(levels) > start - 0.75 and start > 1 and fall < 0.02 and noise < 0.15

@@ -8,8 +8,8 @@ from gputop_lock.autopilot.training.failures import read_failure, read_last_word
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
 from gputop_lock.autopilot.training.lines import Lines
 from gputop_lock.autopilot.training.names import Role
-from gputop_lock.autopilot.training.patterns import Pattern
-from gputop_lock.autopilot.training.run import RECOVERY, Run
+from gputop_lock.autopilot.training.patterns import Pattern, number
+from gputop_lock.autopilot.training.run import RECOVERY, REPORTED, Run
 from gputop_lock.autopilot.training.tables import Table
 from gputop_lock.model import Progress
 
@@ -18,7 +18,8 @@ _ESCAPE = Pattern(r"\x1b(?:\[[0-9;?]{0,40}+[ -~]?|\][^\x07\x1b]{0,200}+\x07?)?")
 _BAR_END = Pattern(r"\[[\d:]{4,9}+(?:<[\d:?]{1,9}+)?, [^\[\]]{0,400}+\](?=\S)")
 _QUOTED_TEXT = Pattern(
     r"\W{0,8}(?:\[[^\]]{0,40}\] ?){0,3}(?:sample|generat|prompt|completion|response|output|text|prediction|reference"
-    r"|input|question|answer|user|assistant|decoded|hyp|source|target)[\w #]{0,24}[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
+    r"|input|question|answer|user|assistant|decoded|hyp|source|target)"
+    r"[\w #]{0,24}[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
 )
 _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
 
@@ -68,15 +69,15 @@ class LogWatcher:
             self.feed(b"\n", stream)
         for stream, lines in self._streams.items():
             # A traceback on stderr that training on stdout outlived was caught.
-            if self._run.readings - self._heard.get(stream, 0) <= RECOVERY:
-                for piece in _pieces(lines.last())[-1:]:
-                    if failure := read_last_words(piece):
-                        self._run.fail(failure)
+            outlived = self._run.readings - self._heard.get(stream, self._run.readings) > RECOVERY
+            failure = read_last_words([piece for line in lines.last() for piece in _pieces(line)])
+            if failure and not outlived:
+                self._run.fail(failure)
 
     def report(self, step: int | None = None, loss: float | None = None) -> None:
         self._preview = None
-        losses = () if loss is None else (Loss("reported", Role.OWN, float(loss)),)
-        self._run.take(Reading(Counter() if step is None else Counter("step", step), losses))
+        losses = () if loss is None else (Loss(REPORTED, Role.OWN, float(loss)),)
+        self._run.take(Reading(Counter() if step is None else Counter(REPORTED, int(step)), losses))
 
     def progress(self) -> Progress:
         return (self._preview or self._run).progress()
@@ -140,8 +141,7 @@ def _read_own(pattern: re.Pattern[str], line: str, lowered: str) -> Reading | No
     reading = read_fields(lowered) or Reading()
     with suppress(ValueError):
         reading = reading._replace(counter=Counter("step", int((named.get("step") or "")[:18].replace(",", ""))))
-    try:
-        value = float((found[group] or "").strip("\"',;")) if group <= pattern.groups else None
-    except ValueError:
-        return None
-    return reading._replace(losses=() if value is None else (Loss("own", Role.OWN, value),))
+    if group > pattern.groups:
+        return reading  # the pattern names only the step
+    value = number((found[group] or "").lower().strip(" \"',;").rstrip("."))
+    return None if value is None else reading._replace(losses=(Loss("own", Role.OWN, value),))

@@ -1,0 +1,96 @@
+"""Scores the log reader and measures its speed.
+
+python -m tests.bench.log_verdicts [FOLDER]    # FOLDER holds logs and a truth.jsonl; default: the tests' own logs
+"""
+
+import argparse
+import json
+import random
+import time
+import zlib
+from pathlib import Path
+
+from gputop_lock.autopilot.training.trend import Trend
+from gputop_lock.autopilot.training.watcher import LogWatcher
+from tests.training import corpus, curves
+
+CHUNK = 65536
+SEEDS = range(1000, 1500)  # none that the tests use
+
+
+def score(title, logs):
+    right = exact = alarms = healthy = 0
+    for name, (truth, log) in logs.items():
+        got = corpus.outcome(corpus.watched(log))
+        wrong = {key: (value, truth[key]) for key, value in got.items() if key in truth and value != truth[key]}
+        right += "expect" not in wrong
+        exact += not wrong
+        if truth["expect"] == "healthy":
+            healthy += 1
+            if raised := corpus.verdicts_on_the_way(log) - {"healthy"}:
+                alarms += 1
+                wrong["on the way"] = raised
+        if wrong:
+            print(f"  {name}: (got, wanted) {wrong}")
+    print(f"{title}: {right}/{len(logs)} verdicts, {exact} with exact figures, {alarms}/{healthy} false alarms")
+
+
+def score_curves():
+    print(f"Made-up curves of 200 points, {len(SEEDS)} of each: the share that ever raises `diverging`")
+    for expect, shapes in (("healthy", curves.HEALTHY), ("diverging", curves.DIVERGING)):
+        for name, shape in shapes.items():
+            raised = sum(curves.ever_diverges(Trend(), shape(random.Random(seed), 200)) for seed in SEEDS)
+            print(f"  {expect:10}{name:26}{raised / len(SEEDS):7.1%}")
+
+
+def rate(consume, data):
+    """MB/s of processor time, the best of three."""
+    chunks = [data[at : at + CHUNK] for at in range(0, len(data), CHUNK)]
+    spent = []
+    for _ in range(3):
+        started = time.process_time()
+        for chunk in chunks:
+            consume(chunk)
+        spent.append(time.process_time() - started)
+    return len(data) / 1e6 / min(spent)
+
+
+def measure(logs):
+    rng, size = random.Random(0), 16 << 20
+    words = "the of compiled request served in object from cache file bytes sent to worker INFO ready ok".split()  # noqa: SIM905
+    outputs = {
+        "yes": b"y\n" * (size // 2),
+        "numbers": b"".join(b"%d %f\n" % (at, rng.random()) for at in range(size // 16)),
+        "prose": b"".join(" ".join(rng.choices(words, k=14)).encode() + b"\n" for _ in range(size // 80)),
+        "binary": rng.randbytes(size),
+        "one line": b"x" * size,
+        "training logs": b"\n".join(log for _, log in logs.values()),
+    }
+    print(f"{'MB/s':16}{'feed':>8}{'skim':>8}{'crc32':>8}")
+    for name, data in outputs.items():
+        rates = (rate(consume, data) for consume in (LogWatcher().feed, LogWatcher().skim, zlib.crc32))
+        print(f"  {name:14}" + "".join(f"{each:8.0f}" for each in rates))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path)
+    folder = parser.parse_args().folder
+    if folder:
+        truths = map(json.loads, (folder / "truth.jsonl").read_text().splitlines())
+        logs = {truth["file"]: (truth, (folder / truth["file"]).read_bytes()) for truth in truths}
+        score(str(folder), logs)
+    else:
+        logs = corpus.labelled()
+        score("Labelled logs", logs)
+        cases = [(name, scenario) for name in corpus.FORMATS for scenario in corpus.SCENARIOS]
+        score("Other formats", {case: corpus.imitated(*case) for case in cases})
+        score(
+            "Other messages", {text: ({"expect": kind}, corpus.after_training(text)) for kind, text in corpus.MESSAGES}
+        )
+        score_curves()
+    measure(logs)
+
+
+if __name__ == "__main__":
+    main()
