@@ -10,14 +10,15 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_lock.render.dashboard.changes import patches
-from gputop_lock.render.dashboard.ink import Ink
+from gputop_lock.render.dashboard.ink import GREY, Ink
 from gputop_lock.render.dashboard.rows import Row
 
 
 @lru_cache(maxsize=512)
 def _style(ink: Ink, colour: bool) -> Style:
     front, back = (Color.from_ansi(each) if colour and each is not None else None for each in (ink.colour, ink.behind))
-    return Style(color=front, bgcolor=back, bold=ink.bold or None, dim=ink.dim or None, reverse=ink.reverse or None)
+    dim = ink.dim or (not colour and ink.colour == GREY)
+    return Style(color=front, bgcolor=back, bold=ink.bold or None, dim=dim or None, reverse=ink.reverse or None)
 
 
 class Canvas(Widget):

@@ -62,7 +62,7 @@ def test_odd_hardware():
 def test_without_a_gpu_it_says_why_and_the_queue_is_one_slot():
     screen = screen_of(machine(driver=Driver("none", "No NVIDIA driver is installed."), running=(job("a"),)), 80, 24)
     assert "No NVIDIA driver is installed." in screen and "--demo" in screen
-    assert "1 of 1 held" in screen and "python a.py" in screen
+    assert "slot held" in screen and "python a.py" in screen
 
 
 def test_a_stale_driver_and_own_problems_are_shown():

@@ -64,17 +64,16 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
 
 
 def _load(scene: Scene) -> list[Row]:
-    snapshot, total = scene.snapshot, len(scene.usable)
-    held = sum(bool(scene.holders[gpu.uuid]) for gpu in scene.usable) if total else int(bool(snapshot.running))
-    total = total or 1
-    waiting = len(snapshot.waiting)
-    queue = f" · {waiting} waiting" if waiting else ""
-    forms = (
-        f"{held} of {total} held{queue}",
-        f"{held}/{total} held{queue}",
-        f"{held}/{total}{f' +{waiting}' * bool(waiting)}",
-    )
-    return [[(form, PLAIN)] for form in forms]
+    total, waiting = len(scene.usable), len(scene.snapshot.waiting)
+    if total:
+        held = sum(bool(scene.holders[gpu.uuid]) for gpu in scene.usable)
+        long, short, shortest = f"{held} of {total} held", f"{held}/{total} held", f"{held}/{total}"
+    else:
+        shortest = "held" if scene.snapshot.running else "free"
+        long = short = f"slot {shortest}"
+    if waiting:
+        long, short, shortest = f"{long} · {waiting} waiting", f"{short} · {waiting} waiting", f"{shortest} +{waiting}"
+    return [[(form, PLAIN)] for form in (long, short, shortest)]
 
 
 def footer(scene: Scene, width: int) -> Row:

@@ -43,8 +43,9 @@ def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
         rows = -(-count // columns)
         legend = chrome is not Chrome.BOX and lines > max(2 * rows, 4)
         axis = lines - legend > 3 * rows
-        height = max(1, min((lines - legend - axis) // rows, 13))
-        grids.append(Grid(columns, rows, (width - TILE_GAP * (columns - 1)) // columns, height, axis, legend))
+        tile_width = (width - TILE_GAP * (columns - 1)) // columns
+        height = max(1, min((lines - legend - axis) // rows, 13, 3 + tile_width // 6))
+        grids.append(Grid(columns, rows, tile_width, height, axis, legend))
 
     def worth(grid: Grid) -> tuple[int, float]:
         shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(grid.tile_width, 90) ** 0.7

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gputop_lock.model import Snapshot
-from gputop_lock.render.dashboard.ink import JOB_COLOURS
+from gputop_lock.render.dashboard.ink import JOB_COLOURS, JOB_TEXTURES
 
 
 def assign(known: Mapping[str, int], snapshot: Snapshot) -> Mapping[str, int]:
@@ -13,6 +13,7 @@ def assign(known: Mapping[str, int], snapshot: Snapshot) -> Mapping[str, int]:
     if present == known.keys():
         return known
     colours = {job: colour for job, colour in known.items() if job in present}
+    places, textures = range(len(JOB_COLOURS)), len(JOB_TEXTURES)
     uses = Counter(colours.values())
     running = {job.id: job for job in snapshot.running}
     for newcomer in [*running, *sorted(present - running.keys())]:
@@ -20,8 +21,9 @@ def assign(known: Mapping[str, int], snapshot: Snapshot) -> Mapping[str, int]:
             continue
         live = [job for job in snapshot.running if job.id in colours]
         gpus = set(running[newcomer].gpus) if newcomer in running else set()
-        beside = Counter(colours[job.id] for job in live if gpus.intersection(job.gpus))
+        # Jobs that meet on a GPU have to differ in texture too, for terminals without colour.
+        beside = Counter(colours[job.id] % textures for job in live if gpus.intersection(job.gpus))
         on_screen = Counter(colours[job.id] for job in live)
-        colours[newcomer] = min(range(len(JOB_COLOURS)), key=lambda each: (beside[each], on_screen[each], uses[each]))
+        colours[newcomer] = min(places, key=lambda each: (on_screen[each], beside[each % textures], uses[each]))
         uses[colours[newcomer]] += 1
     return colours

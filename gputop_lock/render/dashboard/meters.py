@@ -52,10 +52,11 @@ def _common_model(scene: Scene) -> str:
 
 
 def _no_readings(scene: Scene, width: int) -> list[Row]:
-    message = scene.snapshot.driver.message or "The driver reports no GPU."
-    rows: list[Row] = [[("No GPU readings", STRONG)], *([(line, PLAIN)] for line in fold(message, width))]
-    hint = "The queue still works. To see a simulated server: gpulock-tui --demo"
-    return rows + [[(line, MUTED)] for line in fold(hint, width)]
+    paragraphs = (
+        (f"No readings: {scene.snapshot.driver.message or 'the driver lists no GPU'}", PLAIN),
+        ("The queue works as one slot. To see a simulated server, run gpulock-tui --demo", MUTED),
+    )
+    return [[(line, ink)] for prose, ink in paragraphs for line in fold(prose, width)]
 
 
 def _plan(scene: Scene, width: int) -> Columns:

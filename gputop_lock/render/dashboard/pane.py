@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, STRONG
-from gputop_lock.render.dashboard.rows import Row, clip, fit, gap, row_width
+from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, STRONG, badge
+from gputop_lock.render.dashboard.rows import Row, Span, clip, fit, gap, row_width
 from gputop_lock.render.dashboard.view import PaneName, Placed, View
 
 COLUMN_GAP = 2
@@ -80,16 +80,17 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
             row += fit(pane.line(index), each) if line < lines and index < pane.count else [gap(each)]
         rows.append([*row, tail, *edge])
 
+    title = (pane.title, STRONG if not focused else ACCENT if view.colour else badge(STRONG))
     more = _more(top, lines - top - area.lines)
     if chrome is Chrome.BOX:
-        heading = _heading(pane, pane.note, area.width - 2, focused)
+        heading = _heading(pane, title, pane.note, area.width - 2)
         rows = [
             [("╭", FAINT), *heading, ("╮", FAINT)],
             *rows,
             [("╰", FAINT), *_rule([(0, pane.foot)], more, area.width - 2), ("╯", FAINT)],
         ]
     elif chrome is Chrome.RULE:
-        rows.insert(0, _heading(pane, more or pane.note, area.width, focused))
+        rows.insert(0, _heading(pane, title, more or pane.note, area.width))
     y = area.y + bool(chrome)
     place = Placed(pane.name, area.x, y, area.width, area.lines, top, lines, pane.keys, pane.columns, selected)
     return rows, place._replace(order=pane.order or pane.keys)
@@ -100,9 +101,8 @@ def _more(above: int, below: int) -> Row:
     return [(" ".join(counts) + " more", MUTED)] if counts else []
 
 
-def _heading(pane: Pane, note: Row, width: int, focused: bool) -> Row:
-    title: Row = [(pane.title, ACCENT if focused else STRONG)]
-    return _rule([(0, title), *((at, [(caption, MUTED)]) for at, caption in pane.captions)], note, width)
+def _heading(pane: Pane, title: Span, note: Row, width: int) -> Row:
+    return _rule([(0, [title]), *((at, [(caption, MUTED)]) for at, caption in pane.captions)], note, width)
 
 
 def _rule(labels: Sequence[tuple[int, Row]], note: Row, width: int) -> Row:

@@ -147,7 +147,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         gpus = _wanted(scene, job, plan.gpus)
         memory = (format_size(job.need_mib) if job.need_mib else "", MUTED)
     else:
-        mark = ("◐" if job.shared else "●", ink) if scene.view.colour else scene.swatch(job.id, "")
+        mark = ("◐" if job.shared else "●", ink)
         held = snapshot.gpus_of(job)
         gpus = (index_ranges([gpu.label for gpu in held]) if job.gpus else "all", PLAIN)
         used = sum(gpu.used_by(job.id) for gpu in held)
