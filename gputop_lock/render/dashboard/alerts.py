@@ -3,7 +3,7 @@
 from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
-from gputop_lock.render.dashboard.rows import Row, fold, gap
+from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.text import plural
 
@@ -18,27 +18,41 @@ def shown_alerts(scene: Scene) -> list[Alert]:
 
 
 def full_length(alerts: list[Alert], width: int) -> int:
-    return sum(len(fold(alert.message, width - 2)) + len(fold(alert.advice, width - 2)) for alert in alerts)
+    return sum(max(1, len(fold(alert.message, width - 2))) + len(fold(alert.advice, width - 2)) for alert in alerts)
 
 
 def alerts_pane(scene: Scene, alerts: list[Alert], width: int, lines: int) -> Pane:
-    """Every alert gets a line, and the lines left over go to the most severe. With the focus, all is spelled out."""
+    """Every alert gets a line. With the focus, all is spelled out and the pane scrolls."""
     if not alerts:
         return Pane("alerts", "Autopilot", 1, lambda _: [("✓ ", GOOD), ("No warnings", MUTED)])
-    spare = full_length(alerts, width) if scene.view.focus == "alerts" else lines - len(alerts)
+    room = full_length(alerts, width) if scene.view.focus == "alerts" else lines
     rows: list[Row] = []
-    for alert in alerts:
+    for alert, (message_lines, advice_lines) in zip(alerts, _allot(alerts, width - 2, room), strict=True):
         mark, ink = severity_mark(alert.severity)
-        message = _within(alert.message, width - 2, 1 + max(0, spare)) or [""]
-        spare -= len(message) - 1
-        advice = _within(alert.advice, width - 2, spare)
-        spare -= len(advice)
         text_ink = PLAIN if WARNING <= alert.severity < CRITICAL else ink
+        message = _within(alert.message, width - 2, message_lines) or [""]
         rows += [[gap(2) if at else (f"{mark} ", ink), (line, text_ink)] for at, line in enumerate(message)]
-        rows += [[gap(2), (line, MUTED)] for line in advice]
+        rows += [[gap(2), (line, MUTED)] for line in _within(alert.advice, width - 2, advice_lines)]
+        if alert.advice and not advice_lines and width - row_width(rows[-1]) >= 24:
+            rows[-1].append((f" – {alert.advice}", MUTED))
     serious = sum(alert.severity >= WARNING for alert in alerts)
     counts = [plural(count, noun) for count, noun in ((serious, "warning"), (len(alerts) - serious, "notice")) if count]
     return Pane("alerts", "Autopilot", len(rows), rows.__getitem__, note=[(" · ".join(counts), MUTED)])
+
+
+def _allot(alerts: list[Alert], width: int, lines: int) -> list[list[int]]:
+    """Lines for each alert's message and advice. Every warning has some advice before any has all of it."""
+    shares = [[1, 0] for _ in alerts]
+    spare = lines - len(alerts)
+    for serious in (True, False):
+        for part, most in ((0, 2), (1, 1), (0, lines), (1, lines)):
+            for alert, share in zip(alerts, shares, strict=True):
+                if spare > 0 and (alert.severity >= WARNING) == serious:
+                    wanted = min(most, len(fold(alert.advice if part else alert.message, width)))
+                    extra = max(0, min(spare, wanted - share[part]))
+                    share[part] += extra
+                    spare -= extra
+    return shares
 
 
 def _within(prose: str, width: int, lines: int) -> list[str]:

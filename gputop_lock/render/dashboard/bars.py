@@ -50,7 +50,7 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
     if snapshot.cpu_percent is not None:
         parts["cpu"] = [[("cpu ", MUTED), (f"{snapshot.cpu_percent:2.0f}%", PLAIN)]]
     if snapshot.ram_used_mib is not None and snapshot.ram_total_mib:
-        used, total = gib(snapshot.ram_used_mib, 0), gib(snapshot.ram_total_mib, 0)
+        used, total = gib(snapshot.ram_used_mib, int(snapshot.ram_used_mib < 10_000)), gib(snapshot.ram_total_mib, 0)
         parts["ram"] = [[("ram ", MUTED), (used, PLAIN), (f"/{total}G", MUTED)]]
     if driver.state != "ok" and driver.read_at is not None and snapshot.gpus:
         age = format_duration(snapshot.at - driver.read_at)

@@ -61,8 +61,9 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
     def rows(tile_width: int) -> int:
         return -(-count // max(1, (width + TILE_GAP) // (tile_width + TILE_GAP)))
 
-    least = max(2, rows(NARROWEST_TILE + 3) if count > 4 else rows(36), min(4, rows(36)))
-    return least, max(least, min(3 * rows(18), 13)), 5 * rows(24) + 1, 13 * rows(50) + 2
+    least = max(4, rows(NARROWEST_TILE + 3))
+    good = 5 * rows(50 if count <= 4 else 24) + 1
+    return least, max(least, min(3 * rows(18), 13)), good, 13 * rows(50) + 2
 
 
 def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:

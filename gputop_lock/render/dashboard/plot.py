@@ -125,7 +125,9 @@ def _cell(eighths: list[Span]) -> Span:
     main = max(eighths, key=eighths.count)
     if len(eighths) < 8:
         return EIGHTHS[len(eighths)], main[1]
-    lower, upper = eighths[0], eighths[-1]
-    if lower == upper or lower[1].colour is None:
+    others = [each for each in eighths if each != main]
+    if not others or main[1].colour is None:
         return main
-    return EIGHTHS[eighths.count(lower)], Ink(lower[1].colour, upper[1].colour)
+    # A cell has two colours, so a third, thinnest layer is drawn as part of the one below.
+    lower, upper = sorted((main, max(others, key=others.count)), key=eighths.index)
+    return EIGHTHS[eighths.index(upper)], Ink(lower[1].colour, upper[1].colour)

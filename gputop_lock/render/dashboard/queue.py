@@ -120,7 +120,7 @@ def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
     owners = {(job.user, job.session): job for job in jobs}.values()
     names = [scene.owner(job) if width >= 56 else scene.person(job.uid, job.user) for job in owners]
     names += [scene.person(entry.uses[0][1].uid, entry.uses[0][1].user) for entry in entries if entry.uses]
-    who = min(max(cells(name) for name, _ in names), max(3, width // 6))
+    who = min(max(cells(name) for name, _ in names), max(3, width // 5))
     mark = len(f"#{len(scene.snapshot.waiting)}")
     space = 2 if width >= 104 else 1
     ids = min(8, max((cells(job.id) for job in jobs), default=0)) if width >= 90 else 0
@@ -129,7 +129,7 @@ def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
     rest = max(1, width - sum(part + space for part in fixed if part))
     if width < NARROW:
         return Columns(*fixed, rest, 0, space)
-    title = max(rest * 2 // 5, rest - 60)
+    title = max(22 if rest >= 62 else rest * 2 // 5, min(rest * 2 // 5, rest - 47), rest - 62)
     return Columns(*fixed, title, rest - title - space, space)
 
 
@@ -153,7 +153,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         used = sum(gpu.used_by(job.id) for gpu in held)
         memory = (format_size(used), PLAIN) if used else (DASH, MUTED)
     who = scene.owner(job)
-    if cells(who[0]) > plan.who + 3:
+    if cells(who[0]) > plan.who:
         who = scene.person(job.uid, job.user)
     elapsed = format_duration(snapshot.at - job.since) if job.since else DASH
     row = _lead(plan, mark, job.id, who, gpus, memory, elapsed)

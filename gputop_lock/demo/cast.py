@@ -1,0 +1,92 @@
+"""The demo's jobs: what each asks for, what it does to a GPU, and in which terminal it is run again and again."""
+
+import math
+from typing import Literal, NamedTuple
+
+GIB = 1024
+PART_VARIABLE = "GPULOCK_DEMO_PART"
+
+
+class Part(NamedTuple):
+    command: str  # after `python`
+    devices: tuple[int, ...]
+    mib: int  # on each GPU, once warmed up
+    util: int
+    seconds: float
+    name: str = ""
+    share: bool = False
+    steps_per_second: float = 0.0  # 0 for a job that prints no loss
+    ending: Literal["well", "nan", "oom"] = "well"
+    patient: bool = True
+
+    def mib_at(self, age: float) -> int:
+        """Weights are loaded, activations follow, and long trainings let go of some while they evaluate."""
+        share = min(1.0, 0.45 + age / (4 + min(self.seconds / 20, 30)) * 0.55)
+        if self.ending == "oom":
+            share *= 0.55 + 0.45 * min(1.0, age / self.seconds)
+        elif self.seconds > 100 and self.steps_per_second and age % 130 > 105:
+            share *= 0.72
+        return int(self.mib * share * (0.985 + 0.015 * math.sin(age / 9)))
+
+    def util_at(self, age: float, index: int) -> float:
+        return self.util * (0.95 + 0.05 * math.sin(1.7 * age + index) * math.sin(0.31 * age))
+
+
+class Turn(NamedTuple):
+    part: str
+    pause: float = 1.0  # after it has ended
+
+
+class Terminal(NamedTuple):
+    """Runs its turns in a loop."""
+
+    session: str
+    turns: tuple[Turn, ...]
+    delay: float = 0.0  # after the opening; at 0 its first job is part of the opening
+    head_start: float = 0.0  # how long that job is said to have run already
+
+
+class Past(NamedTuple):
+    """A job that ended before the demo began."""
+
+    part: str
+    session: str
+    ended: float  # seconds ago
+    seconds: float
+
+
+PARTS = {
+    "sft": Part("finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10),
+    "dpo": Part("align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
+    "pretrain": Part("pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
+    "embed": Part("embed.py --workers 0", (2,), 24 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
+    "eval": Part("eval.py --split test", (2,), 18 * GIB, 11, 100, share=True),
+    "score": Part("score.py", (2,), 11 * GIB, 8, 25, share=True),
+    "slow": Part("train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
+    "fast": Part("train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
+    "big": Part("train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
+    "tests": Part("test_kernels.py", (0,), 2 * GIB, 30, 5, patient=False),
+    "notebook": Part("notebook.py", (2,), 4 * GIB, 0, math.inf),
+}
+OUTSIDE_THE_LOCK = "notebook"
+
+TERMINALS = (
+    Terminal("a1", (Turn("sft"),), head_start=395),
+    Terminal("b2", (Turn("embed"),), head_start=840),
+    Terminal("c3", (Turn("eval", 15), Turn("score", 10)), head_start=62),
+    Terminal("d4", (Turn("slow"), Turn("big")), head_start=55),
+    Terminal("e5", (Turn("dpo"),), delay=0.01),
+    Terminal("f6", (Turn("fast", 45),), delay=0.2),
+    Terminal("g7", (Turn("tests", 150),), delay=40),
+)
+
+PAST = (
+    Past("dpo", "e5", 560, 150),
+    Past("slow", "d4", 470, 105),
+    Past("pretrain", "a1", 425, 110),
+    Past("eval", "c3", 400, 130),
+    Past("big", "d4", 330, 95),
+    Past("tests", "g7", 250, 0),
+    Past("score", "c3", 190, 120),
+    Past("slow", "d4", 110, 160),
+)

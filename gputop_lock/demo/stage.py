@@ -1,0 +1,86 @@
+"""The dashboard's side of the demo: the private folder, the director's process, and a Monitor of both."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import IO
+
+from gputop_lock.config import AlertSettings, Settings
+from gputop_lock.demo.cast import TERMINALS
+from gputop_lock.demo.gpus import SimulatedGpus
+from gputop_lock.errors import GpulockError
+from gputop_lock.folders import Folders
+from gputop_lock.gpu.source import PATIENCE_SECONDS
+from gputop_lock.model import Snapshot
+from gputop_lock.monitor.monitor import Monitor
+
+HOST = "demo"
+READY = "ready"
+# Nobody watches a demo for a minute to see a warning come.
+SETTINGS = Settings(alerts=AlertSettings(starved_after=3))
+
+
+def folders_in(folder: str) -> Folders:
+    return Folders(os.path.join(folder, "state"))
+
+
+class DemoMonitor(Monitor):
+    def __init__(self, folder: str, director: IO[str]) -> None:
+        super().__init__(SETTINGS, folders_in(folder), SimulatedGpus(folder), simulated=True)
+        self._director = director
+        self._head_starts: dict[str, float] | None = None
+        self._trouble: tuple[str, ...] = ()
+
+    def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
+        """The first waits for the opening. Its jobs are shown as old as the charts make them."""
+        if self._head_starts is None and (word := self._director.readline().strip()) != READY:
+            self._trouble = (f"the demo's jobs did not start: {word or 'no reason given'}",)
+        snapshot = super().snapshot(patience, events=events)
+        if self._head_starts is None:
+            by_session = {terminal.session: terminal.head_start for terminal in TERMINALS}
+            self._head_starts = {job.id: by_session.get(job.session, 0) for job in snapshot.running}
+        aged = (replace(job, since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
+        running = tuple(sorted(aged, key=lambda job: job.since))
+        return replace(snapshot, host=HOST, running=running, problems=self._trouble + snapshot.problems)
+
+
+@contextmanager
+def staged() -> Iterator[Monitor]:
+    """The director lives for as long as the pipe to it is open, so it clears up even after a `kill -9` here."""
+    try:
+        folder = tempfile.mkdtemp(prefix="gpulock-demo-")
+    except OSError as error:
+        raise GpulockError(f"the demo can't make its folder: {error.strerror}") from None
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GPULOCK_", "CUDA_"))}
+    environment = inherited | {
+        "GPULOCK_DIR": folders_in(folder).state.path,
+        "XDG_STATE_HOME": folder,
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),  # the jobs run in another folder
+    }
+    try:
+        with subprocess.Popen(
+            [sys.executable, "-m", "gputop_lock.demo.director"],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+        ) as director:
+            assert director.stdin and director.stdout
+            try:
+                yield DemoMonitor(folder, director.stdout)
+            finally:
+                director.stdin.close()
+                os.waitid(os.P_PID, director.pid, os.WEXITED | os.WNOWAIT)
+                with suppress(ProcessLookupError):  # what a director that was killed has left behind
+                    os.killpg(director.pid, signal.SIGKILL)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

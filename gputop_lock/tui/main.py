@@ -1,0 +1,101 @@
+"""The `gpulock-tui` command."""
+
+import argparse
+import gc
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NoReturn
+
+from gputop_lock import __version__
+from gputop_lock.config import load_settings
+from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.folders import Folders
+from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.text import clean
+from gputop_lock.tui.feed import LocalFeed
+from gputop_lock.units import parse_duration
+
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.1, 3600.0
+
+_EXAMPLES = """examples:
+  gpulock-tui                 watch this machine; ? lists the keys, q closes it
+  gpulock-tui --demo          try it on a simulated server, with no GPU
+  tmux split-window -h -l 44 gpulock-tui
+                              keep it in a side pane"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `gpulock-tui --help`)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="gpulock-tui",
+        description="Shows this machine's GPUs, who holds them, who waits, and how the jobs are doing.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--demo", action="store_true", help="show a simulated four-GPU server at work")
+    parser.add_argument("--interval", default="1", metavar="S", help="seconds between readings (default 1)")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        return _show(arguments.demo, _interval(arguments.interval))
+    except GpulockError as error:
+        print(f"gpulock-tui: {clean(str(error), 1000)}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+
+
+def _interval(spelled: str) -> float:
+    try:
+        seconds = parse_duration(spelled)
+    except UsageError as error:
+        raise UsageError(f"--interval: {error}") from None
+    if not SHORTEST_INTERVAL <= seconds <= LONGEST_INTERVAL:
+        raise UsageError(
+            f"--interval must be from {SHORTEST_INTERVAL:g} to {LONGEST_INTERVAL:g} seconds, not {spelled}"
+        )
+    return seconds
+
+
+def _show(demo: bool, interval: float) -> int:
+    settings = None if demo else load_settings()
+    if not (os.isatty(0) and os.isatty(2) and os.isatty(1)):
+        raise UsageError("the dashboard needs a terminal (over ssh, use ssh -t); `gpulock status` prints the same once")
+    stack, closing = ExitStack(), threading.Lock()
+
+    def clean_up() -> None:
+        with closing:  # a hang-up ends the app and wakes its watcher at the same moment
+            stack.close()
+
+    try:
+        if settings is None:
+            from gputop_lock.demo.stage import staged
+
+            monitor = stack.enter_context(staged())
+        else:
+            monitor = Monitor(settings, Folders.locate())
+        feed = LocalFeed(monitor, interval)
+        feed.sampler.start()
+        stack.callback(feed.sampler.stop)
+
+        # Textual loads while the driver starts up. What it makes lasts for good, so the collector may skip it.
+        gc.disable()
+        from gputop_lock.tui import lifetime
+        from gputop_lock.tui.app import Dashboard
+
+        gc.freeze()
+        gc.enable()
+        return lifetime.run(Dashboard(feed, interval), clean_up)
+    finally:
+        clean_up()
