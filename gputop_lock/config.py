@@ -118,6 +118,8 @@ class Settings:
     busy_memory: int = _setting(1024, parse_size)
     devices: tuple[str, ...] = _setting((), _devices)
     backfill: float = _setting(600.0, parse_duration)
+    leftover_grace: float = _setting(120.0, parse_duration)
+    kill_grace: float = _setting(10.0, parse_duration)
     band: str = _setting("auto", _one_of("auto", "always", "never"))
     notify_command: str = _setting("", _text)
     remote_command: str = _setting("gpulock", _text)

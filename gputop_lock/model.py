@@ -37,7 +37,7 @@ class Gpu:
     """A card, or one MIG instance of a card."""
 
     index: int
-    uuid: str
+    uuid: str  # empty if the card was lost before it could be read
     name: str = ""
     used_mib: int | None = None
     total_mib: int | None = None
@@ -58,6 +58,19 @@ class Gpu:
     @property
     def label(self) -> str:
         return str(self.index) if self.instance is None else f"{self.index}:{self.instance}"
+
+    def without_readings(self) -> Gpu:
+        """Only what does not change from moment to moment."""
+        return Gpu(
+            self.index,
+            self.uuid,
+            self.name,
+            total_mib=self.total_mib,
+            error=self.error,
+            instance=self.instance,
+            split=self.split,
+            unified=self.unified,
+        )
 
     def used_by(self, job_id: str) -> int:
         return sum(process.used_mib or 0 for process in self.processes if process.job == job_id)
@@ -87,6 +100,7 @@ class Progress:
     first_loss: float | None = None
     curve: tuple[float, ...] = ()  # the whole run's loss, thinned to at most 120 points
     findings: tuple[Finding, ...] = ()
+    first_step_at: float | None = None
     stepped_at: float | None = None  # when the step or the loss last moved
     output_at: float | None = None  # when the job last printed, or started; None if nobody watches it
     note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"

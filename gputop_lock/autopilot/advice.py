@@ -1,0 +1,19 @@
+"""What to try, for each kind of alert."""
+
+ADVICE = {
+    "thermal": "check the fans and the airflow; an admin can lower the power limit with nvidia-smi -pl",
+    "memory": "try gradient checkpointing, mixed precision or a smaller batch",
+    "memory growing": "look for tensors kept across steps (log loss.item()); try checkpointing or a smaller batch",
+    "power": "normal for heavy training; the card lowers its clocks to stay under the limit",
+    "idle": "prepare data before taking the GPU, or free it with gpulock cancel",
+    "starved": "try more DataLoader workers, pin_memory=True, prefetching or a larger batch",
+    "hang": "probably stuck in a collective: see where with py-spy dump, and rerun with NCCL_DEBUG=INFO",
+    "trespass": "ask its owner to start it with gpulock run, or to adopt it with gpulock reserve --pid",
+    "trespass by job": "it ignores CUDA_VISIBLE_DEVICES: ask for every GPU that it uses, with --gpus or --devices",
+    "overuse": "declare more with --mem, or use less, before its neighbours run out of memory",
+    "fault": "tell an admin: dmesg shows the Xid error, and the card may need a reset or a reboot",
+    "nan": "lower the learning rate, clip gradients, prefer bf16 to fp16, and look for bad samples",
+    "diverging": "lower the learning rate or lengthen its warm-up, clip gradients, and look for bad samples",
+    "oom": "try a smaller batch with gradient accumulation, gradient checkpointing or mixed precision",
+    "crash": "read the first error in the log; CUDA_LAUNCH_BLOCKING=1 and NCCL_DEBUG=INFO show where it began",
+}

@@ -1,0 +1,118 @@
+"""Warnings about one GPU, whoever uses it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from gputop_lock.autopilot.evidence import Evidence, alert, named
+from gputop_lock.config import AlertSettings
+from gputop_lock.model import Alert, Gpu, Job
+from gputop_lock.procfs import is_service
+from gputop_lock.text import cut
+from gputop_lock.units import format_duration, format_size
+
+# Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
+HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
+_FLICKER_SECONDS = 5.0
+_GROWTH_SECONDS, _GROWTH_MIB = 60.0, 32
+
+
+def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    holders = evidence.snapshot.holders(gpu)
+    owner = max(holders, key=lambda job: gpu.used_by(job.id), default=None)
+    for rule in (_thermal, _memory, _power, _fault):
+        for kind, severity, message, advice in rule(gpu, evidence, limits):
+            whose = f" · {named(owner)}" if owner else ""
+            yield alert(kind, severity, f"GPU {gpu.label} {message}{whose}", gpu, owner, f"{kind}:{gpu.label}", advice)
+    yield from _trespass(gpu, holders, evidence)
+
+
+_Found = Iterator[tuple[str, int, str, str]]  # kind, severity, message, key of the advice if not the kind's
+
+
+def _recent_reasons(gpu: Gpu, evidence: Evidence) -> list[int]:
+    """A slowdown comes and goes from one reading to the next."""
+    past = [sample.clock_reasons or 0 for _, sample in evidence.past(gpu, _FLICKER_SECONDS)]
+    return [gpu.clock_reasons or 0, *past]
+
+
+def _thermal(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
+    heat, key = gpu.temp_c, f"thermal:{gpu.label}"
+    at = "" if heat is None else f" at {heat}°C"
+    if any(reasons & (SOFTWARE_THERMAL | HARDWARE_THERMAL) for reasons in _recent_reasons(gpu, evidence)):
+        yield "thermal", 90, f"is slowed down by heat{at}", ""
+    elif evidence.passes(heat, limits.thermal_critical_c, 2, key, 85):
+        yield "thermal", 85, f"is overheating{at}", ""
+    elif gpu.slowdown_c and evidence.passes(heat, gpu.slowdown_c - limits.thermal_margin_c, 2, key, 60):
+        yield "thermal", 60, f"at {heat}°C, and slows down at {gpu.slowdown_c}°C", ""
+    elif evidence.passes(heat, limits.thermal_c, 2, key, 30):
+        lasted = evidence.lasted(gpu, lambda sample: (sample.temp_c or 0) >= limits.thermal_c - 2)
+        yield "thermal", 30, f"at {heat}°C" + (f" for {format_duration(lasted)}" if lasted >= 30 else ""), ""
+
+
+def _memory(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
+    if gpu.used_mib is None or not gpu.total_mib:
+        return
+    percent, key = 100 * gpu.used_mib / gpu.total_mib, f"memory:{gpu.label}"
+    if evidence.passes(percent, limits.memory_growing_percent, 1, key, 65) and _growing(gpu, evidence):
+        left = gpu.total_mib - gpu.used_mib if gpu.free_mib is None else gpu.free_mib
+        yield "memory", 65, f"memory is {percent:.0f}% full and growing, {format_size(left)} left", "memory growing"
+    elif evidence.passes(percent, limits.memory_percent, 2, key, 25):
+        yield "memory", 25, f"memory is {percent:.0f}% full", ""
+
+
+def _growing(gpu: Gpu, evidence: Evidence) -> bool:
+    """In steps, and near the top: a server that fills the card at its start does so at once."""
+    floor = 0.85 * (gpu.total_mib or 0)
+    sizes = [gpu.used_mib or 0, *(sample.used_mib or 0 for _, sample in evidence.past(gpu, _GROWTH_SECONDS))]
+    sizes = [size for size in reversed(sizes) if size >= floor]
+    records = [max(sizes[: end + 1]) for end in range(len(sizes))]
+    return sum(later > earlier for earlier, later in pairwise(records)) >= 2 and sizes[-1] - sizes[0] >= _GROWTH_MIB
+
+
+def _power(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
+    if gpu.power_w is not None and gpu.power_limit_w:
+        percent = 100 * gpu.power_w / gpu.power_limit_w
+        if evidence.passes(percent, limits.power_percent, 10, f"power:{gpu.label}", 15):
+            yield "power", 15, f"draws {gpu.power_w:.0f} of {gpu.power_limit_w:.0f} W", ""
+
+
+def _fault(gpu: Gpu, evidence: Evidence, _limits: AlertSettings) -> _Found:
+    if gpu.error:
+        if gpu.error.startswith("lost") and gpu.instance is None:  # not one that is merely closed to this user
+            yield "fault", 100, f"is {gpu.error}", ""
+    elif new_errors := _new_ecc_errors(gpu, evidence):
+        yield "fault", 95, f"has {new_errors} new uncorrected ECC error{'s' * (new_errors > 1)}", ""
+    elif any(
+        reasons & POWER_BRAKE or reasons & (HARDWARE_SLOWDOWN | HARDWARE_THERMAL) == HARDWARE_SLOWDOWN
+        for reasons in _recent_reasons(gpu, evidence)
+    ):
+        yield "fault", 85, "is in hardware slowdown: check its power supply", ""
+
+
+def _new_ecc_errors(gpu: Gpu, evidence: Evidence) -> int:
+    if not gpu.ecc_errors:
+        return 0
+    counts = (each.ecc_errors for sample in evidence.snapshot.history if (each := sample.gpus.get(gpu.label)))
+    return max(0, gpu.ecc_errors - min((count for count in counts if count is not None), default=gpu.ecc_errors))
+
+
+def _is_another_person(uid: int | None, holders: Sequence[Job]) -> bool:
+    return uid is not None and not is_service(uid) and all(job.uid != uid for job in holders)
+
+
+def _trespass(gpu: Gpu, holders: Sequence[Job], evidence: Evidence) -> Iterator[Alert]:
+    minded = [job for job in holders if not job.ignore_busy and job.uid is not None]
+    strays = set()
+    for process in gpu.processes:
+        if not process.compute:
+            continue
+        if process.job and all(job.id != process.job for job in holders):
+            strays.add(process.job)
+        elif minded and not process.job and _is_another_person(process.uid, holders):
+            intruder = f"{cut(process.cmd or '?', 30)} ({process.user}, pid {process.pid})"
+            message = f"{intruder} is on GPU {gpu.label}, which {named(minded[0])} holds"
+            yield alert("trespass", 60, message, gpu, minded[0], f"trespass:{gpu.label}:{process.uid}")
+    for job in evidence.snapshot.running if strays else ():
+        if job.id in strays:
+            message = f"{named(job)} uses GPU {gpu.label}, which is not in its grant"
+            yield alert("trespass", 60, message, gpu, job, f"trespass:{gpu.label}:{job.id}", "trespass by job")

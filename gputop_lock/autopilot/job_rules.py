@@ -1,0 +1,103 @@
+"""Warnings about one running job."""
+
+from collections.abc import Iterator, Sequence
+
+from gputop_lock.autopilot.evidence import Evidence, alert, listed, named
+from gputop_lock.config import AlertSettings
+from gputop_lock.model import Alert, Finding, Gpu, GpuSample, Job
+from gputop_lock.units import format_duration, format_size
+
+_FINDING_SEVERITY = {"nan": 90, "oom": 85, "crash": 85, "diverging": 65}
+_NEARLY_ALL_PERCENT = 95
+_OVERUSE_MARGIN_MIB = 512  # about what a CUDA context takes
+
+
+def finding_alert(finding: Finding, job: Job | None = None, gpu: Gpu | None = None) -> Alert:
+    message = f"{finding.message} · {named(job)}" if job else finding.message
+    return alert(finding.kind, _FINDING_SEVERITY[finding.kind], message, gpu, job, f"{finding.kind}:{job and job.id}")
+
+
+def job_alerts(job: Job, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    gpus = evidence.snapshot.gpus_of(job)
+    for finding in job.progress.findings:
+        yield finding_alert(finding, job, gpus[0] if gpus else None)
+    yield from _overuse(job, gpus, evidence, limits)
+    if hung := list(_hang(job, gpus, evidence, limits)):
+        yield from hung
+    elif idle := list(_idle(job, gpus, evidence, limits)):
+        yield from idle
+    else:
+        yield from _starved(job, gpus, evidence, limits)
+
+
+def _idle(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    held_for = evidence.now - job.since
+    if held_for < limits.idle_after:
+        return
+    spans = {
+        gpu.uuid: min(held_for, evidence.lasted(gpu, lambda sample: sample.util == 0)) for gpu in gpus if gpu.util == 0
+    }
+    idle = [gpu for gpu in gpus if spans.get(gpu.uuid, -1) >= limits.idle_after]
+    if not idle or (not job.gpus and len(idle) < len(gpus)):  # one that locks the machine need not use all of it
+        return
+    lasted = max(spans[gpu.uuid] for gpu in idle)
+    waiters = [each for each in evidence.snapshot.waiting if not each.stalled and any(map(each.covers, idle))]
+    message = f"{named(job)} has left {listed(idle)} idle for {format_duration(lasted)}"
+    if waiters:
+        wasted = min(lasted, evidence.now - min(each.since for each in waiters))
+        severity = 80 if wasted >= limits.idle_critical_after else 55
+        message += f" while {len(waiters)} wait{'s' * (len(waiters) == 1)}"
+        yield alert("idle", severity, message, idle[0], job, f"idle:{job.id}")
+    elif job.kind != "reserve":
+        yield alert("idle", 20, message, idle[0], job, f"idle:{job.id}")
+
+
+def _starved(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    first, last, key = job.progress.first_step_at, job.progress.stepped_at, f"starved:{job.id}"
+    # Loading before the first step, and saving after the last, are not starving.
+    if first is None or last is None or last - first < limits.starved_after:
+        return
+    if evidence.now - last > max(5.0, limits.starved_after / 2):
+        return
+    means = {}
+    for gpu in gpus:
+        past = list(evidence.past(gpu, limits.starved_after))
+        readings = [util for util in (gpu.util, *(sample.util for _, sample in past)) if util is not None]
+        if gpu.util is not None and past and past[-1][0] >= limits.starved_after - 5:
+            means[gpu.uuid] = sum(readings) / len(readings)
+    threshold = limits.starved_percent + (5 if evidence.stands(key) else 0)
+    if starved := [gpu for gpu in gpus if means.get(gpu.uuid, threshold) < threshold]:
+        mean = sum(means[gpu.uuid] for gpu in starved) / len(starved)
+        yield alert("starved", 50, f"{named(job)} keeps {listed(starved)} only {mean:.0f}% busy", starved[0], job, key)
+
+
+def _hang(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    """A GPU that spins in a collective is fully busy yet draws little; the rank that it waits for may be idle."""
+    if job.progress.output_at is None or (silence := evidence.now - job.progress.output_at) < limits.hang_after:
+        return
+    stuck = []
+    for gpu in gpus:
+        if gpu.power_w is None or not gpu.power_limit_w:
+            return
+        resting_w = gpu.power_limit_w * limits.hang_power_percent / 100
+        if gpu.power_w > resting_w:
+            return
+
+        def spins(sample: Gpu | GpuSample, resting_w: float = resting_w) -> bool:
+            return (sample.util or 0) >= _NEARLY_ALL_PERCENT and (sample.power_w or 2 * resting_w) <= resting_w
+
+        if spins(gpu) and evidence.lasted(gpu, spins) >= limits.hang_after:
+            stuck.append(gpu)
+    if stuck:
+        signs = f"{listed(stuck)} busy at only {stuck[0].power_w:.0f} W, no output for {format_duration(silence)}"
+        yield alert("hang", 90, f"{named(job)} seems hung: {signs}", stuck[0], job, f"hang:{job.id}")
+
+
+def _overuse(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    if job.shared and job.need_mib and gpus:
+        fullest = max(gpus, key=lambda gpu: gpu.used_by(job.id))
+        used, key = fullest.used_by(job.id), f"overuse:{job.id}"
+        threshold = max(job.need_mib * limits.overuse_percent / 100, job.need_mib + _OVERUSE_MARGIN_MIB)
+        if evidence.passes(used, threshold, 0.05 * threshold, key, 55):
+            message = f"{named(job)} uses {format_size(used)} of GPU {fullest.label}"
+            yield alert("overuse", 55, f"{message} but declared {format_size(job.need_mib)}", fullest, job, key)

@@ -1,0 +1,24 @@
+"""All alerts of a Snapshot. They follow from it and its history alone, so every viewer finds the same."""
+
+from gputop_lock.autopilot.evidence import Evidence
+from gputop_lock.autopilot.gpu_rules import gpu_alerts
+from gputop_lock.autopilot.job_rules import job_alerts
+from gputop_lock.config import AlertSettings
+from gputop_lock.model import Alert, Snapshot
+
+
+def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
+    """Most severe first, and each condition once."""
+    evidence = Evidence(snapshot)
+    found = [alert for gpu in snapshot.gpus for alert in gpu_alerts(gpu, evidence, limits)]
+    found += [alert for job in snapshot.running for alert in job_alerts(job, evidence, limits)]
+    return tuple(sorted({alert.key: alert for alert in found}.values(), key=lambda alert: -alert.severity))
+
+
+def news(snapshot: Snapshot) -> list[Alert]:
+    """The alerts that the history has not seen, or not this severe: one that comes and goes is news once."""
+    return [
+        alert
+        for alert in snapshot.alerts
+        if all(sample.alerts.get(alert.key, 0) < alert.severity for sample in reversed(snapshot.history))
+    ]

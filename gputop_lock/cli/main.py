@@ -1,0 +1,122 @@
+"""Picks the verb, and turns whatever comes of it into an exit status."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+from gputop_lock import __version__
+from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError
+
+VERBS = {
+    "run": "wait for GPUs, then run a command on them",
+    "status": "show the GPUs, who holds them, who waits, and warnings",
+    "cancel": "end my waiting or running jobs",
+    "logs": "print the output of a detached job",
+    "wait": "wait for jobs to end, and return their status",
+    "reserve": "hold GPUs for interactive work, or for a running process",
+    "on": "turn the lock on for me",
+    "off": "turn the lock off for me: my commands run at once",
+    "analyze": "give advice on the live GPUs, or a verdict on a training log",
+    "check": "say whether a shell line is a GPU job, and why",
+    "hook": "the guard for coding agents",
+    "band": "print holders and waiters for a prompt or the tmux status bar",
+    "doctor": "check the driver, the folders and the settings",
+}
+
+
+def main() -> None:
+    for fd in range(3):  # a closed one would be given to the next file opened, such as a ticket
+        try:
+            os.fstat(fd)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    arguments = sys.argv[1:]
+    status = _guarded(arguments)
+    if arguments[:1] == ["hook"] and status == EXIT_USAGE:
+        status = 1  # 2 would block the agent's command
+    _leave(status)
+
+
+def _guarded(arguments: list[str]) -> int:
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            if stream:
+                stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        try:
+            return _dispatch(arguments)
+        except SystemExit as leaving:  # after --help
+            return int(leaving.code or 0)
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except GpulockError as error:
+        message, status = str(error), error.exit_status
+    except KeyboardInterrupt as interruption:
+        return -getattr(interruption, "number", signal.SIGINT)
+    except BrokenPipeError:
+        return -signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("GPULOCK_DEBUG"):
+            raise
+        message, status = f"failed unexpectedly: {error!r} (GPULOCK_DEBUG=1 shows where)", EXIT_FAILED
+    with suppress(OSError):
+        os.write(2, f"gpulock: {message}\n".encode(errors="replace"))
+    return status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else "status"
+    if first in ("-h", "--help", "help"):
+        if arguments[1:2] and arguments[1] in VERBS:
+            return _dispatch([arguments[1], "--help"])
+        print(_overview())
+        return 0
+    if first in ("-V", "--version"):
+        print(f"gpulock {__version__}")
+        return 0
+    verb, rest = ("status", arguments) if first.startswith("-") and first != "--" else (first, arguments[1:])
+    if verb not in VERBS:
+        raise UsageError(_unknown(verb))
+
+    from gputop_lock.cli.parser import Parser
+
+    module = import_module(f"gputop_lock.cli.{verb}")
+    parser = Parser(verb, VERBS[verb])
+    module.configure(parser)
+    status: int = module.main(parser.parse_args(rest))
+    return status
+
+
+def _unknown(verb: str) -> str:
+    from difflib import get_close_matches
+
+    from gputop_lock.text import clean
+
+    close = get_close_matches(verb.lower(), VERBS, 1, 0.7)
+    hint = f"did you mean {close[0]}?" if close else "to run a program, write `gpulock run -- PROGRAM`"
+    return f"unknown command '{clean(verb, 40)}'; {hint} (`gpulock --help` lists the commands)"
+
+
+def _overview() -> str:
+    verbs = "\n".join(f"  {verb:<9}{summary}" for verb, summary in VERBS.items())
+    return (
+        "usage: gpulock [COMMAND] [OPTIONS]\n\nA fair lock for shared NVIDIA GPUs. `gpulock-tui` is its dashboard.\n\n"
+        f"{verbs}\n\nexample:\n  gpulock run --gpus 2 -- torchrun --nproc_per_node 2 train.py\n\n"
+        "`gpulock COMMAND --help` gives a command's options; with no command, it shows the status."
+    )
+
+
+def _leave(status: int) -> None:
+    """By the job's own signal, or a shell loop would run on after Ctrl-C. A driver could hang the exit handlers."""
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the job's
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        signal.raise_signal(-status)
+        status = 128 - status
+    os._exit(status)

@@ -1,0 +1,44 @@
+"""argparse, with errors of one line."""
+
+import argparse
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypeVar
+
+from gputop_lock.errors import UsageError
+from gputop_lock.text import clean
+
+T = TypeVar("T")
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Given a width, argparse does without importing shutil for every option that is added."""
+    columns = 100
+    with suppress(OSError):
+        columns = min(columns, os.get_terminal_size().columns or columns)
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=columns - 2)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, verb: str, summary: str) -> None:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        super().__init__(f"gpulock {verb}", description=description, formatter_class=_formatter, allow_abbrev=False)
+
+    def examples(self, *lines: str) -> None:
+        self.epilog = "\n  ".join([f"example{'s' * (len(lines) > 1)}:", *lines])
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{clean(message)} (see `{self.prog} --help`)")
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """An argument type whose own message reaches the user."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert

@@ -1,0 +1,47 @@
+"""The options with which `run` and `reserve` ask for GPUs."""
+
+import argparse
+
+from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.errors import UsageError
+from gputop_lock.locks.request import Request, parse_count, parse_devices
+from gputop_lock.units import parse_duration, parse_size
+
+
+def _time_limit(text: str) -> float:
+    if seconds := parse_duration(text):
+        return seconds
+    raise UsageError("must be more than 0")
+
+
+def add_request_options(parser: Parser, time_help: str) -> None:
+    add = parser.add_argument
+    add("--gpus", type=checked(parse_count), metavar="N|all", help="how many GPUs (default 1)")
+    add("--devices", type=checked(parse_devices), default=(), metavar="0,2", help="exactly these, by index or UUID")
+    add("--mem", type=checked(parse_size), metavar="SIZE", help="memory needed on each GPU, such as 8g (default 1g)")
+    add("--share", action="store_true", default=None, help="may share a GPU with other sharing jobs, up to the cap")
+    add("--exclusive", action="store_false", dest="share", help='have each GPU alone, even under mode = "shared"')
+    add("--wait", type=checked(parse_duration), metavar="D", help="give up after this long, such as 10m; 0 at once")
+    add("--time", type=checked(_time_limit), metavar="D", help=time_help)
+    add("--name", default="", metavar="TEXT", help="what to call the job wherever it is shown")
+    add("--ignore-busy", action="store_true", help="accept a GPU that processes outside the lock are using")
+    add("--session", default="", metavar="TEXT", help="label of the terminal or agent (default: tmux pane or tty)")
+    add("--agent", default="", metavar="TEXT", help="name of the coding agent that asks")
+    add("--why", default="", metavar="TEXT", help="why this counts as a GPU job")
+
+
+def request_from(args: argparse.Namespace, keep_visible: bool = False) -> Request:
+    return Request(
+        gpus=args.gpus,
+        devices=args.devices,
+        mem_mib=args.mem,
+        share=args.share,
+        wait=args.wait,
+        time_limit=args.time,
+        ignore_busy=args.ignore_busy,
+        keep_visible=keep_visible,
+        name=args.name,
+        session=args.session,
+        agent=args.agent,
+        why=args.why,
+    )

@@ -1,0 +1,60 @@
+import argparse
+
+from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.request_options import add_request_options, request_from
+from gputop_lock.config import load_settings
+from gputop_lock.errors import UsageError
+from gputop_lock.folders import Folders
+from gputop_lock.jobs.command import STOPPABLE_ON, Command
+from gputop_lock.jobs.launch import launch
+
+
+def _alert_kinds(text: str) -> list[str]:
+    kinds = text.lower().replace(",", " ").split()
+    if not kinds or not set(kinds) <= set(STOPPABLE_ON):
+        raise UsageError(f"'{text}' is not a list of {', '.join(STOPPABLE_ON)}")
+    return kinds
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "gpulock run [OPTIONS] -- COMMAND...\n       gpulock run [OPTIONS] -c 'SHELL LINE'"
+    add_request_options(parser, "stop the job after this long; a short limit lets it borrow GPUs kept for a waiter")
+    add = parser.add_argument
+    add("--detach", action="store_true", help="queue in the background, print the id, keep the output for `logs`")
+    add("--keep-visible", action="store_true", help="lock the devices, but leave CUDA_VISIBLE_DEVICES alone")
+    add("--no-watch", action="store_true", help="don't read the job's output")
+    add(
+        "--stop-on",
+        type=checked(_alert_kinds),
+        action="extend",
+        default=[],
+        metavar="KINDS",
+        help=f"stop the job on these warnings: {','.join(STOPPABLE_ON)}",
+    )
+    add("-c", dest="line", metavar="'SHELL LINE'", help="run this line in bash")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.examples(
+        "gpulock run -- python train.py",
+        "gpulock run --share --mem 8g --name eval -- python eval.py",
+        "gpulock run --gpus 4 --detach --stop-on nan -c 'torchrun --nproc_per_node 4 train.py | tee log'",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    argv = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if args.line is not None and argv:
+        raise UsageError("give either -c 'SHELL LINE', in quotes, or a command after --, not both")
+    if not argv and not (args.line or "").strip():
+        raise UsageError("no command to run: write `gpulock run [OPTIONS] -- COMMAND...`")
+    if args.stop_on and args.no_watch:
+        raise UsageError("--stop-on needs the job's output, which --no-watch rules out")
+    watching = not args.no_watch, args.stop_on
+    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line, *watching)
+    job = request_from(args, args.keep_visible), command, load_settings(), Folders.locate()
+    if not args.detach:
+        return launch(*job)
+
+    from gputop_lock.jobs.detached import detach
+
+    print(detach(lambda job_id, on_queued: launch(*job, job_id=job_id, on_queued=on_queued)))
+    return 0

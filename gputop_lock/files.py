@@ -1,0 +1,175 @@
+"""Careful access to folders in which other users can plant anything."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+# The sticky bit keeps systemd-tmpfiles from deleting a file for its age.
+SHARED_FILE_MODE = 0o1666
+KEPT_FILE_MODE = 0o1644
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Folder:
+    """Opened afresh for each access, so a folder that was deleted and made again just works.
+
+    No link is followed and no FIFO is waited for. O_CREAT is never used: with fs.protected_regular, it fails on a
+    colleague's file.
+    """
+
+    def __init__(self, name: str, parent: Folder | None = None) -> None:
+        self._name, self._parent = name, parent
+        self.path: str = f"{parent.path}/{name}" if parent else name
+
+    def __truediv__(self, name: str) -> Folder:
+        return Folder(name, self)
+
+    def descriptor(self) -> int:
+        return self._parent._open(self._name, _AS_FOLDER) if self._parent else os.open(self._name, _AS_FOLDER)
+
+    def _open(self, name: str, flags: int) -> int:
+        folder = self.descriptor()
+        try:
+            return os.open(name, flags, dir_fd=folder)
+        except OSError as error:
+            error.filename = f"{self.path}/{name}"
+            raise
+        finally:
+            os.close(folder)
+
+    def names(self) -> list[str]:
+        """Empty if the folder is missing or unreadable."""
+        try:
+            with closing(self.descriptor()) as folder:
+                return os.listdir(folder)
+        except OSError:
+            return []
+
+    def stat(self, name: str) -> os.stat_result | None:
+        try:
+            with closing(self.descriptor()) as folder:
+                return os.stat(name, dir_fd=folder, follow_symlinks=False)
+        except OSError:
+            return None
+
+    def open(self, name: str, flags: int = os.O_RDONLY) -> int:
+        """An existing regular file. One to be written must have no other name, or it could be anyone's file."""
+        fd = self._open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        found = os.fstat(fd)
+        if stat.S_ISREG(found.st_mode) and (flags & os.O_ACCMODE == os.O_RDONLY or found.st_nlink <= 1):
+            return fd
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a plain file", f"{self.path}/{name}")
+
+    def open_or_make(self, name: str, flags: int = os.O_RDONLY, mode: int = SHARED_FILE_MODE) -> int:
+        try:
+            return self.open(name, flags)
+        except FileNotFoundError:
+            with suppress(FileExistsError):
+                os.close(self.publish(name, b"", mode))
+            return self.open(name, flags)
+
+    def read(self, name: str, limit: int) -> tuple[bytes, os.stat_result] | None:
+        """None for anything but a readable regular file within the limit."""
+        try:
+            with closing(self.open(name)) as fd:
+                found = os.fstat(fd)
+                return (os.read(fd, found.st_size), found) if found.st_size <= limit else None
+        except OSError:
+            return None
+
+    def publish(self, name: str, content: bytes, mode: int, *, locked: bool = False) -> int:
+        """A new file that is complete, and locked if asked, before it has a name. On a full disk it stays empty."""
+        fd = self._open(".", os.O_TMPFILE | os.O_RDWR)
+        try:
+            os.fchmod(fd, mode)
+            if locked:
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            fill(fd, content)
+            with closing(self.descriptor()) as folder:
+                os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
+        except BaseException as error:
+            os.close(fd)
+            if isinstance(error, OSError):
+                error.filename = f"{self.path}/{name}"
+            raise
+        return fd
+
+    def replace(self, name: str, content: bytes, mode: int = 0o644) -> None:
+        """Readers see the old content or the new. On a full disk the old stays."""
+        draft = f".{os.urandom(6).hex()}.draft"
+        try:
+            with closing(self.publish(draft, content, mode)) as fd, closing(self.descriptor()) as folder:
+                if os.fstat(fd).st_size < len(content):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            self.remove(draft)
+            raise
+
+    def remove(self, name: str) -> None:
+        """Where allowed: a colleague's file can only be ignored."""
+        with suppress(OSError), closing(self.descriptor()) as folder:
+            os.unlink(name, dir_fd=folder)
+
+    def make(self, name: str, mode: int) -> Folder:
+        """The subfolder, with this mode whatever the umask if it has to be made."""
+        with closing(self.descriptor()) as folder, suppress(FileExistsError):
+            try:
+                os.mkdir(name, mode, dir_fd=folder)
+            except OSError as error:
+                error.filename = self.path
+                raise
+            with closing((self / name).descriptor()) as made:
+                os.fchmod(made, mode)
+        return self / name
+
+    def still_names(self, name: str, fd: int) -> bool:
+        found = self.stat(name)
+        return found is not None and os.path.samestat(found, os.fstat(fd))
+
+
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def fill(fd: int, content: bytes) -> None:
+    """Writes an empty file's content, all or nothing."""
+    with suppress(OSError):
+        if os.pwrite(fd, content, 0) < len(content):
+            os.ftruncate(fd, 0)
+
+
+def append_line(fd: int, line: bytes) -> None:
+    """One write to an O_RDWR | O_APPEND file. A line that a full disk cut short costs only itself."""
+    size = os.fstat(fd).st_size
+    torn = size > 0 and os.pread(fd, 1, size - 1) != b"\n"
+    os.write(fd, b"\n" * torn + line + b"\n")
+
+
+def try_lock(fd: int, mode: int) -> bool:
+    try:
+        fcntl.flock(fd, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    """Closing alone would leave the lock with every fork that shares the descriptor."""
+    fcntl.flock(fd, fcntl.LOCK_UN)
+    os.close(fd)
+
+
+def describe(error: OSError) -> str:
+    cause = "Is a link, which gpulock does not follow" if error.errno == errno.ELOOP else error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause

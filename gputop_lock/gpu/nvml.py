@@ -1,0 +1,206 @@
+"""Every call into NVML. Any of them can fail alone, or never return: `watchdog` deals with the latter."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pynvml
+
+from gputop_lock import procfs
+from gputop_lock.gpu.processes import identify
+from gputop_lock.model import Driver, Gpu, GpuProcess
+from gputop_lock.text import clean
+
+_LOST = {
+    pynvml.NVML_ERROR_GPU_IS_LOST: "lost: it has fallen off the bus",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "lost: it needs a reset",
+}
+_MISSING_CALL = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+_NO_DRIVER = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+}
+
+Call = Callable[[Any], Any]
+
+
+def _process_lists(kind: str) -> tuple[Call, ...]:
+    return tuple(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}") for version in ("v3", "v2"))
+
+
+# Newest first. Version 1 of the memory call counts the driver's reserve as used.
+_CALLS: dict[str, tuple[Call, ...]] = {
+    "name": (pynvml.nvmlDeviceGetName,),
+    "memory": (
+        lambda card: pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2),
+        pynvml.nvmlDeviceGetMemoryInfo,
+    ),
+    "util": (lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu,),
+    "temperature": (
+        lambda card: pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
+        lambda card: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
+    ),
+    "slowdown": (
+        lambda card: pynvml.nvmlDeviceGetTemperatureThreshold(card, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
+    ),
+    "power": (lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,),
+    "power limit": (lambda card: pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1000,),
+    "clock reasons": (
+        pynvml.nvmlDeviceGetCurrentClocksEventReasons,
+        lambda card: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
+    ),
+    "ecc": (
+        lambda card: pynvml.nvmlDeviceGetTotalEccErrors(
+            card, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+        ),
+    ),
+    "mig": (lambda card: pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE,),
+    "mig slots": (pynvml.nvmlDeviceGetMaxMigDeviceCount,),
+    "compute": _process_lists("Compute"),
+    "mps": _process_lists("MPSCompute"),
+    "graphics": _process_lists("Graphics"),
+}
+
+
+class DriverError(Exception):
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+
+
+class Nvml:
+    """One process's session with the driver. It does not survive a fork."""
+
+    def __init__(self) -> None:
+        self.version: str | None = None
+        self.known: dict[int, tuple[Gpu, ...]] = {}  # by index: each card and its instances, without readings
+        self._ready = False
+        self._cards: dict[int, tuple[Any, Gpu]] = {}
+        self._calls = dict(_CALLS)
+
+    def count_cards(self) -> int:
+        """Starts the session if it has not started, or has broken."""
+        try:
+            if not self._ready:
+                pynvml.nvmlInit()
+                self._cards, self._ready = {}, True
+                self.version = _driver_version()
+            count: int = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._ready = False
+            raise DriverError(_failure(error)) from None
+        if not count:
+            raise DriverError(Driver("none", "the NVIDIA driver reports no GPU", self.version))
+        return count
+
+    def read_card(self, index: int) -> tuple[Gpu, ...]:
+        """The card, then its MIG instances."""
+        try:
+            handle, card = self._cards.get(index) or self._meet(index)
+            card = replace(
+                card,
+                util=self._ask("util", handle),
+                temp_c=self._ask("temperature", handle),
+                power_w=self._ask("power", handle),
+                power_limit_w=self._ask("power limit", handle),
+                clock_reasons=self._ask("clock reasons", handle),
+                ecc_errors=self._ask("ecc", handle),
+                split=bool(self._ask("mig", handle)),
+            )
+            found = (self._with_memory(card, handle), *(self._instances(card, handle) if card.split else ()))
+        except pynvml.NVMLError as error:
+            self._cards.pop(index, None)
+            cause = _LOST.get(error.value) or f"unreadable: {_words(error)}"
+            return tuple(replace(gpu, error=cause) for gpu in self.identity(index))
+        if card.split or len(self.known[index]) > 1 or self.known[index][0].total_mib is None:
+            self.known[index] = tuple(gpu.without_readings() for gpu in found)
+        return found
+
+    def identity(self, index: int) -> tuple[Gpu, ...]:
+        return self.known.get(index) or (Gpu(index, ""),)
+
+    def _meet(self, index: int) -> tuple[Any, Gpu]:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        card = Gpu(index, clean(pynvml.nvmlDeviceGetUUID(handle)), clean(self._ask("name", handle) or ""))
+        self.known[index] = (replace(card, split=bool(self._ask("mig", handle))),)
+        self._cards[index] = handle, replace(card, slowdown_c=self._ask("slowdown", handle) or None)
+        return self._cards[index]
+
+    def _instances(self, card: Gpu, handle: Any) -> list[Gpu]:
+        instances = []
+        for slot in range(self._ask("mig slots", handle) or 0):
+            try:
+                instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+                uuid = clean(pynvml.nvmlDeviceGetUUID(instance))
+                gpu = Gpu(card.index, uuid, clean(self._ask("name", instance) or ""), instance=slot)
+                instances.append(self._with_memory(gpu, instance))
+            except pynvml.NVMLError:
+                continue  # an empty slot
+        return instances
+
+    def _with_memory(self, gpu: Gpu, handle: Any) -> Gpu:
+        processes = () if gpu.split else self._processes(handle)
+        memory, error = self._attempt("memory", handle)
+        if memory is not None:
+            used, total, free = memory.used >> 20, memory.total >> 20, memory.free >> 20
+            return replace(gpu, used_mib=used, total_mib=total, free_mib=free, processes=processes)
+        if error == pynvml.NVML_ERROR_NOT_SUPPORTED and not gpu.split and gpu.instance is None:
+            total, free = procfs.host_memory()
+            sizes = [process.used_mib for process in processes]
+            used = None if None in sizes else sum(filter(None, sizes))
+            return replace(gpu, used_mib=used, total_mib=total, free_mib=free, processes=processes, unified=True)
+        return replace(gpu, processes=processes)
+
+    def _processes(self, handle: Any) -> tuple[GpuProcess, ...]:
+        sizes: dict[int, int | None] = {}
+        computing = set()
+        for kind in ("compute", "mps", "graphics"):  # one pid can be in several lists, with the same memory
+            for entry in self._ask(kind, handle) or ():
+                size = None if entry.usedGpuMemory is None else entry.usedGpuMemory >> 20
+                sizes[entry.pid] = max(
+                    (each for each in (size, sizes.get(entry.pid)) if each is not None), default=None
+                )
+                if kind != "graphics":
+                    computing.add(entry.pid)
+        return tuple(identify(pid, sizes[pid], pid in computing) for pid in sorted(sizes))
+
+    def _ask(self, what: str, handle: Any) -> Any:
+        return self._attempt(what, handle)[0]
+
+    def _attempt(self, what: str, handle: Any) -> tuple[Any, int | None]:
+        """The answer, or None and the error. Only the loss of the card is raised."""
+        code = None
+        for position, call in enumerate(calls := self._calls[what]):
+            try:
+                answer = call(handle)
+            except pynvml.NVMLError as error:
+                code = error.value
+                if code in _LOST:
+                    raise
+                if code in _MISSING_CALL:
+                    self._calls[what] = calls[position + 1 :]
+                elif code != pynvml.NVML_ERROR_NOT_SUPPORTED:
+                    break
+            except UnicodeDecodeError:  # seen for a card's name under WSL2
+                break
+            else:
+                return answer, None
+        return None, code
+
+
+def _driver_version() -> str | None:
+    try:
+        return clean(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return None
+
+
+def _words(error: Any) -> str:
+    return clean(f"{error} (NVML error {error.value})")
+
+
+def _failure(error: Any) -> Driver:
+    if error.value in _NO_DRIVER:
+        return Driver("none", _NO_DRIVER[error.value])
+    if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+        return Driver("error", "driver and library version mismatch, as after an upgrade: a reboot mends it")
+    return Driver("error", f"the NVIDIA driver fails: {_words(error)}")

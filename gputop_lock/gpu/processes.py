@@ -1,0 +1,21 @@
+"""Puts an owner and a command to the pids that the driver lists."""
+
+from functools import lru_cache
+
+from gputop_lock import procfs
+from gputop_lock.model import GpuProcess
+from gputop_lock.text import clean
+
+
+def identify(pid: int, used_mib: int | None, compute: bool) -> GpuProcess:
+    local = procfs.process(pid)
+    # In a container the driver may list the host's pids, so a matching number alone proves nothing.
+    if local is None or (procfs.in_container() and not procfs.has_gpu_open(pid)):
+        return GpuProcess(pid, used_mib, compute)
+    uid, cmd = _owner_and_command(pid, local.started, local.name)
+    return GpuProcess(pid, used_mib, compute, uid, procfs.user_name(uid), cmd, local.started)
+
+
+@lru_cache(maxsize=1024)
+def _owner_and_command(pid: int, _started: int, name: str) -> tuple[int | None, str]:
+    return procfs.owner(pid), procfs.command(pid) or clean(name)

@@ -1,0 +1,104 @@
+"""Reads NVML on daemon threads, so that a call that never returns holds up nobody."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from gputop_lock.gpu.nvml import DriverError, Nvml
+from gputop_lock.gpu.source import PATIENCE_SECONDS, Reading
+from gputop_lock.model import Driver, Gpu
+from gputop_lock.text import clean
+from gputop_lock.threads import start_daemon
+from gputop_lock.units import format_duration
+
+_CARD_PATIENCE_SECONDS = 3.0
+# Each silent card costs a thread. With more than this, the driver as a whole is wedged.
+_MOST_SILENT_CARDS = 2
+
+
+class _Sweep:
+    """One pass over the cards."""
+
+    def __init__(self, began: float, only: Collection[str]) -> None:
+        self.began, self.only = began, only
+        self.position: tuple[int, float] | None = None  # the card being read, and since when
+        self.abandoned = False
+        self.done = threading.Event()
+        self.reading = Reading(Driver("error"), fresh=False)
+
+
+class NvmlSource:
+    """The real driver as a GpuSource, for one calling thread."""
+
+    def __init__(self) -> None:
+        self._start_session()
+
+    def _start_session(self) -> None:
+        self._pid = os.getpid()
+        self._nvml = Nvml()
+        self._sweep: _Sweep | None = None
+        self._silent: dict[int, _Sweep] = {}
+        self._last_gpus: tuple[Gpu, ...] = ()
+        self._read_at: float | None = None
+
+    def read(
+        self,
+        patience: float = PATIENCE_SECONDS,
+        only: Collection[str] = (),
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Reading:
+        if self._pid != os.getpid():
+            self._start_session()
+        sweep = self._sweep
+        if sweep is None or sweep.done.is_set():
+            sweep = self._begin(time.monotonic(), only)
+        # Counted from the sweep's start, so a wedged driver is waited for once and not at every call.
+        while not sweep.done.wait(min(0.25, max(0.0, sweep.began + patience - time.monotonic()))):
+            position = sweep.position
+            stuck = position and time.monotonic() - position[1] > _CARD_PATIENCE_SECONDS
+            if position and stuck and len(self._silent) < _MOST_SILENT_CARDS:
+                sweep.abandoned, self._silent[position[0]] = True, sweep
+                sweep = self._begin(sweep.began, only)
+            elif (silence := time.monotonic() - sweep.began) >= patience:
+                message = f"the NVIDIA driver has given no answer for {format_duration(silence)}"
+                return Reading(Driver("stale", message, self._nvml.version, self._read_at), self._last_gpus, False)
+            if meanwhile:
+                meanwhile()
+        return sweep.reading
+
+    def _begin(self, began: float, only: Collection[str]) -> _Sweep:
+        self._silent = {index: sweep for index, sweep in self._silent.items() if not sweep.done.is_set()}
+        self._sweep = sweep = _Sweep(began, only)
+        silent = set(self._silent)
+        start_daemon("nvml", lambda: self._run(sweep, silent))
+        return sweep
+
+    def _run(self, sweep: _Sweep, silent: set[int]) -> None:
+        try:
+            sweep.reading = self._read_cards(sweep, silent)
+        except DriverError as error:
+            sweep.reading = Reading(error.driver, fresh=False)
+        except Exception as error:  # whatever a strange driver makes pynvml raise, the queue has to go on
+            sweep.reading = Reading(Driver("error", clean(f"reading the GPUs failed: {error!r}")), fresh=False)
+        finally:
+            sweep.done.set()
+
+    def _read_cards(self, sweep: _Sweep, silent: set[int]) -> Reading:
+        gpus: list[Gpu] = []
+        for index in range(self._nvml.count_cards()):
+            known = self._nvml.identity(index)
+            if sweep.abandoned:
+                return sweep.reading
+            if sweep.only and known[0].uuid and not any(gpu.uuid in sweep.only for gpu in known):
+                continue
+            sweep.position = index, time.monotonic()
+            gpus += known if index in silent else self._nvml.read_card(index)
+        sweep.position = None
+        if not sweep.only and not sweep.abandoned:
+            self._last_gpus = tuple(gpus)
+        if silent:
+            message = f"the NVIDIA driver gives no answer for GPU {', '.join(map(str, sorted(silent)))}"
+            return Reading(Driver("stale", message, self._nvml.version, self._read_at), tuple(gpus))
+        self._read_at = time.time()
+        return Reading(Driver("ok", "", self._nvml.version, self._read_at), tuple(gpus))

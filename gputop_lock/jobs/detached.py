@@ -1,0 +1,113 @@
+"""Jobs that queue and run in the background, and the private logs that they leave."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gputop_lock.errors import EXIT_FAILED, GpulockError
+from gputop_lock.files import closing, describe, try_lock
+from gputop_lock.jobs import family
+from gputop_lock.jobs.notices import say
+from gputop_lock.locks.tickets import new_id
+
+KEPT_DAYS = 30
+
+
+def logs_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gpulock", "logs")
+
+
+def log_path(job_id: str) -> Path:
+    return logs_folder() / f"{job_id}.log"
+
+
+def logged_ids() -> list[str]:
+    """The caller's own, even where several users have been given one state home."""
+    with suppress(OSError):
+        return [path.stem for path in logs_folder().glob("*.log") if path.lstat().st_uid == os.geteuid()]
+    return []
+
+
+def is_being_written(log: Path) -> bool:
+    """The job's processes hold a lock on their log."""
+    with suppress(OSError), closing(os.open(log, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        return not try_lock(fd, fcntl.LOCK_SH)
+    return False
+
+
+def saved_status(job_id: str) -> int | None:
+    with suppress(OSError, ValueError):
+        return int(log_path(job_id).with_suffix(".exit").read_text())
+    return None
+
+
+def detach(run: Callable[[str, Callable[[], None]], int]) -> str:
+    """Calls `run(job id, on_queued)` in a background process, and returns the id once the job has been accepted."""
+    job_id = new_id()
+    log = _new_log(job_id)
+    verdict, verdict_inlet = os.pipe()
+    if os.fork() == 0:
+        try:
+            os.close(verdict)
+            _in_background(run, job_id, log, verdict_inlet)
+        finally:
+            os._exit(0)
+    os.close(verdict_inlet)
+    os.close(log)
+    with open(verdict, errors="replace") as answer:
+        status, _, message = answer.read().partition(" ")
+    if status == "0":
+        return job_id
+    log_path(job_id).unlink(missing_ok=True)
+    error = GpulockError(message or "the background process died")
+    error.exit_status = int(status or EXIT_FAILED)
+    raise error
+
+
+def _in_background(run: Callable[[str, Callable[[], None]], int], job_id: str, log: int, verdict: int) -> None:
+    os.setsid()
+    family.close_inherited([0, *family.inherited_descriptors()])
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    unanswered = [verdict]
+
+    def answer(text: str = "0") -> None:
+        while unanswered:
+            with suppress(OSError), closing(unanswered.pop()) as fd:
+                os.write(fd, text.encode(errors="replace"))
+
+    try:
+        status = run(job_id, answer)
+    except GpulockError as error:
+        if unanswered:
+            return answer(f"{error.exit_status} {error}")
+        say(str(error))
+        status = error.exit_status
+    with suppress(OSError):
+        log_path(job_id).with_suffix(".exit").write_text(f"{128 - status if status < 0 else status}\n")
+    return None
+
+
+def _new_log(job_id: str) -> int:
+    try:
+        logs_folder().mkdir(0o700, parents=True, exist_ok=True)
+        _prune()
+        fd = os.open(log_path(job_id), os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+    except OSError as error:
+        raise GpulockError(f"can't keep the job's output: {describe(error)}; set XDG_STATE_HOME") from None
+    with suppress(OSError):  # a home folder on NFS may have no locks
+        try_lock(fd, fcntl.LOCK_EX)
+    return fd
+
+
+def _prune() -> None:
+    for log in map(log_path, logged_ids()):
+        with suppress(OSError):
+            ending = log.with_suffix(".exit")
+            touched = max(path.stat().st_mtime for path in (log, ending) if path is log or path.exists())
+            if time.time() - touched > KEPT_DAYS * 86400 and not is_being_written(log):
+                log.unlink()
+                ending.unlink(missing_ok=True)

@@ -1,0 +1,57 @@
+"""Waits for a job to end, and learns how it did."""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+
+from gputop_lock.errors import EXIT_FAILED
+from gputop_lock.files import Folder, closing
+from gputop_lock.jobs.detached import is_being_written, log_path, logged_ids, saved_status
+from gputop_lock.jobs.lookup import complete_id, live_tickets, no_such_job
+from gputop_lock.jobs.notices import say
+from gputop_lock.locks.board import Board
+from gputop_lock.records.ledger import events_since
+
+_RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
+
+
+def find_job(board: Board, prefix: str) -> tuple[str, int | None]:
+    """The id and the owner of a job that waits, runs or has ended."""
+    owners = dict.fromkeys(logged_ids(), os.geteuid())
+    known = {job_id: ticket.job.uid for job_id, ticket in live_tickets(board).items()} | owners
+    if complete_id(prefix, known) is None:
+        ended = events_since(board.folders, 0, holding=f'"job":"{prefix.lower()}'.encode(errors="replace"))
+        known = {event.job: event.uid for event in ended if event.kind != "alert"}
+    if (job_id := complete_id(prefix, known)) is None:
+        raise no_such_job(prefix, "job")
+    return job_id, known[job_id]
+
+
+def await_end(board: Board, job_id: str, uid: int | None) -> int:
+    """The job's exit status, as a shell would give it."""
+    while (ticket := live_tickets(board).get(job_id)) and ticket.job.uid == uid:
+        if ticket.job.kind == "plugin":
+            time.sleep(1)
+        else:
+            _block_on(board.folders.waiting if ticket.turn else board.folders.jobs, ticket.file)
+    deadline = time.monotonic() + _RECORD_LAG_SECONDS
+    while True:
+        running_unlocked = is_being_written(log_path(job_id))  # as with the lock off, when there is no ticket
+        status = saved_status(job_id) if uid == os.geteuid() else None
+        if status is None and not running_unlocked:
+            ended = events_since(board.folders, 0, uid, f'"job":"{job_id}"'.encode())
+            status = next((event.exit_status for event in ended if event.kind != "alert"), None)
+        if status is not None:
+            return status
+        if running_unlocked:
+            deadline = time.monotonic() + _RECORD_LAG_SECONDS
+        elif time.monotonic() > deadline:
+            say(f"{job_id} has ended without a record: its gpulock was killed")
+            return EXIT_FAILED
+        time.sleep(0.05)
+
+
+def _block_on(folder: Folder, name: str) -> None:
+    with suppress(OSError), closing(folder.open(name)) as fd:
+        fcntl.flock(fd, fcntl.LOCK_SH)

@@ -1,0 +1,174 @@
+"""From a request to leave to run: through the queue, inside another job's grant, or with the lock off."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gputop_lock import procfs
+from gputop_lock.errors import BusyError, GpulockError, UsageError
+from gputop_lock.gpu.source import Reading
+from gputop_lock.jobs.notices import WaitLine, say
+from gputop_lock.locks.grant import Grant
+from gputop_lock.locks.kernel import inherited_machine_lock
+from gputop_lock.locks.queue import CancelledError, Waiter
+from gputop_lock.locks.request import Request, resolve
+from gputop_lock.locks.tickets import Pid, Ticket
+from gputop_lock.model import Event, EventKind, Gpu, Job
+from gputop_lock.monitor.hardware import QueueObserver
+from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records import ledger, switch
+from gputop_lock.render.refusal import refusal
+from gputop_lock.text import clean
+from gputop_lock.units import format_duration
+
+
+@dataclass(frozen=True)
+class Lease:
+    monitor: Monitor
+    job: Job
+    gpus: Sequence[Gpu]
+    variables: dict[str, str]  # to set for the job
+    grant: Grant | None = None
+    waited: float = 0.0
+    unlocked: bool = False  # its user has the lock off
+    nested: bool = False  # part of another job, which answers for it
+
+
+def obtain(
+    monitor: Monitor,
+    request: Request,
+    ticket: Ticket,
+    *,
+    reading: Reading | None = None,
+    while_waiting: Callable[[], object] | None = None,
+    already_there: bool = False,
+) -> Lease:
+    """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
+    if not switch.is_enabled(monitor.folders):
+        say("the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)")
+        return _unlocked(monitor, request, _starting_now(ticket.job))
+    monitor.folders.prepare()
+    reading = reading or monitor.hardware.read()
+    began = time.monotonic()
+    try:
+        if outer := _enclosing_job(monitor):
+            return _within(outer, monitor, request, ticket.job, reading)
+        return _through_the_queue(monitor, request, ticket, reading, while_waiting, already_there)
+    except (CancelledError, KeyboardInterrupt):
+        _log(monitor, ticket.job, "cancelled", "cancelled while waiting", BusyError.exit_status, began)
+        raise
+    except GpulockError as error:
+        _log(monitor, ticket.job, "refused", str(error), error.exit_status, began)
+        if isinstance(error, BusyError):
+            raise BusyError(refusal(monitor.snapshot(1, events=False), str(error), request.wait)) from None
+        raise
+
+
+def _log(monitor: Monitor, job: Job, kind: EventKind, cause: str, status: int, began: float) -> None:
+    event = Event(time.time(), kind, job=job.id, name=job.name, cmd=job.cmd, session=job.session, cause=clean(cause))
+    ledger.record(monitor.folders, replace(event, exit_status=status, waited=time.monotonic() - began))
+
+
+def _through_the_queue(
+    monitor: Monitor,
+    request: Request,
+    ticket: Ticket,
+    reading: Reading,
+    while_waiting: Callable[[], object] | None,
+    already_there: bool,
+) -> Lease:
+    settings, began = monitor.settings, time.monotonic()
+    visible = None if already_there else os.environ.get("CUDA_VISIBLE_DEVICES")
+    demand = resolve(request, reading.gpus, settings, visible)
+    job = replace(
+        _starting_now(ticket.job),
+        gpus=demand.pool,
+        count=demand.wanted,
+        need_mib=demand.need_mib,
+        shared=demand.shared,
+        cap_percent=settings.max_memory_percent,
+        backfill=settings.backfill,
+    )
+    observer = QueueObserver(monitor.hardware, monitor.board, reading, settings.busy_memory)
+    line = WaitLine(job.id)
+
+    def tell(reason: str, count_place: Callable[[], int]) -> None:
+        line.show(reason, count_place)
+        if while_waiting:
+            while_waiting()
+
+    try:
+        grant = Waiter(monitor.board, replace(ticket, job=job), observer, already_there=already_there).wait(
+            request.wait, tell
+        )
+    finally:
+        line.clear()
+    job = grant.ticket.job
+    gpus = _by_uuid(job.gpus, reading.gpus)
+    waited = time.monotonic() - began if line.shown else 0.0
+    if observer.driver.state != "ok":
+        how = "going by the inventory, locks and declarations alone" if gpus else "the machine counts as one slot"
+        say(f"{observer.driver.message}; {how}")
+    if waited:
+        where = f" on GPU {','.join(gpu.label for gpu in gpus)}" if gpus else ""
+        say(f"{job.id} starts{where} after {format_duration(waited)}")
+    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited)
+
+
+def _starting_now(job: Job) -> Job:
+    return replace(job, since=time.time(), uptime=procfs.uptime())
+
+
+def _by_uuid(uuids: Sequence[str], gpus: Sequence[Gpu]) -> list[Gpu]:
+    return [gpu for uuid in uuids for gpu in gpus if gpu.uuid == uuid]
+
+
+def _variables(job_id: str, gpus: Sequence[Gpu], request: Request) -> dict[str, str]:
+    variables = {"GPULOCK_JOB": job_id, "GPULOCK_GPU_UUIDS": ",".join(gpu.uuid for gpu in gpus)}
+    # Integers, because UUIDs crash releases of vLLM and DeepSpeed that are still in use.
+    names = [str(gpu.index) if gpu.instance is None else gpu.uuid for gpu in gpus] or request.devices
+    if names:
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # NVML's order; CUDA's own is fastest first
+        if not request.keep_visible:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(names)
+    return variables
+
+
+def _unlocked(monitor: Monitor, request: Request, job: Job) -> Lease:
+    variables = {name: value for name, value in _variables(job.id, (), request).items() if name.startswith("CUDA")}
+    return Lease(monitor, job, (), variables, unlocked=True)
+
+
+def _enclosing_job(monitor: Monitor) -> Job | None:
+    """Queueing from inside a job would wait for that job, which waits for us."""
+    named = monitor.board.claim(os.environ.get("GPULOCK_JOB", ""))
+    if named and os.geteuid() in (named.job.uid, 0):
+        return named.job
+    mine = [claim for claim in monitor.board.claims() if claim.job.uid == os.geteuid() and claim.job.kind == "run"]
+    if mine:  # the variable does not survive `env -i`
+        ancestors = {Pid(each.pid, each.started) for each in procfs.lineage(os.getppid())}
+        for claim in mine:
+            if claim.namespace == procfs.pid_namespace() and ancestors & set(monitor.board.with_live(claim).roots):
+                return claim.job
+    return Job("", kind="flock") if inherited_machine_lock(monitor.folders.state) else None
+
+
+def _within(outer: Job, monitor: Monitor, request: Request, job: Job, reading: Reading) -> Lease:
+    held = [gpu for gpu in reading.gpus if outer.covers(gpu)]
+    try:
+        if outer.shared and (request.mem_mib or 0) > outer.need_mib:
+            raise UsageError("--mem is more than that job declared")
+        settings = replace(monitor.settings, min_free=0)
+        demand = resolve(request, held, settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    except UsageError as error:
+        if not outer.id:
+            raise
+        labels = ",".join(gpu.label for gpu in held)
+        detail = str(error).replace("this machine has", "it has")
+        raise UsageError(
+            f"inside job {outer.id}, which holds GPU {labels}, a nested job must fit that grant: {detail}"
+        ) from None
+    gpus = _by_uuid(demand.pool[: demand.wanted], held)
+    job = replace(_starting_now(job), gpus=tuple(gpu.uuid for gpu in gpus))
+    return Lease(monitor, job, gpus, _variables(outer.id or job.id, gpus, request), nested=bool(outer.id))

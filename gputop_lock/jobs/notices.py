@@ -1,0 +1,62 @@
+"""gpulock's own messages. They go to stderr, and a stderr that can't be written is no reason to fail."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gputop_lock.text import cut
+from gputop_lock.units import format_duration
+
+_RECOUNT_SECONDS, _REPEAT_SECONDS = 3.0, 15.0
+
+
+def _write(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, text.encode(errors="replace"))
+
+
+def say(message: str) -> None:
+    _write(f"gpulock: {message}\n")
+
+
+def _live_columns() -> int:
+    """0 unless stderr is a terminal that is ours to redraw."""
+    with suppress(OSError):
+        if os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb":
+            return os.get_terminal_size(2).columns or 80
+    return 0
+
+
+class WaitLine:
+    """One live line on a terminal; elsewhere a line now and then, when there is news."""
+
+    def __init__(self, job_id: str) -> None:
+        self._job_id, self._began = job_id, time.monotonic()
+        self._reason, self._place, self._counted_at = "", 0, float("-inf")
+        self._drawn = False
+
+    @property
+    def shown(self) -> bool:
+        return bool(self._place)
+
+    def show(self, reason: str, count_place: Callable[[], int]) -> None:
+        now, columns = time.monotonic(), _live_columns()
+        changed, age = reason != self._reason, now - self._counted_at
+        if not columns and not (
+            changed and (age > _REPEAT_SECONDS or (self._place > 1 and not reason.startswith("behind")))
+        ):
+            return
+        if changed or age > _RECOUNT_SECONDS:
+            self._reason, self._place, self._counted_at = reason, count_place(), now
+        if columns:
+            line = f"gpulock: {self._job_id} waiting {format_duration(now - self._began)}, #{self._place}: {reason}"
+            _write(f"\r{cut(line, columns - 1)}\x1b[K")
+            self._drawn = True
+        else:
+            say(f"{self._job_id} is waiting, #{self._place} in the queue: {reason}")
+
+    def clear(self) -> None:
+        if self._drawn:
+            _write("\r\x1b[K")
+            self._drawn = False

@@ -1,0 +1,39 @@
+"""How code that runs under `gpulock run` reports to its keeper: through a pipe that only its user can open."""
+
+import json
+import os
+import stat
+from contextlib import suppress
+
+from gputop_lock.fields import Fields
+from gputop_lock.files import closing
+from gputop_lock.jobs.tracker import Tracker
+
+VARIABLE = "GPULOCK_REPORTS"
+
+
+class ReportPipe:
+    """Reached through /proc, because launchers such as torchrun close inherited descriptors."""
+
+    def __init__(self) -> None:
+        self._fd, self._kept_open = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.address = f"/proc/{os.getpid()}/fd/{self._fd}:{os.fstat(self._fd).st_ino}"
+
+    def pass_on(self, tracker: Tracker) -> None:
+        with suppress(BlockingIOError):
+            for fields in map(Fields.parse, os.read(self._fd, 1 << 16).splitlines()):
+                loss = fields.raw.get("loss")
+                tracker.note = fields.text("note", 100) or tracker.note
+                if "step" in fields.raw:
+                    tracker.report(fields.whole("step"), loss if isinstance(loss, float) else None)
+
+
+def send_report(step: int | None = None, loss: float | None = None, note: str = "") -> None:
+    """Never blocks and never fails: a report that can't be delivered is dropped."""
+    path, _, inode = os.environ.get(VARIABLE, "").rpartition(":")
+    values = {} if step is None and loss is None else {"step": step, "loss": loss}
+    with suppress(OSError):
+        found = os.stat(path)
+        if stat.S_ISFIFO(found.st_mode) and str(found.st_ino) == inode:
+            with closing(os.open(path, os.O_RDWR | os.O_NONBLOCK)) as fd:
+                os.write(fd, json.dumps(values | {"note": note[:100]}).encode() + b"\n")

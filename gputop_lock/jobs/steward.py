@@ -1,0 +1,200 @@
+"""The upkeep of a running job: its locks, its live file, the history, its warnings and its last record."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gputop_lock import procfs
+from gputop_lock.autopilot.job_rules import finding_alert
+from gputop_lock.autopilot.usage import Usage
+from gputop_lock.errors import EXIT_STOPPED, EXIT_TIME_LIMIT
+from gputop_lock.jobs.lease import Lease
+from gputop_lock.jobs.notify import Notifier
+from gputop_lock.jobs.reports import ReportPipe
+from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.locks.board import joined
+from gputop_lock.locks.tickets import Live, Pid
+from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample
+from gputop_lock.records import ledger
+from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
+from gputop_lock.records.samples import sample_of
+from gputop_lock.render.summary import summary
+from gputop_lock.threads import start_daemon
+from gputop_lock.units import format_duration, format_span
+
+_TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too early for the history
+_FIRST_TICK_SECONDS = 0.3
+_DRIVER_PATIENCE_SECONDS = 0.5
+
+
+class Stop(NamedTuple):
+    cause: str
+    exit_status: int | None  # None for a cancelled job, which keeps its own
+
+
+class Steward:
+    """Works on a thread of its own, and nothing that goes wrong there reaches the job."""
+
+    def __init__(
+        self, lease: Lease, tracker: Tracker, stop_on: Sequence[str] = (), reports: ReportPipe | None = None
+    ) -> None:
+        self._lease, self._tracker, self._stop_on, self._reports = lease, tracker, stop_on, reports
+        self.notifier = Notifier(lease)
+        self.command: Pid | None = None
+        self.keeper: Pid | None = None
+        self.lingering = False
+        self._progress = Progress()
+        self.on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
+        self.unnamed_on_gpu = False  # it has a process there whose pid is not a local one
+        self._usage = Usage()
+        self._samples: tuple[Sample, ...] = ()
+        self._hardware_alerts: tuple[Alert, ...] = ()
+        self._warnings: dict[str, Alert] = {}
+        self._stop: Stop | None = None
+        self._ended = threading.Event()
+        self._ended_at: float | None = None
+
+    def start(self, after_tick: Callable[[], object] | None = None) -> None:
+        self.publish()
+        with suppress(RuntimeError):
+            start_daemon("steward", lambda: self._run(after_tick))
+
+    @property
+    def _live(self) -> Live:
+        return Live(self.command, self.keeper, self.lingering, self._progress)
+
+    def publish(self) -> None:
+        if self._lease.grant:
+            self._lease.grant.publish(self._live)
+
+    def reason_to_stop(self) -> Stop | None:
+        """Once there is one, it stays."""
+        if self._stop is None and self._lease.grant and self._lease.grant.cancelled:
+            self._stop = Stop("cancelled", None)
+        elif self._stop is None and self.seconds_left() <= 0:
+            self._stop = Stop(f"time limit of {format_span(self._lease.job.time_limit or 0)} reached", EXIT_TIME_LIMIT)
+        return self._stop
+
+    def seconds_left(self) -> float:
+        job = self._lease.job
+        return job.uptime + job.time_limit - procfs.uptime() if job.time_limit else float("inf")
+
+    def release(self) -> None:
+        if self._lease.grant:
+            self._lease.grant.release()
+        self._ended_at = self._ended_at or procfs.uptime()
+        self._ended.set()
+
+    def wait_for_release(self, seconds: float) -> bool:
+        return self._ended.wait(seconds)
+
+    def _run(self, after_tick: Callable[[], object] | None) -> None:
+        if self._lease.waited:
+            waited = self._lease.waited
+            self.notifier.send(
+                "started", f"{self._lease.job.title} started after {format_duration(waited)}", waited=waited
+            )
+        pause = _FIRST_TICK_SECONDS
+        while not self._ended.wait(pause):
+            began = time.monotonic()
+            for chore in (self._mend, self._follow_progress, self._sample, self._note_alerts, after_tick):
+                with suppress(Exception):  # a running job never dies of bookkeeping, nor one chore of another
+                    if chore and not self._ended.is_set():
+                        chore()
+            pause = max(0.1, began + _TICK_SECONDS - time.monotonic())
+
+    def _mend(self) -> None:
+        if self._lease.grant:
+            self._lease.grant.mend()
+
+    def _follow_progress(self) -> None:
+        if self._reports:
+            self._reports.pass_on(self._tracker)
+        self._progress = self._tracker.progress()
+        self.publish()
+
+    def _sample(self) -> None:
+        monitor, grant = self._lease.monitor, self._lease.grant
+        if grant is None:
+            return
+        if not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
+            own = monitor.around(joined(grant.ticket, self._live), self._samples, _DRIVER_PATIENCE_SECONDS)
+            recent = (each for each in self._samples if 0 <= own.at - each.at <= SPAN_SECONDS)
+            self._samples = (*recent, sample_of(own))
+            self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == self._lease.job.id)
+            self._usage = self._usage.after(own.gpus, self._lease.job, procfs.uptime())
+            if own.gpus:
+                mine = [each for gpu in own.gpus for each in gpu.processes if each.job == self._lease.job.id]
+                self.on_gpu = frozenset(each.pid for each in mine)
+                self.unnamed_on_gpu = any(each.uid is None for each in mine)
+        if monitor.sample_is_due():
+            monitor.record(monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
+
+    def _note_alerts(self) -> None:
+        findings = {finding.kind: finding_alert(finding) for finding in self._progress.findings}
+        for alert in ({each.kind: each for each in reversed(self._hardware_alerts)} | findings).values():
+            known = self._warnings.get(alert.kind)
+            if alert.kind in self._stop_on and self._stop is None and self._ended_at is None:
+                self._stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
+            if alert.severity >= WARNING and (known is None or alert.severity > known.severity):
+                self._warnings[alert.kind] = alert
+                if alert.severity >= CRITICAL and (known is None or known.severity < CRITICAL):
+                    details = {"kind": alert.kind, "severity": alert.severity, "advice": alert.advice}
+                    self.notifier.send("alert", alert.message, **details)
+
+    def conclude(self, status: int, cause: str = "") -> tuple[int, list[str]]:
+        """`status` is negative for a signal. Returns gpulock's exit status, and what to tell the user."""
+        lease, job, stop = self._lease, self._lease.job, self._stop
+        with suppress(Exception):
+            if status:  # only a failed job's last words are taken for its cause
+                self._tracker.finish()
+            self._follow_progress()
+            self._note_alerts()
+        progress = self._progress
+        status = status if stop is None or stop.exit_status is None else stop.exit_status
+        kind, cause = _ending(status, stop, cause, progress)
+        seconds = (self._ended_at or procfs.uptime()) - job.uptime
+        shell_status = 128 - status if status < 0 else status
+        told = [f"{job.id} stopped: {stop.cause}"] if stop else []
+        if lease.nested:
+            return status, told
+        event = Event(
+            time.time(),
+            kind,
+            job=job.id,
+            name=job.name,
+            cmd=job.cmd,
+            session=job.session,
+            gpus=tuple(gpu.label for gpu in lease.gpus),
+            cause=cause,
+            exit_status=shell_status,
+            seconds=seconds,
+            waited=lease.waited,
+            unlocked=lease.unlocked,
+            need_mib=job.need_mib or None,
+            peak_mib=self._usage.peak_mib,
+            mean_util=self._usage.mean_util,
+            idle_seconds=self._usage.idle_seconds,
+        )
+        ledger.record(lease.monitor.folders, event)
+        name = "finished" if kind == "ran" else kind
+        message = (
+            f"{job.title} {name} after {format_duration(seconds)}{f': {cause}' if cause and cause != name else ''}"
+        )
+        self.notifier.send(name, message, exit_status=shell_status, seconds=round(seconds, 3), cause=cause)
+        return status, told + summary(event, progress, list(self._warnings.values()))
+
+
+def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:
+    findings = {finding.kind: finding.message for finding in progress.findings}
+    if stop:
+        return "cancelled" if stop.exit_status is None else "failed", stop.cause
+    if status == 0:
+        return "ran", cause or findings.get("nan", "")
+    if status == -signal.SIGINT:
+        return "cancelled", "interrupted"
+    plain = f"exit status {status}" if status > 0 else f"killed by signal {-status} ({signal.strsignal(-status)})"
+    return "failed", findings.get("oom") or findings.get("crash") or findings.get("nan") or cause or plain

@@ -1,0 +1,171 @@
+"""Reads the tickets in the state folder. A ticket of ours is alive exactly while it is flocked."""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gputop_lock import procfs
+from gputop_lock.fields import Fields
+from gputop_lock.files import Folder, try_lock, unlock
+from gputop_lock.folders import Folders
+from gputop_lock.locks import tickets
+from gputop_lock.locks.tickets import Live, Pid, Ticket
+from gputop_lock.locks.turns import Turn
+
+STALLED_AFTER_SECONDS = 5.0
+_CLOCK_JUMP_SECONDS = 2.0
+
+
+def is_cancelled(found: os.stat_result) -> bool:
+    """Only a ticket's owner can take away its write bit, so only the owner can cancel."""
+    return not found.st_mode & stat.S_IWUSR
+
+
+class _Drawer:
+    """One folder of tickets. They never change, so each is parsed once."""
+
+    def __init__(self, folder: Folder, holds_claims: bool) -> None:
+        self.folder, self._holds_claims = folder, holds_claims
+        self._parsed: dict[str, Ticket] = {}
+
+    def names(self) -> list[str]:
+        names = [name for name in self.folder.names() if name.endswith(".json")]
+        if len(self._parsed) > len(names):
+            self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
+        return names
+
+    def read(self, name: str) -> tuple[Ticket, os.stat_result] | None:
+        try:
+            fd = self.folder.open(name)
+        except OSError:
+            return None
+        try:
+            found, alive = os.fstat(fd), not try_lock(fd, fcntl.LOCK_SH)
+            ticket = self._parsed.get(name)
+            if ticket is None or ticket.job.uid != found.st_uid:
+                ticket = self._parse(name, fd, found)
+        except OSError:
+            return None
+        finally:
+            unlock(fd)
+        if ticket and not alive and ticket.job.kind != "plugin":
+            self._bury(ticket, found)
+            return None
+        return (ticket, found) if ticket else None
+
+    def _parse(self, name: str, fd: int, found: os.stat_result) -> Ticket | None:
+        if not found.st_size:  # written on a full disk: a waiter keeps its place, a claim rests on its GPUs' locks
+            return tickets.decode_ticket(Fields(None), name, found.st_uid) if tickets.parse_waiting_name(name) else None
+        fields = Fields.parse(os.read(fd, found.st_size) if found.st_size <= tickets.MAX_READ_BYTES else b"")
+        if not tickets.is_ours(fields):
+            return plugin_ticket(fields, name, found, shared=self._holds_claims)
+        if ticket := tickets.decode_ticket(fields, name, found.st_uid):
+            self._parsed[name] = ticket
+        return ticket
+
+    def _bury(self, ticket: Ticket, found: os.stat_result) -> None:
+        """A colleague's dead ticket can only be passed over."""
+        current = self.folder.stat(ticket.file) if found.st_uid == os.geteuid() else None
+        if current and os.path.samestat(current, found):  # a keeper may have published it anew
+            self.folder.remove(ticket.file)
+            self.folder.remove(f"{ticket.job.id}.live")
+
+
+def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool) -> Ticket | None:
+    """The plugin does not flock its tickets: one counts while the process that wrote it lives."""
+    pid = fields.whole("pid")
+    process = procfs.process(pid) if pid else None
+    if process is None or (uid := procfs.owner(process.pid)) is None:
+        return None
+    if found.st_uid not in (0, uid) or procfs.start_time(process.started) > found.st_mtime + 60:
+        return None  # the pid has been given to another process since
+    job = tickets.decode_plugin_job(fields, uid, shared)
+    return Ticket(job, name, namespace=procfs.pid_namespace(), roots=(Pid(process.pid, process.started),))
+
+
+class Board:
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+        self._waiting = _Drawer(folders.waiting, holds_claims=False)
+        self._claims = _Drawer(folders.jobs, holds_claims=True)
+        self._turns: dict[str, Turn | None] = {}
+        self._lives: dict[str, tuple[bytes, Live]] = {}
+        self._clock_offset = time.time() - procfs.uptime()
+        self._clock_jumped_at = -STALLED_AFTER_SECONDS
+
+    def claims(self) -> list[Ticket]:
+        """Oldest first."""
+        found = [read[0] for name in self._claims.names() if (read := self._claims.read(name))]
+        self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
+        return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
+
+    def claim(self, job_id: str) -> Ticket | None:
+        read = self._claims.read(f"{job_id}.json") if job_id.isalnum() else None
+        return read[0] if read else None
+
+    def waiter(self, name: str) -> Ticket | None:
+        read = self._waiting.read(name)
+        if read is None:
+            return None
+        ticket, found = read
+        if ticket.job.kind == "plugin":
+            return ticket
+        if ticket.turn is None or is_cancelled(found):
+            return None
+        return replace(ticket, job=replace(ticket.job, stalled=True)) if self._is_stalled(found) else ticket
+
+    def waiting(self) -> list[Ticket]:
+        """Our own tickets, in queue order."""
+        return list(self.from_the_head())
+
+    def from_the_head(self) -> Iterator[Ticket]:
+        return self._read_waiters(sorted(self._named_turns()))
+
+    def before(self, turn: Turn, file: str) -> Iterator[Ticket]:
+        """Nearest first, each read only when it is asked for."""
+        return self._read_waiters(sorted((each for each in self._named_turns() if each < (turn, file)), reverse=True))
+
+    def plugin_waiters(self) -> list[Ticket]:
+        names = sorted(name for name in self._waiting.names() if self._turns.get(name) is None)
+        return [ticket for name in names if (ticket := self.waiter(name)) and ticket.job.kind == "plugin"]
+
+    def _named_turns(self) -> list[tuple[Turn, str]]:
+        known = self._turns
+        self._turns = {name: known.get(name) or _turn_in(name) for name in self._waiting.names()}
+        return [(turn, name) for name, turn in self._turns.items() if turn]
+
+    def _read_waiters(self, turns: list[tuple[Turn, str]]) -> Iterator[Ticket]:
+        return (ticket for _, name in turns if (ticket := self.waiter(name)) and ticket.turn)
+
+    def _is_stalled(self, found: os.stat_result) -> bool:
+        now, uptime = time.time(), procfs.uptime()
+        if abs(now - uptime - self._clock_offset) > _CLOCK_JUMP_SECONDS:
+            self._clock_jumped_at = uptime  # every ticket looks old until its owner has touched it again
+        self._clock_offset = now - uptime
+        settled = uptime - self._clock_jumped_at > STALLED_AFTER_SECONDS
+        return settled and abs(now - found.st_mtime) > STALLED_AFTER_SECONDS
+
+    def with_live(self, claim: Ticket) -> Ticket:
+        """The claim, with what its keeper has published since."""
+        read = self.folders.jobs.read(f"{claim.job.id}.live", tickets.MAX_READ_BYTES)
+        if read is None or read[1].st_uid != claim.job.uid:
+            return claim
+        content, live = self._lives.get(claim.job.id) or (None, Live())
+        if content != read[0]:
+            live = tickets.decode_live(Fields.parse(read[0]))
+            self._lives[claim.job.id] = read[0], live
+        return joined(claim, live)
+
+
+def joined(claim: Ticket, live: Live) -> Ticket:
+    pid = live.command.pid if live.command else claim.job.pid
+    job = replace(claim.job, pid=pid, lingering=live.lingering, progress=live.progress)
+    roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
+    return replace(claim, job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
+
+
+def _turn_in(name: str) -> Turn | None:
+    return found[0] if (found := tickets.parse_waiting_name(name)) else None

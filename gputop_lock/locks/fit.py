@@ -1,0 +1,66 @@
+"""Whether one job fits on one GPU as things stand. Pure."""
+
+from collections.abc import Sequence
+
+from gputop_lock.model import Gpu, GpuProcess, Job
+from gputop_lock.procfs import is_service
+from gputop_lock.units import format_size
+
+WORKING_PERCENT = 5
+
+
+def commitment(gpu: Gpu, holders: Sequence[Job]) -> int:
+    """MiB that the GPU's jobs have declared or taken, whichever is more for each, plus what no job owns."""
+    if any(process.used_mib is None for process in gpu.processes):
+        return max(sum(job.need_mib for job in holders), gpu.used_mib or 0)
+    taken = [gpu.used_by(job.id) for job in holders]
+    unowned = max(0, (gpu.used_mib or 0) - sum(taken))
+    return unowned + sum(max(job.need_mib, mib) for job, mib in zip(holders, taken, strict=True))
+
+
+def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProcess]:
+    """The processes that compute here outside the GPU's jobs, if together they use enough memory to matter."""
+    ids = {job.id for job in holders}
+    found = [process for process in gpu.processes if process.compute and process.job not in ids]
+    if any(process.used_mib is None for process in found):
+        used = (gpu.used_mib or 0) - sum(job.need_mib for job in holders)
+    else:
+        used = sum(process.used_mib or 0 for process in found)
+    return found if used > busy_mib else []
+
+
+def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> str | None:
+    """What keeps the job off the GPU, to follow its name: "GPU 0 held by ml2"."""
+    if gpu.error:
+        return gpu.error
+    if holders and not (job.shared and all(holder.shared for holder in holders)):
+        return held_by(holders)
+    if not job.shared and not job.ignore_busy and (taker := _taker(job, gpu, busy_mib)):
+        return f"in use outside the lock by {taker.user or 'an unknown user'} (pid {taker.pid})"
+    if holders and gpu.total_mib is None:
+        return f"{held_by(holders)}, and its size is unknown"
+    if holders and gpu.total_mib is not None:
+        cap = min(each.cap_percent for each in (job, *holders))
+        room = gpu.total_mib * cap // 100 - commitment(gpu, holders)
+        if job.need_mib > room:
+            return f"has {format_size(max(0, room))} left under the {cap}% cap, needs {format_size(job.need_mib)}"
+    if gpu.free_mib is not None and job.need_mib > gpu.free_mib:
+        return f"has {format_size(gpu.free_mib)} free, needs {format_size(job.need_mib)}"
+    return None
+
+
+def held_by(holders: Sequence[Job]) -> str:
+    users = list(dict.fromkeys(holder.user for holder in holders))
+    who = ", ".join(users[:3]) + ("…" if len(users) > 3 else "")
+    if all(holder.kind == "flock" for holder in holders):
+        return "locked with plain flock" + ("" if who == "?" else f" by {who}")
+    return f"{'shared' if all(holder.shared for holder in holders) else 'held'} by {who}"
+
+
+def _taker(job: Job, gpu: Gpu, busy_mib: int) -> GpuProcess | None:
+    """My idle notebook, or a service's idle model, costs only its memory. Anything else takes the GPU."""
+    working = (gpu.util or 0) >= WORKING_PERCENT
+    for process in sorted(outsiders(gpu, (), busy_mib), key=lambda process: -(process.used_mib or 0)):
+        if working or process.uid is None or (process.uid != job.uid and not is_service(process.uid)):
+            return process
+    return None

@@ -1,0 +1,62 @@
+"""Who holds or awaits a lock file, by /proc/locks. For names and courtesy only: reads of it can tear."""
+
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from gputop_lock import procfs
+from gputop_lock.files import Folder, closing
+from gputop_lock.folders import MACHINE_LOCK
+
+
+class KernelLock(NamedTuple):
+    file: str
+    pid: int
+    exclusive: bool
+    waiting: bool
+
+
+def kernel_locks(state: Folder, names: Iterable[str]) -> list[KernelLock]:
+    try:
+        with closing(state.descriptor()) as folder:
+            device = _device(_fd_fact(folder, b"mnt_id:"), os.fstat(folder).st_dev)
+    except OSError:
+        return []
+    files = {f"{device}:{found.st_ino}": name for name in names if (found := state.stat(name))}
+    return parse_locks(procfs.read("locks", 0).decode(), files)
+
+
+def parse_locks(table: str, files: dict[str, str]) -> list[KernelLock]:
+    """Lines look like `2: -> FLOCK  ADVISORY  WRITE 4242 fe:00:1234 0 EOF`; the arrow marks a waiter."""
+    found = []
+    for words in map(str.split, table.splitlines()):
+        if len(words) >= 8 and words[-3] in files and words[-7] == "FLOCK":
+            found.append(KernelLock(files[words[-3]], int(words[-4]), words[-5] == "WRITE", words[1] == "->"))
+    return found
+
+
+def inherited_machine_lock(state: Folder) -> bool:
+    """Whether this process runs under a plain `flock` of the whole machine, and so would wait for itself."""
+    if machine := state.stat(MACHINE_LOCK):
+        for fd in map(int, procfs.listing("self/fd")):
+            try:
+                if os.path.samestat(os.fstat(fd), machine) and b"WRITE" in _fd_fact(fd, b"lock:"):
+                    return True
+            except OSError:
+                continue  # the listing's own descriptor
+    return False
+
+
+def _fd_fact(fd: int, label: bytes) -> bytes:
+    return procfs.read(f"self/fdinfo/{fd}").partition(label)[2].partition(b"\n")[0].strip()
+
+
+@lru_cache(maxsize=8)
+def _device(mount_id: bytes, by_stat: int) -> str:
+    """/proc/locks gives the mount's device, which on btrfs and overlayfs is not the one that stat gives."""
+    major, minor = os.major(by_stat), os.minor(by_stat)
+    for words in map(bytes.split, procfs.read("self/mountinfo", 0).splitlines()):
+        if words[0] == mount_id:
+            major, minor = map(int, words[2].split(b":"))
+    return f"{major:02x}:{minor:02x}"

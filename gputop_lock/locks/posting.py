@@ -1,0 +1,63 @@
+"""A ticket as its owner holds it."""
+
+import os
+import time
+from contextlib import suppress
+
+from gputop_lock.files import Folder, closing, fill, unlock
+from gputop_lock.locks.board import is_cancelled
+from gputop_lock.locks.tickets import Ticket, encode_ticket
+
+_MODE, _CANCELLED_MODE = 0o644, 0o444
+
+
+class Posting:
+    def __init__(self, folder: Folder, ticket: Ticket) -> None:
+        self._folder, self.ticket = folder, ticket
+        self.fd = folder.publish(ticket.file, encode_ticket(ticket), _MODE, locked=True)
+
+    @property
+    def cancelled(self) -> bool:
+        return is_cancelled(os.fstat(self.fd))
+
+    @property
+    def blank(self) -> bool:
+        """The disk was full."""
+        return os.fstat(self.fd).st_size == 0
+
+    @property
+    def vanished(self) -> bool:
+        return not self._folder.still_names(self.ticket.file, self.fd)
+
+    def touch(self) -> None:
+        now = time.time()
+        with suppress(OSError):
+            os.utime(self.fd, (now, now))
+
+    def restore(self) -> None:
+        """Publishes the ticket again if it was deleted, and fills it in if it is blank."""
+        if self.vanished:
+            self._folder.remove(self.ticket.file)  # a dead keeper's copy
+            mode = _CANCELLED_MODE if self.cancelled else _MODE
+            old, self.fd = (
+                self.fd,
+                self._folder.publish(self.ticket.file, encode_ticket(self.ticket), mode, locked=True),
+            )
+            os.close(old)
+        elif self.blank:
+            fill(self.fd, encode_ticket(self.ticket))
+
+    def withdraw(self) -> None:
+        if not self.vanished:
+            self._folder.remove(self.ticket.file)
+        unlock(self.fd)
+
+
+def mark_cancelled(folder: Folder, file: str) -> bool:
+    """False if the ticket has gone, or is not the caller's."""
+    with suppress(OSError), closing(folder.open(file)) as fd:
+        found = os.fstat(fd)
+        if found.st_uid == os.geteuid() and found.st_nlink == 1:
+            os.fchmod(fd, _CANCELLED_MODE)
+            return True
+    return False

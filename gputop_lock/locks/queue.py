@@ -1,0 +1,171 @@
+"""One waiter's way through the queue. There is no mutex: one stopped holder of it would hang everyone."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from gputop_lock.errors import BusyError
+from gputop_lock.files import unlock
+from gputop_lock.folders import unusable
+from gputop_lock.locks import admission
+from gputop_lock.locks.board import STALLED_AFTER_SECONDS, Board
+from gputop_lock.locks.entry import Blocked, Entry, Observer
+from gputop_lock.locks.grant import Grant
+from gputop_lock.locks.plain import plain_users, writers_to_yield_to
+from gputop_lock.locks.posting import Posting
+from gputop_lock.locks.tickets import Ticket, waiting_name
+from gputop_lock.locks.turns import Seat, take_seat
+from gputop_lock.locks.watcher import Watcher
+from gputop_lock.model import Job
+
+TICK_SECONDS = 1.0
+_FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
+_RELOCK_SECONDS = 3.0  # after the folder was wiped: time for running jobs to claim their GPUs again
+_OVERTIME_SECONDS = STALLED_AFTER_SECONDS + 3
+_MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
+
+# Gets why the job waits, and a way to learn its place, which costs a look at every earlier ticket.
+Tell = Callable[[str, Callable[[], int]], object]
+
+
+class CancelledError(BusyError):
+    pass
+
+
+class Waiter:
+    def __init__(self, board: Board, ticket: Ticket, observer: Observer, *, already_there: bool = False) -> None:
+        """`already_there` is for a process that is on its GPUs: it passes those who can't have them anyway."""
+        self._board, self._folders, self._observer = board, board.folders, observer
+        self._ticket, self._job, self._already_there = ticket, ticket.job, already_there
+        self._watcher = Watcher()
+        self._entry = Entry(board, ticket, observer, self._watcher)
+        self._writers: set[int] | None = set() if already_there else None
+        self._hold_until = 0.0
+
+    def wait(self, limit: float | None, tell: Tell) -> Grant:
+        """Raises BusyError, with the reason, after `limit` seconds."""
+        try:
+            self._folders.prepare()
+            self._join()
+            try:
+                return self._await_grant(time.monotonic() + (float("inf") if limit is None else limit), tell)
+            finally:
+                self._watcher.close()
+                self._posting.withdraw()
+        except OSError as error:
+            raise unusable(error) from None
+
+    def _join(self) -> None:
+        queue = [
+            Seat(each.turn, each.job.uid or 0, each.round_users, each.job.stalled)
+            for each in self._board.waiting()
+            if each.turn
+        ]
+        seat = take_seat(os.geteuid(), time.time_ns(), queue)
+        self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
+        ticket = replace(self._ticket, file=self._file, turn=seat.turn, round_users=seat.round_users)
+        self._posting = Posting(self._folders.waiting, ticket)
+
+    def _await_grant(self, deadline: float, tell: Tell) -> Grant:
+        outcome: Grant | Blocked = Blocked("")
+        woken, retry = True, _FIRST_RETRY_SECONDS
+        while True:
+            self._stay_in_line()
+            if woken or not isinstance(outcome, Blocked) or not self._still_ahead(outcome.ahead):
+                outcome = self._attempt()
+            if isinstance(outcome, Grant):
+                return outcome
+            left = deadline - time.monotonic()
+            if left > 0:
+                tell(outcome.reason, self._place)
+            else:
+                self._give_up_unless_about_to_start(outcome, overdue=-left)
+                left = 0.1
+            retry = _FIRST_RETRY_SECONDS if woken else min(2 * retry, TICK_SECONDS)
+            woken = self._watcher.wait(min(left, retry if outcome.unwatchable else TICK_SECONDS))
+
+    def _stay_in_line(self) -> None:
+        if self._posting.cancelled:
+            raise CancelledError("cancelled")
+        if self._posting.vanished:
+            self._hold_until = time.monotonic() + _RELOCK_SECONDS
+            self._folders.prepare()
+        self._posting.restore()
+        self._posting.touch()
+
+    def _still_ahead(self, ahead: Sequence[Ticket]) -> bool:
+        return bool(ahead) and all((now := self._board.waiter(each.file)) and not now.job.stalled for each in ahead)
+
+    def _nearest_first(self) -> Iterator[Ticket]:
+        return iter(()) if self._already_there else self._board.before(self._turn, self._file)
+
+    def _place(self) -> int:
+        return 1 + sum(1 for _ in self._nearest_first())
+
+    def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
+        """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""
+        if overdue > _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
+            raise BusyError(blocked.reason)
+        earlier = list(self._nearest_first())[::-1]
+        claims = self._board.claims()
+        started = {claim.job.id for claim in claims}
+        machine = self._observer.measured(claims, (), self._posting.touch)
+        plain, _ = plain_users(self._board, list(machine.gpus), claims, earlier)
+        machine = machine.with_claims([each.job for each in plain] or self._entry.plain_holders())
+        verdict = admission.plan([*(each.job for each in earlier if each.job.id not in started), self._job], machine)[
+            -1
+        ]
+        if verdict.gpus is None:
+            raise BusyError(verdict.reason)
+
+    def _attempt(self) -> Grant | Blocked:
+        if time.monotonic() < self._hold_until:
+            return Blocked("the state folder was wiped: running jobs get a moment to claim their GPUs again")
+        while True:
+            won = self._watcher.collect()
+            try:
+                if outcome := self._pass_those_ahead(won):
+                    return outcome
+            finally:
+                for fd in won.values():
+                    unlock(fd)
+            self._posting.touch()
+
+    def _pass_those_ahead(self, won: dict[str, int]) -> Grant | Blocked | None:
+        seen: dict[int, Ticket] = {}
+        jobs = (seen.setdefault(id(each.job), each).job for each in self._nearest_first())
+        if ahead := [seen[id(job)] for job in admission.in_the_way(self._job, jobs)]:
+            self._watch(ahead, ())
+            return Blocked(f"behind {ahead[0].job.id} of {ahead[0].job.user}", ahead)
+
+        earlier = list(reversed(seen.values()))
+        claims = self._board.claims()  # after the waiters, so that one who has just started is seen as either
+        outcome = self._yield_to_writers(claims) or self._entry.attempt(
+            [each.job for each in earlier], claims, won, self._posting.touch
+        )
+        if isinstance(outcome, Blocked):
+            self._watch(earlier, claims)
+        return outcome
+
+    def _yield_to_writers(self, claims: Sequence[Ticket]) -> Blocked | None:
+        """Only to those found at the first look: later ones are the next waiter's, so neither side starves."""
+        if self._writers is None and claims:
+            self._writers = writers_to_yield_to(self._board, claims)
+        elif self._writers:
+            self._writers &= writers_to_yield_to(self._board, claims)
+        if self._writers:
+            return Blocked(f"behind a plain flock of the whole machine (pid {min(self._writers)})", unwatchable=True)
+        return None
+
+    def _watch(self, waiters: Sequence[Ticket], claims: Sequence[Ticket]) -> None:
+        rivals = [each for each in waiters if not each.job.stalled and _overlap(self._job, each.job)]
+        for ticket in rivals[-_MOST_WATCHED_WAITERS:]:
+            self._watcher.watch(self._folders.waiting, ticket.file)
+        for ticket in claims:
+            if ticket.job.kind != "plugin" and (self._writers or _overlap(self._job, ticket.job)):
+                self._watcher.watch(self._folders.jobs, ticket.file)
+
+
+def _overlap(one: Job, other: Job) -> bool:
+    return not one.gpus or not other.gpus or not set(one.gpus).isdisjoint(other.gpus)

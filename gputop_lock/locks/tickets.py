@@ -1,0 +1,201 @@
+"""The formats of tickets and of a job's live file. The camel-case keys and the size limit are the plugin's."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+from gputop_lock.fields import Fields, compact
+from gputop_lock.locks.turns import Turn
+from gputop_lock.masking import mask_line
+from gputop_lock.model import Finding, Job, JobKind, Progress
+from gputop_lock.procfs import user_name
+from gputop_lock.text import clean
+
+FORMAT = 1
+MAX_TICKET_BYTES = 2000
+MAX_READ_BYTES = 1 << 16
+COMMAND_LENGTH = 200
+
+_ID_LETTERS, _ID_DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"  # no look-alikes
+_WAITING_NAME = re.compile(r"([0-9]{19})-r([0-9]{1,15})-([a-z0-9]{1,16})\.json")
+_OUR_ID = re.compile(r"[a-z0-9]{1,16}")
+
+
+class Pid(NamedTuple):
+    pid: int
+    started: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    job: Job
+    file: str = ""
+    turn: Turn | None = None  # only in our own waiting tickets
+    round_users: tuple[int, ...] = ()
+    namespace: int | None = None  # in which its pids count
+    roots: tuple[Pid, ...] = ()  # the job is these processes and their descendants
+    supervisors: tuple[Pid, ...] = ()  # those of them that watch the job and are no part of its work
+    earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
+
+
+class Live(NamedTuple):
+    """What only the keeper knows."""
+
+    command: Pid | None = None
+    keeper: Pid | None = None
+    lingering: bool = False
+    progress: Progress = Progress()
+
+
+def new_id() -> str:
+    """Starts with a letter and goes on with a digit, so that it reads as neither a number nor a word."""
+    first, second, *rest = os.urandom(6)
+    both = _ID_LETTERS + _ID_DIGITS
+    tail = "".join(both[byte % len(both)] for byte in rest)
+    return _ID_LETTERS[first % len(_ID_LETTERS)] + _ID_DIGITS[second % len(_ID_DIGITS)] + tail
+
+
+def waiting_name(turn: Turn, job_id: str) -> str:
+    return f"{turn.arrival_ns:019}-r{turn.round}-{job_id}.json"
+
+
+def parse_waiting_name(name: str) -> tuple[Turn, str] | None:
+    found = _WAITING_NAME.fullmatch(name)
+    return (Turn(int(found[2]), int(found[1])), found[3]) if found else None
+
+
+def encode_ticket(ticket: Ticket) -> bytes:
+    job = ticket.job
+    texts = {"session": job.session, "agent": job.agent, "cmd": job.cmd, "cwd": job.cwd, "why": job.why}
+    texts["name"] = job.name
+    rest = {
+        "needMiB": job.need_mib,
+        "pid": job.pid,
+        "since": int(job.since),
+        "gpulock": FORMAT,
+        "id": job.id,
+        "kind": job.kind,
+        "gpus": job.gpus,
+        "count": job.count,
+        "shared": job.shared,
+        "cap": job.cap_percent,
+        "time": job.time_limit,
+        "backfill": job.backfill,
+        "ignoreBusy": job.ignore_busy,
+        "uptime": job.uptime,
+        "roundUsers": ticket.round_users,
+        "namespace": ticket.namespace,
+        "roots": ticket.roots,
+        "supervisors": ticket.supervisors,
+        "earlierPids": ticket.earlier_pids,
+    }
+    for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
+        line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
+        if len(line) < MAX_TICKET_BYTES:
+            break
+    return line
+
+
+def is_ours(fields: Fields) -> bool:
+    return "gpulock" in fields.raw
+
+
+def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
+    """One of ours. The owner comes from the file, never from its content."""
+    in_name = parse_waiting_name(file)
+    job_id = in_name[1] if in_name else file.removesuffix(".json")
+    if not _OUR_ID.fullmatch(job_id):
+        return None
+    kind = fields.text("kind")
+    job = Job(
+        job_id,
+        **_described(fields, uid),
+        kind=cast(JobKind, kind if kind in ("reserve", "python") else "run"),
+        gpus=tuple(dict.fromkeys(fields.texts("gpus"))),
+        count=fields.whole("count") or 1,
+        shared=fields.flag("shared"),
+        cap_percent=min(100, fields.whole("cap") or 100),
+        time_limit=fields.number("time"),
+        backfill=fields.number("backfill") or 0.0,
+        ignore_busy=fields.flag("ignoreBusy"),
+        uptime=fields.number("uptime") or 0.0,
+    )
+    return Ticket(
+        job,
+        file,
+        in_name[0] if in_name else None,
+        fields.wholes("roundUsers"),
+        fields.whole("namespace"),
+        tuple(filter(None, map(_pid, fields.items("roots", 8)))),
+        tuple(filter(None, map(_pid, fields.items("supervisors", 8)))),
+        fields.wholes("earlierPids"),
+    )
+
+
+def decode_plugin_job(fields: Fields, uid: int, shared: bool) -> Job:
+    described = _described(fields, uid)
+    described["cmd"] = mask_line(described["cmd"])
+    return Job(f"pid{described['pid']}", **described, kind="plugin", shared=shared)
+
+
+def _described(fields: Fields, uid: int) -> dict[str, Any]:
+    texts = {key: fields.text(key, COMMAND_LENGTH) for key in ("session", "agent", "cmd", "cwd", "why", "name")}
+    return texts | {
+        "uid": uid,
+        "user": user_name(uid),
+        "pid": fields.whole("pid"),
+        "since": min(fields.number("since") or 0.0, 2**33),
+        "need_mib": fields.whole("needMiB") or 0,
+    }
+
+
+def encode_live(live: Live) -> bytes:
+    progress = live.progress
+    return compact(
+        {
+            "gpulock": FORMAT,
+            "command": live.command,
+            "keeper": live.keeper,
+            "lingering": live.lingering,
+            "step": progress.step,
+            "loss": progress.loss,
+            "firstLoss": progress.first_loss,
+            "curve": [float(f"{loss:.5g}") for loss in progress.curve],
+            "findings": dict(progress.findings),
+            "firstStepAt": progress.first_step_at,
+            "steppedAt": progress.stepped_at,
+            "outputAt": progress.output_at,
+            "note": progress.note,
+        }
+    )
+
+
+def decode_live(fields: Fields) -> Live:
+    findings = fields.table("findings")
+    progress = Progress(
+        step=fields.whole("step"),
+        loss=_loss(fields.raw.get("loss")),
+        first_loss=_loss(fields.raw.get("firstLoss")),
+        curve=tuple(loss for loss in map(_loss, fields.items("curve", 120)) if loss is not None),
+        findings=tuple(
+            Finding(kind, findings.text(kind, 200))
+            for kind in ("nan", "diverging", "oom", "crash")
+            if findings.text(kind)
+        ),
+        first_step_at=fields.number("firstStepAt"),
+        stepped_at=fields.number("steppedAt"),
+        output_at=fields.number("outputAt"),
+        note=fields.text("note", 100),
+    )
+    return Live(_pid(fields.raw.get("command")), _pid(fields.raw.get("keeper")), fields.flag("lingering"), progress)
+
+
+def _loss(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value) else None
+
+
+def _pid(value: Any) -> Pid | None:
+    valid = isinstance(value, list) and len(value) == 2 and all(type(each) is int and each >= 0 for each in value)
+    return Pid(*value) if valid else None

@@ -1,0 +1,67 @@
+"""The GPUs as the driver gives them, or as the inventory remembers them when it can't."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from gputop_lock.folders import Folders
+from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
+from gputop_lock.locks.admission import Machine
+from gputop_lock.locks.board import Board
+from gputop_lock.locks.tickets import Ticket
+from gputop_lock.model import Gpu
+from gputop_lock.monitor.attribution import attribute
+from gputop_lock.records.inventory import REFRESH_SECONDS, publish_inventory, read_inventory
+
+
+class Hardware:
+    def __init__(self, folders: Folders, source: GpuSource | None = None) -> None:
+        self._folders, self._source = folders, source
+        self._published_at = -REFRESH_SECONDS
+
+    def read(
+        self,
+        patience: float = PATIENCE_SECONDS,
+        only: Collection[str] = (),
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Reading:
+        if self._source is None:
+            from gputop_lock.gpu.watchdog import NvmlSource  # late, so that a dashboard draws while pynvml loads
+
+            self._source = NvmlSource()
+        reading = self._source.read(patience, only, meanwhile)
+        if not reading.gpus or not all(gpu.uuid for gpu in reading.gpus):
+            reading = reading._replace(gpus=self._completed(reading.gpus))
+        if reading.driver.state == "ok" and not only and time.monotonic() - self._published_at >= REFRESH_SECONDS:
+            self._published_at = time.monotonic()
+            publish_inventory(self._folders, reading.gpus)
+        return reading
+
+    def _completed(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+        """A lost card can't even tell its UUID, by which its holder is known."""
+        inventory = read_inventory(self._folders)
+        remembered = {gpu.label: gpu.without_readings() for gpu in inventory.gpus} if inventory else {}
+        if not gpus:
+            return tuple(remembered.values())
+        return tuple(gpu if gpu.uuid else replace(remembered.get(gpu.label, gpu), error=gpu.error) for gpu in gpus)
+
+
+class QueueObserver:
+    """The machine as a waiter needs it."""
+
+    def __init__(self, hardware: Hardware, board: Board, first: Reading, busy_mib: int) -> None:
+        self._hardware, self._board, self._busy_mib = hardware, board, busy_mib
+        self.driver = first.driver
+        # Without their errors, so that a card that has come back is read again.
+        self._bare = {gpu.uuid: replace(gpu.without_readings(), error=None) for gpu in first.gpus}
+
+    def declared(self, claims: Sequence[Ticket]) -> Machine:
+        return Machine(self._bare, [claim.job for claim in claims], self._busy_mib)
+
+    def measured(self, claims: Sequence[Ticket], only: Collection[str], meanwhile: Callable[[], object]) -> Machine:
+        reading = self._hardware.read(only=only, meanwhile=meanwhile)
+        self.driver = reading.driver
+        gpus = reading.gpus if reading.fresh else [gpu.without_readings() for gpu in reading.gpus]
+        if any(gpu.processes for gpu in gpus):
+            gpus = attribute(gpus, [self._board.with_live(claim) for claim in claims])
+        return self.declared(claims)._replace(gpus=self._bare | {gpu.uuid: gpu for gpu in gpus})

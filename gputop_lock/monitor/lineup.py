@@ -1,0 +1,35 @@
+"""Holders and waiters as they are shown: in order, each waiter with its reason. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gputop_lock.locks import admission
+from gputop_lock.locks.admission import Machine
+from gputop_lock.model import Job, Snapshot
+
+
+def machine_of(snapshot: Snapshot, busy_mib: int) -> Machine:
+    """Readings that the driver can no longer confirm play no part in admission."""
+    trusted = snapshot.driver.state == "ok"
+    gpus = {gpu.uuid: gpu if trusted else gpu.without_readings() for gpu in snapshot.gpus}
+    return Machine(gpus, snapshot.running, busy_mib)
+
+
+def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int) -> Snapshot:
+    """`others` wait by plain flock or through the plugin, and are put in by the time at which they came."""
+    started = {job.id for job in snapshot.running}
+    queue = [job for job in ours if job.id not in started]
+    for other in sorted(others, key=lambda job: job.since):
+        queue.insert(next((at for at, job in enumerate(queue) if job.since > other.since), len(queue)), other)
+
+    # The plugin's waiters are no part of our order until they block on `lock`, which is when a plain flock shows.
+    planned = [replace(job, stalled=True) if job.kind == "plugin" else job for job in queue]
+    verdicts = admission.plan(planned, machine_of(snapshot, busy_mib))
+    waiting: list[Job] = []
+    kept: dict[str, int] = {}
+    for place, (job, verdict) in enumerate(zip(queue, verdicts, strict=True), 1):
+        reason = "waits through the gpu-lock plugin" if job.kind == "plugin" else verdict.reason or "starting"
+        waiting.append(replace(job, reason=reason))
+        for uuid in verdict.open if verdict.gpus is None else ():
+            kept.setdefault(uuid, place)
+    return replace(snapshot, waiting=tuple(waiting), kept=kept)

@@ -1,0 +1,120 @@
+"""Reads everything that a Snapshot holds, and adds Snapshots to the shared history."""
+
+import os
+import time
+from dataclasses import replace
+from itertools import islice
+
+from gputop_lock.autopilot.rules import judge, news
+from gputop_lock.config import Settings
+from gputop_lock.errors import GpulockError
+from gputop_lock.folders import Folders
+from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource
+from gputop_lock.locks.board import Board
+from gputop_lock.locks.plain import plain_users
+from gputop_lock.locks.tickets import Ticket
+from gputop_lock.model import Event, Sample, Snapshot
+from gputop_lock.monitor.attribution import attribute
+from gputop_lock.monitor.hardware import Hardware
+from gputop_lock.monitor.lineup import with_queue
+from gputop_lock.monitor.offline import host_name
+from gputop_lock.records import ledger, switch
+from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
+
+_MOST_WAITERS_SEEN = 50
+
+
+class Monitor:
+    """For one thread, except `set_enabled`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        folders: Folders,
+        source: GpuSource | None = None,
+        simulated: bool = False,
+    ) -> None:
+        self.settings, self.folders, self._simulated = settings, folders, simulated
+        self.hardware, self.board = Hardware(folders, source), Board(folders)
+        self._history = HistoryReader(folders.state)
+        self._writer = HistoryWriter(folders.state)
+        self._events = ledger.RecentEvents(folders)
+        self._pattern_problems = tuple(settings.guard.invalid_patterns())
+        self._fresh = False
+
+    def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
+        """Waits at most `patience` seconds for the driver."""
+        problems = self._pattern_problems
+        try:
+            self.folders.prepare()
+        except GpulockError as error:
+            problems = (str(error), *problems)
+        reading = self.hardware.read(patience)
+        self._fresh, now = reading.fresh, time.time()
+
+        waiting = self.board.waiting()
+        claims = [self.board.with_live(claim) for claim in self.board.claims()]
+        holders, others = plain_users(self.board, [gpu.uuid for gpu in reading.gpus], claims, waiting)
+        snapshot = Snapshot(
+            now,
+            host_name(),
+            os.geteuid(),
+            switch.is_enabled(self.folders),
+            reading.driver,
+            attribute(reading.gpus, [*claims, *holders]),
+            tuple(each.job for each in (*claims, *holders)),
+            history=self._history.read(now, {gpu.uuid: gpu.label for gpu in reading.gpus}),
+            events=self._events.read(now) if events else (),
+            cap_percent=self.settings.max_memory_percent,
+            problems=problems,
+            simulated=self._simulated,
+        )
+        queue = [each.job for each in waiting], [each.job for each in others]
+        snapshot = with_queue(snapshot, *queue, self.settings.busy_memory)
+        return replace(snapshot, alerts=judge(self._confirmed(snapshot), self.settings.alerts))
+
+    def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float) -> Snapshot:
+        """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it."""
+        reading = self.hardware.read(patience, only=claim.job.gpus) if claim.job.gpus else None
+        own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
+        gpus, claims = attribute(own, [claim]), [claim]
+        if any(not process.job for gpu in gpus for process in gpu.processes):
+            claims += [self.board.with_live(each) for each in self.board.claims() if each.job.id != claim.job.id]
+            gpus = attribute(own, claims)
+        waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)
+        snapshot = Snapshot(
+            time.time(),
+            host_name(),
+            os.geteuid(),
+            gpus=gpus,
+            running=tuple(each.job for each in claims),
+            waiting=tuple(each.job for each in waiters),
+            history=history,
+        )
+        return replace(snapshot, alerts=judge(snapshot, self.settings.alerts))
+
+    def _confirmed(self, snapshot: Snapshot) -> Snapshot:
+        """Old readings may be shown with their age, but are neither judged nor recorded."""
+        if self._fresh:
+            return snapshot
+        return replace(snapshot, gpus=tuple(gpu.without_readings() for gpu in snapshot.gpus))
+
+    def sample_is_due(self) -> bool:
+        return self._writer.is_due(time.time())
+
+    def record(self, snapshot: Snapshot) -> None:
+        """Adds the latest Snapshot to the history if one is due. Whoever writes a sample logs its new alerts."""
+        # One who can't read the GPUs leaves the turn to anyone who can.
+        gap = STEP_SECONDS if self._fresh else 2 * STEP_SECONDS
+        if not self._writer.is_due(snapshot.at, gap) or not self._writer.append(self._confirmed(snapshot)):
+            return
+        jobs = {job.id: job for job in snapshot.running}
+        for alert in news(snapshot):
+            job = jobs.get(alert.job or "")
+            event = Event(snapshot.at, "alert", cause=alert.message, severity=alert.severity)
+            if job:
+                event = replace(event, job=job.id, name=job.name, cmd=job.cmd, session=job.session, owner_uid=job.uid)
+            ledger.record(self.folders, replace(event, gpus=() if alert.gpu is None else (str(alert.gpu),)))
+
+    def set_enabled(self, enabled: bool) -> None:
+        switch.set_enabled(self.folders, enabled)

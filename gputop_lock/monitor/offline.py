@@ -1,0 +1,34 @@
+"""A Snapshot from the shared files alone: no driver, no history, nothing written."""
+
+import os
+import time
+
+from gputop_lock.config import Settings
+from gputop_lock.folders import Folders
+from gputop_lock.locks.board import Board
+from gputop_lock.model import Driver, Snapshot
+from gputop_lock.monitor.lineup import with_queue
+from gputop_lock.records.inventory import read_inventory
+from gputop_lock.records.switch import is_enabled
+from gputop_lock.text import clean
+
+
+def host_name() -> str:
+    return clean(os.uname().nodename, 64)
+
+
+def offline_snapshot(settings: Settings, folders: Folders) -> Snapshot:
+    """The GPUs' readings are the inventory's, as old as `driver.read_at`; the waiters' reasons don't rest on them."""
+    board, inventory = Board(folders), read_inventory(folders)
+    waiting, plugins = board.waiting(), board.plugin_waiters()
+    snapshot = Snapshot(
+        time.time(),
+        host_name(),
+        os.geteuid(),
+        is_enabled(folders),
+        Driver("stale", "from the inventory", read_at=inventory.at) if inventory else Driver("none", "no inventory"),
+        inventory.gpus if inventory else (),
+        tuple(board.with_live(claim).job for claim in board.claims()),
+        cap_percent=settings.max_memory_percent,
+    )
+    return with_queue(snapshot, [each.job for each in waiting], [each.job for each in plugins], settings.busy_memory)

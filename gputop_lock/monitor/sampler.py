@@ -1,0 +1,63 @@
+"""The worker thread behind anything that shows the machine live."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from gputop_lock import procfs
+from gputop_lock.model import Snapshot
+from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.text import clean
+from gputop_lock.threads import start_daemon
+
+_PATIENCE_SECONDS = 2.0
+
+
+class Sampler:
+    """`deliver` is called on the sampler's thread: a daemon, so that a hung read never delays the exit."""
+
+    def __init__(self, monitor: Monitor, interval: float, deliver: Callable[[Snapshot], object]) -> None:
+        self._monitor, self._interval, self._deliver = monitor, interval, deliver
+        self._wanted = threading.Event()  # any number of refresh requests collapse into one read
+        self._stopped = False
+        self._cpu_ticks = _cpu_ticks()
+
+    def start(self) -> None:
+        start_daemon("sampler", self._run)
+
+    def refresh(self) -> None:
+        self._wanted.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wanted.set()
+
+    def _run(self) -> None:
+        snapshot = None
+        while not self._stopped:
+            began = time.monotonic()
+            self._wanted.clear()
+            try:
+                snapshot = self._with_host_load(self._monitor.snapshot(_PATIENCE_SECONDS))
+                if not self._stopped:
+                    self._deliver(snapshot)
+                    self._monitor.record(snapshot)
+            except Exception as error:  # a dead thread would leave a frozen screen that looks alive
+                snapshot = snapshot or Snapshot(time.time(), "", -1)
+                self._deliver(replace(snapshot, problems=(clean(f"reading failed, so this is old: {error!r}"),)))
+            # A hair over the interval, or every other sample would come just too early for the history.
+            self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
+
+    def _with_host_load(self, snapshot: Snapshot) -> Snapshot:
+        (busy_before, all_before), (busy, everything) = self._cpu_ticks, _cpu_ticks()
+        self._cpu_ticks = busy, everything
+        percent = 100 * (busy - busy_before) / (everything - all_before) if everything > all_before else None
+        total, available = procfs.host_memory()
+        return replace(snapshot, cpu_percent=percent, ram_used_mib=total - available, ram_total_mib=total)
+
+
+def _cpu_ticks() -> tuple[int, int]:
+    """Busy, and all."""
+    ticks = [int(word) for word in procfs.read("stat", 256).split()[1:9]]
+    return sum(ticks) - sum(ticks[3:5]), sum(ticks)

@@ -1,0 +1,136 @@
+"""The shared `history.jsonl`: the last quarter of an hour or so, written by whoever happens to be running."""
+
+import fcntl
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from gputop_lock.files import Folder, append_line, closing, try_lock, unlock
+from gputop_lock.folders import HISTORY, HISTORY_LOCK
+from gputop_lock.model import Sample, Snapshot
+from gputop_lock.records.samples import SampleDecoder, encode_sample
+
+STEP_SECONDS = 2.0
+SPAN_SECONDS = 600.0
+_FUTURE_SECONDS = 60.0
+_MOST_LINES, _LINES_KEPT = 500, 400
+_MAX_BYTES = 16 << 20
+_TAIL_BYTES = 1 << 17
+_AT = re.compile(rb'^\{"at":([0-9]{1,15})[,.]', re.MULTILINE)
+
+
+def _tail(fd: int, limit: int) -> bytes:
+    size = os.fstat(fd).st_size
+    return os.pread(fd, min(size, limit), max(0, size - limit))
+
+
+class HistoryWriter:
+    def __init__(self, state: Folder) -> None:
+        self._state = state
+        self._counted: tuple[int, int, bytes, int] = 0, 0, b"", 0  # inode, bytes, how they end, lines
+
+    def is_due(self, now: float, gap: float = STEP_SECONDS) -> bool:
+        try:
+            with closing(self._state.open(HISTORY)) as fd:
+                return _nothing_near(fd, now, gap)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+    def append(self, snapshot: Snapshot) -> bool:
+        """False if someone else was quicker, or the file can't be written."""
+        with suppress(OSError), closing(self._state.open_or_make(HISTORY, os.O_RDWR | os.O_APPEND)) as fd:
+            guard = self._guard()
+            try:
+                # Whoever has the guard may be stopped. Then samples go on, further apart, up to the size limit.
+                gap = STEP_SECONDS if guard is not None else 2 * STEP_SECONDS
+                if guard is not None:
+                    self._trim(fd)
+                if not _nothing_near(fd, snapshot.at, gap) or os.fstat(fd).st_size > _MAX_BYTES:
+                    return False
+                append_line(fd, encode_sample(snapshot))
+                return True
+            finally:
+                if guard is not None:
+                    unlock(guard)
+        return False
+
+    def _guard(self) -> int | None:
+        with suppress(OSError):
+            fd = self._state.open_or_make(HISTORY_LOCK)
+            if try_lock(fd, fcntl.LOCK_EX):
+                return fd
+            os.close(fd)
+        return None
+
+    def _trim(self, fd: int) -> None:
+        """In place, because only its owner could replace the file."""
+        if os.fstat(fd).st_size <= _MAX_BYTES and self._count_lines(fd) < _MOST_LINES:
+            return
+        lines = [line for line in _tail(fd, _MAX_BYTES // 2).split(b"\n")[:-1] if _AT.match(line)]
+        kept = b"".join(line + b"\n" for line in lines[1 - _LINES_KEPT :])
+        with closing(self._state.open(HISTORY, os.O_WRONLY)) as rewriting:
+            os.ftruncate(rewriting, os.pwrite(rewriting, kept, 0))
+
+    def _count_lines(self, fd: int) -> int:
+        found = os.fstat(fd)
+        inode, counted, ending, lines = self._counted
+        if inode != found.st_ino or os.pread(fd, len(ending), counted - len(ending)) != ending:
+            counted, ending, lines = 0, b"", 0
+        new = os.pread(fd, max(0, found.st_size - counted), counted)
+        self._counted = found.st_ino, counted + len(new), _last_line(new) or ending, lines + new.count(b"\n")
+        return self._counted[3]
+
+
+def _last_line(content: bytes) -> bytes:
+    """It begins with its time, so finding it again at the same place shows that the file was only added to."""
+    return content[content.rfind(b"\n", 0, -1) + 1 :]
+
+
+def _nothing_near(fd: int, now: float, gap: float) -> bool:
+    tail = _tail(fd, 1 << 13)
+    found = _AT.findall(tail) or _AT.findall(_tail(fd, _TAIL_BYTES))
+    return all(abs(int(now * 1000) - int(at)) >= gap * 1000 for at in found)
+
+
+class HistoryReader:
+    """Reads only what was added since the last call, and returns the very same tuple while nothing was."""
+
+    def __init__(self, state: Folder) -> None:
+        self._state = state
+        self._decoder = SampleDecoder({})
+        self._samples: tuple[Sample, ...] = ()
+        self._offset, self._ending = 0, b""
+
+    def read(self, now: float, labels: Mapping[str, str]) -> tuple[Sample, ...]:
+        if labels and labels != self._decoder.labels:
+            self._decoder, self._samples, self._offset, self._ending = SampleDecoder(labels), (), 0, b""
+        oldest, newest = now - SPAN_SECONDS - 2 * STEP_SECONDS, now + _FUTURE_SECONDS
+        samples = self._samples
+        if lines := self._new_lines():
+            by_time = {sample.at: sample for sample in samples}
+            for line in lines[-2 * _MOST_LINES :]:
+                at = int(found[1]) / 1000 if (found := _AT.match(line)) else None
+                wanted = at is None or (oldest <= at <= newest and at not in by_time)
+                if wanted and len(line) <= _TAIL_BYTES and (sample := self._decoder.decode(line)):
+                    by_time[sample.at] = sample
+            samples = tuple(by_time[at] for at in sorted(by_time)[-2 * _MOST_LINES :])
+        if samples and (samples[-1].at > newest or samples[0].at < oldest - (0 if lines else 2 * STEP_SECONDS)):
+            samples = tuple(sample for sample in samples if oldest <= sample.at <= newest)
+        self._samples = samples
+        return samples
+
+    def _new_lines(self) -> list[bytes]:
+        try:
+            with closing(self._state.open(HISTORY)) as fd:
+                size = os.fstat(fd).st_size
+                intact = os.pread(fd, len(self._ending), self._offset - len(self._ending)) == self._ending
+                start = max(self._offset if intact else 0, size - _MAX_BYTES)
+                new = os.pread(fd, max(0, size - start), start)
+        except OSError:
+            return []
+        if len(new) < _TAIL_BYTES:  # the last line may still be being written
+            new = new[: new.rfind(b"\n") + 1]
+        if new or not intact:
+            self._offset, self._ending = start + len(new), _last_line(new)[-_TAIL_BYTES:]
+        return new.splitlines()

@@ -1,0 +1,151 @@
+"""The event ledger. Each user appends to day files in their own folder, so no file is ever rewritten."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields as dataclass_fields
+from typing import cast, get_args
+
+from gputop_lock.fields import Fields, compact
+from gputop_lock.files import KEPT_FILE_MODE, Folder, append_line, closing
+from gputop_lock.folders import Folders
+from gputop_lock.model import Event, EventKind
+from gputop_lock.procfs import user_name
+
+FORMAT = 1
+KEPT_DAYS = 90
+MAX_FILE_BYTES = 4 << 20
+MAX_USER_BYTES = 256 << 20
+_NAME = re.compile(r"events-([0-9]{8})-([0-9]{4})\.jsonl")
+_RECENT_BYTES, _RECENT_EVENTS = 1 << 16, 150
+
+
+def _day(at: float) -> str:
+    return time.strftime("%Y%m%d", time.gmtime(max(0.0, at)))
+
+
+def _files(folder: Folder) -> list[str]:
+    return sorted(filter(_NAME.fullmatch, folder.names()))
+
+
+def record(folders: Folders, event: Event) -> None:
+    """Never fails: a job matters more than its record."""
+    values = {each.name: getattr(event, each.name) for each in dataclass_fields(event)}
+    stored = {
+        key: round(value, 3) if isinstance(value, float) else value
+        for key, value in values.items()
+        if key not in ("uid", "user") and value is not None and value is not False and value not in ("", ())
+    }
+    with suppress(OSError):
+        mine = folders.my_records()
+        with closing(mine.open_or_make(_file_for(mine, event.at), os.O_RDWR | os.O_APPEND, KEPT_FILE_MODE)) as fd:
+            append_line(fd, compact({"gpulock": FORMAT} | stored))
+
+
+def _file_for(mine: Folder, at: float) -> str:
+    names = _files(mine)
+    todays = [name for name in names if name.startswith(f"events-{_day(at)}")]
+    if todays and (found := mine.stat(todays[-1])) and found.st_size < MAX_FILE_BYTES:
+        return todays[-1]
+    _prune(mine, names, at)
+    return f"events-{_day(at)}-{int(todays[-1][16:20]) + 1 if todays else 0:04}.jsonl"
+
+
+def _prune(mine: Folder, names: list[str], now: float) -> None:
+    sizes = [(name, found) for name in reversed(names) if (found := mine.stat(name))]
+    # By the last day written as well as by the clock, so that one jump of the clock can't empty the ledger.
+    oldest = _day(min(now, sizes[0][1].st_mtime) - (KEPT_DAYS + 1) * 86400) if sizes else ""
+    total = 0
+    for name, found in sizes:
+        total += found.st_size
+        if name[7:15] < oldest or total > MAX_USER_BYTES:
+            mine.remove(name)
+
+
+def decode_event(line: bytes, uid: int) -> Event | None:
+    fields = Fields.parse(line)
+    at, kind = fields.number("at"), fields.text("kind")
+    if at is None or at > 2**33 or kind not in get_args(EventKind):
+        return None
+    return Event(
+        at,
+        cast(EventKind, kind),
+        uid,
+        user_name(uid),
+        fields.text("job", 20),
+        fields.text("name", 200),
+        fields.text("cmd", 200),
+        fields.text("session", 200),
+        fields.texts("gpus", 8),
+        fields.text("cause"),
+        fields.whole("exit_status"),
+        fields.number("seconds"),
+        fields.number("waited"),
+        fields.flag("unlocked"),
+        fields.whole("need_mib"),
+        fields.whole("peak_mib"),
+        fields.number("mean_util"),
+        fields.number("idle_seconds"),
+        fields.whole("severity"),
+        fields.whole("owner_uid"),
+    )
+
+
+def events_since(folders: Folders, since: float, only_uid: int | None = None, holding: bytes = b"") -> Iterator[Event]:
+    """User by user, in the order written. Lines without the bytes `holding` are passed over unparsed."""
+    for uid, folder in folders.everyones_records(only_uid):
+        for name in _files(folder):
+            read = folder.read(name, 2 * MAX_FILE_BYTES) if name[7:15] >= _day(since) else None
+            for line in read[0].splitlines() if read else ():
+                if holding in line and (event := decode_event(line, uid)) and event.at >= since:
+                    yield event
+
+
+class RecentEvents:
+    """The latest events of all users. A busy colleague can't push the viewer's own out."""
+
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._listings: dict[str, tuple[int, list[str]]] = {}
+        self._tails: dict[str, tuple[int, list[Event]]] = {}
+        self._events: tuple[Event, ...] = ()
+
+    def read(self, now: float) -> tuple[Event, ...]:
+        tails = {}
+        for uid, folder in self._folders.everyones_records():
+            for name in self._latest_files(folder, now):
+                path = f"{folder.path}/{name}"
+                with suppress(OSError):
+                    tails[path] = _follow(folder, name, uid, self._tails.get(path, (0, [])))
+        if tails.keys() != self._tails.keys() or any(tails[path] is not self._tails[path] for path in tails):
+            events = [event for _, each in tails.values() for event in each if event.at <= now + 60]
+            events.sort(key=lambda event: event.at)
+            mine = [event for event in events[:-_RECENT_EVENTS] if event.uid == os.geteuid()]
+            self._tails, self._events = tails, (*mine[-_RECENT_EVENTS // 3 :], *events[-_RECENT_EVENTS:])
+        return self._events
+
+    def _latest_files(self, folder: Folder, now: float) -> list[str]:
+        changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
+        if self._listings.get(folder.path, (None,))[0] != changed or now - changed / 1e9 < 1:
+            self._listings[folder.path] = (
+                changed,
+                [name for name in _files(folder) if name[7:15] <= _day(now + 60)][-2:],
+            )
+        return self._listings[folder.path][1]
+
+
+def _follow(folder: Folder, name: str, uid: int, known: tuple[int, list[Event]]) -> tuple[int, list[Event]]:
+    found = folder.stat(name)
+    if found is None or found.st_size == known[0]:
+        return known
+    offset, events = known if found.st_size > known[0] else (0, [])
+    start = max(offset, found.st_size - _RECENT_BYTES)
+    with closing(folder.open(name)) as fd:
+        new = os.pread(fd, found.st_size - start, start)
+    whole = new[: new.rfind(b"\n") + 1]
+    if not whole:
+        return known
+    added = [event for line in whole.splitlines() if (event := decode_event(line, uid))]
+    return start + len(whole), [*events, *added][-_RECENT_EVENTS:]

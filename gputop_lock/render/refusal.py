@@ -1,0 +1,49 @@
+"""What a job that can't start is told: why, who holds what since when, and what to do."""
+
+import time
+
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.text import cut, plural
+from gputop_lock.units import format_duration, format_size, format_span
+
+_MOST_ROWS = 8
+
+
+def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str | None = None) -> str:
+    lines = [f"gave up after {format_span(waited)}: {reason}" if waited else f"busy: {reason}"]
+    lines += [f"  {_holder(snapshot, job)}" for job in snapshot.running[:_MOST_ROWS]]
+    if len(snapshot.running) > _MOST_ROWS:
+        lines.append(f"  and {plural(len(snapshot.running) - _MOST_ROWS, 'more holder')}")
+    for place, job in enumerate(snapshot.waiting[:3], 1):
+        lines.append(f"  #{place} {job.user} has waited {format_duration(snapshot.at - job.since)}: {_title(job)}")
+    if len(snapshot.waiting) > 3:
+        lines.append(f"  and {plural(len(snapshot.waiting) - 3, 'more waiter')}")
+    if free := [f"GPU {gpu.label} {format_size(gpu.free_mib)}" for gpu in snapshot.gpus if gpu.free_mib is not None]:
+        lines.append(f"  free memory: {', '.join(free)}")
+    return "\n".join([*lines, advice or _advice(reason)])
+
+
+def _advice(reason: str) -> str:
+    advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
+    if "outside the lock" in reason:
+        return f"{advice} --ignore-busy takes the GPU all the same."
+    if "shared by" in reason:
+        return f"{advice} With --share and --mem it may fit beside them."
+    return f"{advice} A smaller --mem may fit now." if ", needs" in reason else advice
+
+
+def _holder(snapshot: Snapshot, job: Job) -> str:
+    labels = ",".join(gpu.label for gpu in snapshot.gpus_of(job))
+    what = f"GPU {labels}" if job.gpus and labels else "the machine"
+    held = f"{job.user} {'shares' if job.shared else 'holds'} {what}"
+    if job.since:
+        held += (
+            f" since {time.strftime('%H:%M', time.localtime(job.since))} ({format_duration(snapshot.at - job.since)})"
+        )
+    if job.time_limit:
+        held += f", for at most {format_duration(job.since + job.time_limit - snapshot.at)} more"
+    return f"{held}: {_title(job)}"
+
+
+def _title(job: Job) -> str:
+    return f"{cut(job.title, 60)} [{job.id}]"

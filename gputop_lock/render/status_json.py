@@ -1,0 +1,78 @@
+"""A Snapshot as `gpulock status --json` gives it. Keys may be added, and never renamed or removed."""
+
+from dataclasses import asdict
+from typing import Any
+
+from gputop_lock.config import Settings
+from gputop_lock.model import Alert, Gpu, Job, Snapshot
+
+VERSION = 1
+
+
+def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[str, Any]:
+    driver = snapshot.driver
+    status = {
+        "version": VERSION,
+        "at": snapshot.at,
+        "host": snapshot.host,
+        "enabled": snapshot.enabled,
+        "driver": {"state": driver.state, "message": driver.message, "version": driver.version},
+        # Cards first, so that a card's position is its index.
+        "gpus": [_gpu(gpu) for gpu in sorted(snapshot.gpus, key=lambda gpu: gpu.instance is not None)],
+        "running": [_running(snapshot, job) for job in snapshot.running],
+        "waiting": [_job(job) | {"reason": job.reason, "count": job.count} for job in snapshot.waiting],
+        "alerts": [alert_json(alert) for alert in snapshot.alerts],
+        "problems": list(snapshot.problems),
+    }
+    return status | {"rules": _rules(settings)} if settings else status
+
+
+def alert_json(alert: Alert) -> dict[str, Any]:
+    return {key: getattr(alert, key) for key in ("kind", "severity", "gpu", "job", "message", "advice")}
+
+
+def _gpu(gpu: Gpu) -> dict[str, Any]:
+    readings = ("used_mib", "total_mib", "free_mib", "util", "temp_c", "power_w", "power_limit_w", "error", "unified")
+    return {
+        "index": gpu.index,
+        "uuid": gpu.uuid or None,
+        "name": gpu.name or None,
+        "mig_instance": gpu.instance,
+        "mig_enabled": gpu.split,
+        **{key: getattr(gpu, key) for key in readings},
+        "processes": [
+            {key: getattr(process, key) for key in ("pid", "user", "cmd", "used_mib", "job")}
+            for process in gpu.processes
+        ],
+    }
+
+
+def _job(job: Job) -> dict[str, Any]:
+    keys = ("user", "uid", "pid", "cmd", "since", "session", "agent", "cwd", "why", "kind", "need_mib", "shared")
+    described = {key: getattr(job, key) for key in keys}
+    return {"id": job.id, "name": job.name or None, **described, "time_limit": job.time_limit}
+
+
+def _running(snapshot: Snapshot, job: Job) -> dict[str, Any]:
+    gpus = snapshot.gpus_of(job)
+    return _job(job) | {
+        "gpus": list(dict.fromkeys(gpu.index for gpu in gpus)),
+        "gpu_uuids": [gpu.uuid for gpu in gpus] or list(job.gpus),
+        "lingering": job.lingering,
+        "step": job.progress.step,
+        "loss": job.progress.loss,
+    }
+
+
+def _rules(settings: Settings) -> dict[str, Any]:
+    """Not the commands, which may hold a secret."""
+    return {
+        "mode": settings.mode,
+        "max_memory_percent": settings.max_memory_percent,
+        "min_free_mib": settings.min_free,
+        "busy_memory_mib": settings.busy_memory,
+        "devices": list(settings.devices) or None,
+        "backfill": settings.backfill,
+        "guard": asdict(settings.guard),
+        "alerts": asdict(settings.alerts),
+    }

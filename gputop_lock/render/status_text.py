@@ -1,0 +1,115 @@
+"""A Snapshot as `gpulock status` prints it."""
+
+from collections.abc import Sequence
+
+from gputop_lock.config import Settings
+from gputop_lock.locks.fit import held_by
+from gputop_lock.model import Alert, Gpu, Job, Snapshot
+from gputop_lock.text import cut, pad, plural, width
+from gputop_lock.units import format_duration, format_size, format_span
+
+_TITLE_CELLS = 60
+
+
+def status_text(snapshot: Snapshot, settings: Settings | None = None) -> str:
+    driver = snapshot.driver
+    head = [
+        snapshot.host,
+        f"driver {driver.version}" if driver.version else "",
+        f"lock {'on' if snapshot.enabled else 'OFF'} for you",
+    ]
+    lines = [" · ".join(filter(None, head)), *snapshot.problems]
+    if driver.state != "ok":
+        how = "GPUs are handed out by the inventory" if snapshot.gpus else "the queue works as one slot"
+        lines.append(f"no readings: {driver.message}; {how}")
+    outside = [
+        (gpu.label, str(each.pid), each.user or "?", format_size(each.used_mib), cut(each.cmd or "?", _TITLE_CELLS))
+        for gpu in snapshot.gpus
+        for each in gpu.processes
+        if not each.job
+    ]
+    sections = [
+        table(
+            ("GPU", "NAME", "MEMORY", "UTIL", "TEMP", "POWER", "STATE"), [_gpu(snapshot, gpu) for gpu in snapshot.gpus]
+        ),
+        table(
+            ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
+        ),
+        table(
+            ("WAITING", "USER", "WANTS", "FOR", "JOB", "WHY"),
+            [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)],
+        ),
+        table(
+            ("OUTSIDE THE LOCK", "PID", "USER", "MEMORY", "COMMAND"), [(f"GPU {row[0]}", *row[1:]) for row in outside]
+        ),
+        [] if snapshot.running or snapshot.waiting else ["Nobody holds or waits."],
+        alert_lines(snapshot.alerts),
+        [f"rules: {rules_in_force(settings)}"] if settings else [],
+    ]
+    return "\n\n".join("\n".join(section) for section in (lines, *sections) if section)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Nothing where there are no rows."""
+    widths = [max(map(width, column)) for column in zip(headings, *rows, strict=True)]
+    return ["  ".join(map(pad, row, widths)).rstrip() for row in (headings, *rows)] if rows else []
+
+
+def alert_lines(alerts: Sequence[Alert]) -> list[str]:
+    return [line for alert in alerts for line in (f"{alert.level}: {alert.message}", f"  {alert.advice}")]
+
+
+def rules_in_force(settings: Settings) -> str:
+    rules = [
+        f"{settings.mode} by default",
+        f"sharing up to {settings.max_memory_percent}% of a GPU's memory",
+        f"{format_size(settings.min_free)} needed unless --mem says otherwise",
+        f"backfill up to {format_span(settings.backfill)}" if settings.backfill else "no backfill",
+    ]
+    return ", ".join([*rules, f"only GPU {','.join(settings.devices)}"] if settings.devices else rules)
+
+
+def _reading(value: float | None, unit: str) -> str:
+    return "–" if value is None else f"{value:.0f}{unit}"
+
+
+def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
+    if gpu.error or gpu.split:
+        state = gpu.error or "split into MIG instances"
+    elif holders := snapshot.holders(gpu):
+        state = held_by(holders)
+    elif any(process.compute for process in gpu.processes):
+        state = "not locked, but in use"
+    else:
+        state = f"free, kept for #{snapshot.kept[gpu.uuid]}" if gpu.uuid in snapshot.kept else "free"
+    memory = f"{format_size(gpu.used_mib)} / {format_size(gpu.total_mib)}{' unified' * gpu.unified}"
+    readings = _reading(gpu.util, "%"), _reading(gpu.temp_c, "°C"), _reading(gpu.power_w, "W")
+    return gpu.label, gpu.name.removeprefix("NVIDIA ") or "–", memory, *readings, state
+
+
+def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
+    gpus, progress = snapshot.gpus_of(job), job.progress
+    used = sum(gpu.used_by(job.id) for gpu in gpus)
+    notes = [
+        f"shares {format_size(job.need_mib)}" if job.shared else "",
+        {"reserve": "reservation", "flock": "plain flock", "plugin": "gpu-lock plugin"}.get(job.kind, ""),
+        "lingering" if job.lingering else "",
+        progress.note,
+        "" if progress.step is None else f"step {progress.step:,}",
+        "" if progress.loss is None else f"loss {progress.loss:.4g}",
+        f"{format_duration(job.since + job.time_limit - snapshot.at)} left" if job.time_limit else "",
+    ]
+    where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"
+    described = _age(snapshot, job), cut(job.title, _TITLE_CELLS), " · ".join(filter(None, notes))
+    return job.id, job.user, where, format_size(used or None), *described
+
+
+def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
+    wants = plural(job.count, "GPU") if job.gpus else "the machine"
+    if job.shared:
+        wants += f", shares {format_size(job.need_mib)}"
+    return f"#{place} {job.id}", job.user, wants, _age(snapshot, job), cut(job.title, _TITLE_CELLS), job.reason
+
+
+def _age(snapshot: Snapshot, job: Job) -> str:
+    return format_duration(snapshot.at - job.since) if job.since else "–"

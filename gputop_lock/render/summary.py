@@ -1,0 +1,36 @@
+"""What a job is told at its end."""
+
+import math
+from collections.abc import Sequence
+
+from gputop_lock.model import Alert, Event, Progress
+from gputop_lock.text import plural
+from gputop_lock.units import format_duration, format_size
+
+_HEADROOM = 1.1  # a peak can fall between two readings
+
+
+def summary(event: Event, progress: Progress, warnings: Sequence[Alert]) -> list[str]:
+    """Nothing for a job that neither reported a loss nor raised a warning."""
+    if progress.loss is None and not warnings:
+        return []
+    run = [f"{event.job} ran {format_duration(event.seconds or 0)}"]
+    if progress.step is not None:
+        run.append(plural(progress.step, "step"))
+    if course := loss_course(progress):
+        run.append(course)
+    use = [] if event.mean_util is None else [f"mean utilisation {event.mean_util:.0f}%"]
+    if event.peak_mib:
+        declared = f" of {format_size(event.need_mib)} declared" if event.need_mib else ""
+        suggested = math.ceil(event.peak_mib * _HEADROOM / 1024)
+        use.append(f"peak memory {format_size(event.peak_mib)}{declared} (next time: --mem {suggested}g)")
+    lines = [" · ".join(part) for part in (run, use) if part]
+    return lines + [f"{alert.level}: {alert.message}; {alert.advice}" for alert in warnings]
+
+
+def loss_course(progress: Progress) -> str:
+    first, last = progress.first_loss, progress.loss
+    if first is None or last is None:
+        return ""
+    change = f" ({(last - first) / abs(first):+.0%})" if first and abs(last) < 1000 * abs(first) else ""
+    return f"loss {first:.4g} → {last:.4g}{change}"
