@@ -24,7 +24,7 @@ class Part(NamedTuple):
         share = min(1.0, 0.45 + age / (4 + min(self.seconds / 20, 30)) * 0.55)
         if self.ending == "oom":
             share *= 0.55 + 0.45 * min(1.0, age / self.seconds)
-        elif self.seconds > 100 and self.steps_per_second and age % 130 > 105:
+        elif self.seconds > 100 and not self.share and age % 130 > 105:
             share *= 0.72
         return int(self.mib * share * (0.985 + 0.015 * math.sin(age / 9)))
 
@@ -59,14 +59,14 @@ PARTS = {
     "sft": Part("finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10),
     "dpo": Part("align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
     "pretrain": Part("pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
-    "embed": Part("embed.py --workers 0", (2,), 24 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
-    "eval": Part("eval.py --split test", (2,), 18 * GIB, 11, 100, share=True),
+    "embed": Part("embed.py --workers 0", (2,), 21 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
+    "eval": Part("eval.py --split test", (2,), 15 * GIB, 11, 100, share=True),
     "score": Part("score.py", (2,), 11 * GIB, 8, 25, share=True),
     "slow": Part("train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
     "fast": Part("train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
     "big": Part("train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
     "tests": Part("test_kernels.py", (0,), 2 * GIB, 30, 5, patient=False),
-    "notebook": Part("notebook.py", (2,), 4 * GIB, 0, math.inf),
+    "notebook": Part("notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
 

@@ -72,6 +72,8 @@ def _show(demo: bool, interval: float) -> int:
     settings = None if demo else load_settings()
     if not (os.isatty(0) and os.isatty(2) and os.isatty(1)):
         raise UsageError("the dashboard needs a terminal (over ssh, use ssh -t); `gpulock status` prints the same once")
+    for name in ("COLUMNS", "LINES"):  # Textual would believe an exported size over the terminal's own
+        os.environ.pop(name, None)
     stack, closing = ExitStack(), threading.Lock()
 
     def clean_up() -> None:

@@ -1,7 +1,7 @@
 """Remakes screenshots/ from `gpulock-tui --demo`, running in a private tmux.
 
 Run from the repository root: python -m tests.bench.screenshots [NAME...]
-Needs tmux, the DejaVu fonts and the `dev` extra.
+Needs tmux, user namespaces, the DejaVu fonts and the `dev` extra.
 """
 
 import shlex
@@ -44,8 +44,12 @@ def demo_in_tmux(shot):
         def tmux(*words):
             return subprocess.check_output(["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/tmux", *words], text=True)
 
+        # In a namespace where the user is called ml1, so that the pictures don't carry anyone's login.
+        Path(folder, "passwd").write_text("ml1:x:0:0::/:/bin/sh\n")
         program = shlex.quote(str(Path(sys.executable).with_name("gpulock-tui")))
-        command = f"env -u NO_COLOR {shot.environment} TERM=xterm-256color LANG=C.UTF-8 {program} --demo"
+        demo = f"env -u NO_COLOR {shot.environment} TERM=xterm-256color LANG=C.UTF-8 {program} --demo"
+        inside = f"mount --bind {shlex.quote(folder)}/passwd /etc/passwd && exec {demo}"
+        command = shlex.join(["unshare", "--map-root-user", "--mount", "sh", "-c", inside])
         tmux("new-session", "-d", "-x", str(shot.columns), "-y", str(shot.rows), command)
         try:
             yield tmux

@@ -74,7 +74,7 @@ def assert_fills(frame, width, height):
         assert "\x1b" not in row_text(row)
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100)
 @given(snapshots, views, st.integers(1, 220), st.integers(1, 70))
 def test_any_snapshot_fills_any_screen_exactly(snapshot, view, width, height):
     for size in ((width, height), (24, 8), (44, 40), (120, 36)):

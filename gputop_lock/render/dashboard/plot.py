@@ -94,12 +94,13 @@ def _draw(
             for job in sample.jobs:
                 if job not in swatches:
                     swatches[job] = scene.swatch(job, "█")
-            scale, stacked = 8 * height / sample.total_mib, 0
+            # Memory that no job owns seldom moves, so at the bottom it doesn't fray the outline.
+            scale, stacked = 8 * height / sample.total_mib, max(0, _used(sample) - sum(sample.jobs.values()))
+            layers.append((round(stacked * scale), unowned))
             for job, swatch in swatches.items():
                 if (mib := sample.jobs.get(job, 0)) > 0:
                     stacked += mib
                     layers.append((max(1, round(stacked * scale)), swatch))
-            layers.append((round(_used(sample) * scale), unowned))
         columns.append(_column(tuple(layers), height, cap))
     rows = [runs([column[y] for column in columns]) for y in range(height)]
     return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches))

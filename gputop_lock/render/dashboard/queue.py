@@ -10,7 +10,7 @@ from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.progress import KINDS, progress_row
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.wording import DASH, index_ranges, short_command, short_title
+from gputop_lock.render.dashboard.wording import DASH, index_ranges, nickname, short_command, short_title
 from gputop_lock.text import cut, pad, plural
 from gputop_lock.units import format_duration, format_size
 
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     job: Job | None = None
     place: int = 0  # in the queue; 0 for a holder
     uses: tuple[tuple[str, GpuProcess], ...] = ()  # of a process outside any job, by GPU label
-    continued: bool = False  # the second line of a waiter in a narrow pane
+    line: int = 0  # 1 and 2 for a waiter whose reason has a line of its own
 
 
 class Columns(NamedTuple):
@@ -45,9 +45,8 @@ def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
     entries = [Entry(job.id, job) for job in scene.snapshot.running if everyone or scene.is_mine(job.uid)]
     for place, job in enumerate(scene.snapshot.waiting, 1):
         if everyone or scene.is_mine(job.uid):
-            entries.append(Entry(job.id, job, place))
-            if width < NARROW and tall and (job.reason or job.stalled):
-                entries.append(Entry(job.id, job, place, continued=True))
+            lines = (1, 2) if width < NARROW and tall and (job.reason or job.stalled) else (0,)
+            entries += [Entry(job.id, job, place, line=line) for line in lines]
     outside: dict[int, list[tuple[str, GpuProcess]]] = {}
     for gpu in scene.usable:
         for process in gpu.processes:
@@ -107,7 +106,7 @@ def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
 
 def _counts(entries: list[Entry], shown: list[Entry], room: int) -> Row:
     def tally(some: list[Entry]) -> Counter[str]:
-        return Counter("waiting" if e.place else "running" if e.job else "outside" for e in some if not e.continued)
+        return Counter("waiting" if e.place else "running" if e.job else "outside" for e in some if e.line < 2)
 
     total, seen = tally(entries), tally(shown)
     parts = [f"{f'{seen[kind]} of ' * (seen[kind] < count)}{count} {kind}" for kind, count in total.items()]
@@ -137,7 +136,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     job = entry.job
     if job is None:
         return _outsider(scene, entry, plan)
-    if entry.continued:
+    if entry.line == 2:
         return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(job)]
     snapshot = scene.snapshot
     ink = scene.ink(job.id)
@@ -158,6 +157,9 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     elapsed = format_duration(snapshot.at - job.since) if job.since else DASH
     row = _lead(plan, mark, job.id, who, gpus, memory, elapsed)
     command = job.cmd or KINDS.get(job.kind, "")
+    if entry.place and not entry.line and not plan.detail:
+        title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
+        return [*row, title_span, gap(2), *[(text, MUTED) for text, _ in _reason(job)]]
     if not plan.detail:
         brief = [] if entry.place else progress_row(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
