@@ -38,8 +38,7 @@ def ask_for(demand: Demand, set_by_shell: str | None, inherited: str | None, gpu
     if demand.visible is not None and demand.visible == set_by_shell and not demand.blind:
         ids = id_list(demand.visible)
         return Ask(devices=",".join(dict.fromkeys(ids)) if ids else None, visible=visible)
-    # Behind sudo, say, the shell's own value never arrives.
-    if demand.visible is not None and demand.visible != set_by_shell:
+    if demand.visible is not None:
         return _exactly(id_list(demand.visible) or [demand.visible], visible)
 
     count = demand.wanted or str(min(demand.ranks or 1, gpu_count or 1))

@@ -60,9 +60,9 @@ def _demand(job: Step) -> Demand:
     return job.ruling.demand or Demand()
 
 
-def _prefix(job: Step, ask: Ask, setting: Setting) -> str:
+def _prefix(job: Step, ask: Ask, setting: Setting, last: str = "--") -> str:
     why = re.sub(r"[^\w .,:=#/+-]", "", job.ruling.why, flags=re.ASCII)[:80]  # safe even inside backquotes
-    return " ".join(map(requote, [*setting.command, *ask.options, f"--why={why}", "--"])) + " "
+    return " ".join(map(requote, [*setting.command, *ask.options, f"--why={why}", last])) + " "
 
 
 def _compete(jobs: Sequence[Step]) -> bool:
@@ -85,8 +85,7 @@ def _as_a_whole(line: str, verdict: Verdict, setting: Setting) -> Rewrite:
     ask = ask_for(demand, None, setting.inherited, setting.gpu_count)
     if not ask.known:  # the variable is set only inside
         ask = Ask(ALL, keep_visible=True, visible=setting.inherited)
-    quoted = "'" + line.replace("'", "'\\''") + "'"
-    return Rewrite(f"{_prefix(verdict.jobs[0], ask, setting)}bash -c {quoted}", [ask])
+    return Rewrite(_prefix(verdict.jobs[0], ask, setting, "-c") + requote(line), [ask])
 
 
 def _in_place(job: Step, source: bytes, setting: Setting) -> _Edit | None:
@@ -99,7 +98,9 @@ def _in_place(job: Step, source: bytes, setting: Setting) -> _Edit | None:
         rest = words[at + found[1] :]
         if rest and name == "tmux" and "send" not in found[0] and len(rest) > 1:
             at += found[1]
-        elif rest and (name != "eval" or len(rest) == 1) and (edit := _inside(rest[0], setting)):
+        elif (
+            rest and job.visible is None and (name != "eval" or len(rest) == 1) and (edit := _inside(rest[0], setting))
+        ):
             return edit
     if texts[at] in programs.BUILTINS:
         return None

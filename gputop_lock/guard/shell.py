@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 import time
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from typing import NamedTuple
 
-import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from gputop_lock.errors import GpulockError
 from gputop_lock.guard.words import Word, decode, encode, read_word
 
 MAX_HEREDOC_REPAIRS = 8
@@ -78,12 +81,22 @@ def check_time(deadline: float) -> None:
         raise TooSlowError
 
 
+@cache
+def _grammar() -> Language:
+    """Loads the compiled grammar alone: its package imports importlib.resources, a fifth of the hook's whole time."""
+    package = find_spec("tree_sitter_bash")
+    binding = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations)
+    if not binding:
+        raise GpulockError("the package tree-sitter-bash is missing: reinstall gputop-lock")
+    return Language(module_from_spec(binding).language())
+
+
 def _tree(source: bytes, deadline: float) -> Node:
     def read(offset: int, _point: object) -> bytes:
         # The parser has no clock, and some input takes it quadratic time: an early end of input stops it.
         return source[offset : offset + _CHUNK] if time.process_time() <= deadline else b""
 
-    root = Parser(Language(tree_sitter_bash.language())).parse(read).root_node
+    root = Parser(_grammar()).parse(read).root_node
     check_time(deadline)
     return root
 

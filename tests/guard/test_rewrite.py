@@ -10,7 +10,7 @@ from gputop_lock.guard.verdict import classify
 
 def rewritten(line, inherited=None):
     wrapped = rewrite(line, classify(line), Setting(["L"], inherited, gpu_count=4))
-    return re.sub(r"""('"'"'|')?--why=.*? --(?= )""", "--", wrapped.line)
+    return re.sub(r"""('"'"'|')?--why=.*? (--|-c)(?= )""", r"\2", wrapped.line)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_what_is_asked_for(line, options):
         "cd x && conda activate y && «--gpus 1»python train.py | tee log",
         "CUDA_VISIBLE_DEVICES=3,1 «--devices 3,1»python a.py --device cuda:1",
         "export CUDA_VISIBLE_DEVICES=2; «--devices 2»./a.out",
-        "CUDA_VISIBLE_DEVICES=2 «--devices 0 --keep-visible»sudo python a.py",
+        "export CUDA_VISIBLE_DEVICES=2; «--devices 2 --keep-visible»docker run --gpus device=2 image",
         "for g in 0 1; do CUDA_VISIBLE_DEVICES=$g «»python a.py & done",
         "CUDA_VISIBLE_DEVICES=0 «--devices 0»./a & CUDA_VISIBLE_DEVICES=1 «--devices 1»./a &",
         "nohup «--gpus 1»python train.py > log 2>&1 &",
@@ -81,7 +81,7 @@ def test_a_device_number_counts_among_the_inherited_ones():
     "line", ["python infer.py | python train.py", "for s in 1 2; do python train.py & done", "source train.sh"]
 )
 def test_jobs_that_overlap_and_builtins_get_one_lock_around_the_line(line):
-    assert rewritten(line) == f"L --gpus 1 -- bash -c '{line}'"
+    assert rewritten(line) == f"L --gpus 1 -c '{line}'"
 
 
 def test_a_line_too_long_for_one_argument_is_not_wrapped_whole():

@@ -1,0 +1,53 @@
+"""`gpulock band`: holders and waiters in a few rows, for a pane, a prompt or a status bar."""
+
+import argparse
+import os
+from contextlib import suppress
+
+from gputop_lock.cli.parser import Parser
+from gputop_lock.config import load_settings
+from gputop_lock.errors import UsageError
+from gputop_lock.folders import Folders
+
+DEFAULT_CELLS, TMUX_CELLS, MOST_CELLS = 80, 40, 1000  # 40 is tmux's own status-right-length
+
+
+def configure(parser: Parser) -> None:
+    parser.examples("tmux set -g status-right '#(gpulock band --tmux)'")
+    parser.add_argument("--line", action="store_true", help="one line, for a prompt or an agent's status line")
+    parser.add_argument("--tmux", action="store_true", help="one line for tmux's status-right")
+    parser.add_argument(
+        "--width", type=int, metavar="N", help="fit into N cells (default: the terminal's; 40 for tmux)"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.width is not None and args.width < 1:
+        raise UsageError("--width must be 1 or more")
+    settings, folders = load_settings(), Folders.locate()
+    if settings.band != "always" and not folders.jobs.names() and not folders.waiting.names():
+        return 0  # a prompt pays for this at every command
+
+    from gputop_lock.monitor.offline import offline_snapshot
+    from gputop_lock.render import band
+
+    snapshot = offline_snapshot(settings, folders)
+    if not band.is_shown(snapshot, settings.band):
+        return 0
+    cells = min(MOST_CELLS, args.width or (TMUX_CELLS if args.tmux else _terminal_cells()))
+    if args.tmux:
+        print(band.for_tmux(band.band_line(snapshot, cells)))
+    else:
+        print(band.band_line(snapshot, cells) if args.line else "\n".join(band.band_rows(snapshot, cells)))
+    return 0
+
+
+def _terminal_cells() -> int:
+    """In a prompt stdout is a pipe, so the other streams are asked too."""
+    with suppress(ValueError):
+        if (stated := int(os.environ.get("COLUMNS", ""))) > 0:
+            return stated
+    for fd in (1, 2, 0):
+        with suppress(OSError):
+            return os.get_terminal_size(fd).columns or DEFAULT_CELLS
+    return DEFAULT_CELLS

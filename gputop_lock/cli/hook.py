@@ -1,0 +1,44 @@
+"""`gpulock hook`: the guard that a coding agent calls before each shell command."""
+
+import argparse
+import json
+import os
+import sys
+
+from gputop_lock.cli.parser import Parser
+from gputop_lock.guard import protocol
+
+MAX_PAYLOAD_BYTES = 64 << 20
+
+
+def configure(parser: Parser) -> None:
+    parser.examples("gpulock hook --print-settings")
+    parser.add_argument(
+        "--print-settings", action="store_true", help="print what to add to Claude Code's settings.json; edits nothing"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.print_settings:
+        print(json.dumps(protocol.agent_settings(_own_command()), indent=2))
+        print("Merge this into ~/.claude/settings.json, or a project's .claude/settings.json.", file=sys.stderr)
+        return 0
+    try:
+        if sys.stdin.isatty():
+            raise ValueError("it reads an agent's JSON on stdin; `gpulock hook --print-settings` shows the set-up")
+        from gputop_lock.guard.hook import answer
+
+        reply = answer(protocol.read_call(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)), _own_command())
+    except Exception as error:  # whatever is wrong with gpulock, the agent's command has to go through
+        reply = protocol.notice(str(error) or type(error).__name__)
+    if reply:
+        print(json.dumps(reply))
+    return 0
+
+
+def _own_command() -> list[str]:
+    """By its full path: the agent's line may change PATH, as activating an environment does."""
+    script = os.path.abspath(sys.argv[0])
+    if os.path.basename(script) == "gpulock" and os.access(script, os.X_OK):
+        return [script]
+    return [sys.executable, "-P", "-m", "gputop_lock"]

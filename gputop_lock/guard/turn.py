@@ -1,0 +1,84 @@
+"""Puts an agent's GPU command in line: wraps it, or refuses it where the shared files show that it can't start."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from gputop_lock.config import Settings
+from gputop_lock.errors import UsageError
+from gputop_lock.folders import Folders
+from gputop_lock.guard import notes, protocol
+from gputop_lock.guard.asks import Ask
+from gputop_lock.guard.demand import hides_every_gpu
+from gputop_lock.guard.judge import VISIBLE
+from gputop_lock.guard.rewrite import Setting, rewrite
+from gputop_lock.guard.verdict import Verdict
+from gputop_lock.locks import admission
+from gputop_lock.locks.request import Request, parse_count, parse_devices, resolve
+from gputop_lock.masking import mask_line
+from gputop_lock.model import Event, Job, Snapshot
+from gputop_lock.monitor.lineup import machine_of
+from gputop_lock.monitor.offline import offline_snapshot
+from gputop_lock.records import ledger
+from gputop_lock.render.refusal import refusal
+from gputop_lock.text import clean
+
+AGENT = "claude-code"
+
+
+def brief(settings: Settings, folders: Folders) -> protocol.Reply:
+    return protocol.briefing(notes.briefing(offline_snapshot(settings, folders), settings))
+
+
+def take_turn(
+    call: protocol.Call, line: str, verdict: Verdict, gpulock: Sequence[str], settings: Settings, folders: Folders
+) -> protocol.Reply | None:
+    folders.prepare()  # if this fails, so would `gpulock run`
+    snapshot = offline_snapshot(settings, folders)
+    if any(job.id == os.environ.get("GPULOCK_JOB") for job in snapshot.running):
+        return None  # the agent itself runs under the lock
+    session = _label(call.session)
+    command = [*gpulock, "run", "--wait", f"{settings.guard.wait:.3f}".rstrip("0").rstrip(".")]
+    command += [f"--session={session}"] * bool(session) + [f"--agent={_label(call.agent) or AGENT}"]
+    command += ["--mem", str(verdict.need_mib)] if verdict.need_mib else []
+    whole_cards = sum(gpu.instance is None and not gpu.error for gpu in snapshot.gpus)
+    wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards))
+    if wrapped is None:
+        return protocol.notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")
+    if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks):
+        return None
+    for ask in dict.fromkeys(wrapped.asks):
+        if not settings.guard.wait and ask.known and (cause := _obstacle(ask, verdict.need_mib, snapshot, settings)):
+            cmd = clean(mask_line(line), 200)
+            event = Event(snapshot.at, "refused", cmd=cmd, session=session, cause=cause, need_mib=verdict.need_mib)
+            ledger.record(folders, event)
+            return protocol.refused(f"gpulock: {refusal(snapshot, cause, None, notes.ADVICE)}")
+    return protocol.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
+
+
+def _label(text: str) -> str:
+    return re.sub(r"[^\w.:@-]", "_", text[:100], flags=re.ASCII)
+
+
+def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
+    """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
+    try:
+        devices = parse_devices(ask.devices) if ask.devices else ()
+        request = Request(parse_count(ask.gpus) if ask.gpus else None, devices, need_mib)
+        demand = resolve(request, snapshot.gpus, settings, ask.visible)
+    except UsageError as error:
+        return str(error)
+    job = Job(
+        "",
+        snapshot.viewer_uid,
+        gpus=demand.pool,
+        count=demand.wanted,
+        need_mib=demand.need_mib,
+        shared=demand.shared,
+        cap_percent=settings.max_memory_percent,
+    )
+    queue = [waiter for waiter in snapshot.waiting if waiter.kind != "plugin"]
+    verdict = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))[-1]
+    return verdict.reason if verdict.gpus is None else None

@@ -1,0 +1,96 @@
+"""Who holds the GPUs and who waits, in a few rows or one line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.text import cut, pad, width
+from gputop_lock.units import format_duration, format_size
+
+MAX_ROWS = 5
+_METER_CELLS = 8
+_SHORTEST_TITLE = 10  # columns are dropped before a title gets less
+
+
+def is_shown(snapshot: Snapshot, setting: str) -> bool:
+    return setting == "always" or (setting == "auto" and bool(snapshot.running or snapshot.waiting))
+
+
+def band_rows(snapshot: Snapshot, cells: int) -> list[str]:
+    jobs = [*snapshot.running, *snapshot.waiting]
+    if not jobs:
+        return [band_line(snapshot, cells)]
+    shown = jobs if len(jobs) <= MAX_ROWS else jobs[: MAX_ROWS - 1]
+    holders = len(snapshot.running)
+    table = [
+        _holder_row(job, snapshot) if at < holders else _waiter_row(job, at - holders + 1, snapshot)
+        for at, job in enumerate(shown)
+    ]
+    rows = _lay_out(table, cells)
+    if hidden := len(jobs) - len(shown):
+        waiting = min(hidden, len(snapshot.waiting))
+        rows.append(cut(f"+{hidden} more" + (f" ({waiting} waiting)" if 0 < waiting < hidden else ""), cells))
+    return rows
+
+
+def band_line(snapshot: Snapshot, cells: int) -> str:
+    """What is taken and how many wait always stay; the meter, then the names, give way."""
+    gpus = [gpu for gpu in snapshot.gpus if not gpu.split]
+    held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
+    state = f"GPU {held}/{len(gpus)} held" if held else "GPU held" if snapshot.running else "GPU free"
+    tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
+    tail += [] if snapshot.enabled else ["lock off"]
+    meter = _meter(gpus)
+    for head in (f"{state} {meter}".rstrip(), state):
+        room = cells - width(" · ".join([head, *tail]))
+        if not snapshot.running and room >= 0:
+            return " · ".join([head, *tail])
+        if snapshot.running and room >= 2 * _SHORTEST_TITLE:
+            first, others = snapshot.running[0], len(snapshot.running) - 1
+            more = f" +{others}" if others else ""
+            return " · ".join([head, cut(f"{first.user}: {first.title}", room - 3 - len(more)) + more, *tail])
+    return cut(" · ".join([state, *tail]), cells)
+
+
+def for_tmux(line: str) -> str:
+    """tmux reads `#[`, `#(` and `#{` in a status command's output as its own."""
+    return line.replace("#", "##")
+
+
+def _meter(gpus: Sequence[Gpu]) -> str:
+    known = [(gpu.used_mib, gpu.total_mib) for gpu in gpus if gpu.used_mib is not None and gpu.total_mib]
+    if not known:
+        return ""
+    used, total = map(sum, zip(*known, strict=True))
+    filled = min(_METER_CELLS, round(_METER_CELLS * used / total))
+    return f"{'█' * filled}{'░' * (_METER_CELLS - filled)} {format_size(used)}/{format_size(total)}"
+
+
+def _holder_row(job: Job, snapshot: Snapshot) -> list[str]:
+    gpus = snapshot.gpus_of(job)
+    labels = ",".join(gpu.label for gpu in gpus)
+    where = "all GPUs" if not job.gpus else f"GPU {labels}" if 0 < len(labels) < 8 else f"{len(job.gpus)} GPUs"
+    return [where, cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), _meter(gpus)]
+
+
+def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
+    wants = f"{job.count} × " if job.count > 1 else ""
+    need = f"needs {wants}{format_size(job.need_mib)}" if job.need_mib else ""
+    return [f"#{place}", cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), need]
+
+
+def _lay_out(table: list[list[str]], cells: int) -> list[str]:
+    """The title takes what the other columns leave. On a narrow screen time goes first, then memory, then the user."""
+    title = 2
+    widths = {column: max(width(row[column]) for row in table) for column in range(len(table[0]))}
+    widths = {column: taken for column, taken in widths.items() if taken or column == title}
+
+    def room() -> int:
+        return cells - sum(taken + 2 for column, taken in widths.items() if column != title)
+
+    for column in (3, 4, 1):
+        if room() < min(_SHORTEST_TITLE, widths[title]):
+            widths.pop(column, None)
+    widths[title] = max(0, min(widths[title], room()))
+    return [cut("  ".join(pad(row[at], taken) for at, taken in widths.items()).rstrip(), cells) for row in table]
