@@ -22,6 +22,12 @@ VERBS = {
     "check": "say whether a shell line is a GPU job, and why",
     "hook": "the guard for coding agents",
     "band": "print holders and waiters for a prompt or the tmux status bar",
+    "batch": "run a manifest of many tasks, here or on Slurm",
+    "sweep": "search parameters with Optuna, here or on Slurm",
+    "history": "plot the GPUs' past, or keep recording it",
+    "report": "sum up GPU use by user and by job",
+    "metrics": "print or serve Prometheus metrics",
+    "stream": "print snapshots for another machine's --host; ends when stdin closes",
     "doctor": "check the driver, the folders and the settings",
 }
 

@@ -190,11 +190,12 @@ class Steward:
 
 def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:
     findings = {finding.kind: finding.message for finding in progress.findings}
+    found = findings.get("oom") or findings.get("crash") or findings.get("nan") or cause
     if stop:
         return "cancelled" if stop.exit_status is None else "failed", stop.cause
     if status == 0:
-        return "ran", cause or findings.get("nan", "")
+        return "ran", found  # as behind `| tee`, which hides the status
     if status == -signal.SIGINT:
         return "cancelled", "interrupted"
     plain = f"exit status {status}" if status > 0 else f"killed by signal {-status} ({signal.strsignal(-status)})"
-    return "failed", findings.get("oom") or findings.get("crash") or findings.get("nan") or cause or plain
+    return "failed", found or plain

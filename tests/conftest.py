@@ -1,0 +1,78 @@
+import functools
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import driver, need
+from tests.support.machine import Machine, install_for_everyone, open_folder
+from tests.support.terminal import Terminal
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def session_folder():
+    folder = open_folder()
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def away_from_the_default_folders(session_folder):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("CUDA_", "GPULOCK_")) and "_TESTS_" not in name]:
+            patch.delenv(name)
+        for name in ("GPULOCK_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+            patch.setenv(name, str(session_folder / name))
+        yield
+
+
+@pytest.fixture(scope="session")
+def driver_library(session_folder):
+    need("cc")
+    return driver.build(session_folder / "driver")
+
+
+@pytest.fixture(scope="session")
+def staged(session_folder):
+    return functools.cache(lambda: install_for_everyone(session_folder / "everyone"))
+
+
+@pytest.fixture
+def machine(driver_library, staged):
+    """Four simulated H100s."""
+    machine = Machine(driver_library, staged)
+    yield machine
+    machine.close()
+
+
+@pytest.fixture
+def one_gpu(machine):
+    machine.driver.gpus(1)
+    return machine
+
+
+@pytest.fixture
+def no_gpu(machine):
+    """The driver's library is there, so a real GPU stays out of the test, but it finds no driver loaded."""
+    del machine.env["NVML_SIM"]
+    return machine
+
+
+@pytest.fixture
+def terminal(machine):
+    """Opens terminals on `machine`: terminal(command, columns, rows, env)."""
+    opened = []
+
+    def open_one(*arguments, **options):
+        opened.append(Terminal(machine, *arguments, **options))
+        return opened[-1]
+
+    yield open_one
+    for each in opened:
+        each.close()

@@ -1,0 +1,36 @@
+"""What the tests and the benchmarks share."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+PATIENCE = 40  # generous, for a loaded machine: a wait ends as soon as its condition holds
+
+
+def lacking(what):
+    """Skips the test; where everything should have been installed, fails it."""
+    if os.environ.get("GPULOCK_TESTS_NEED_ALL"):
+        pytest.fail(f"needs {what}, and GPULOCK_TESTS_NEED_ALL is set")
+    pytest.skip(f"needs {what}")
+
+
+def need(program):
+    """The path of a system program."""
+    return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or lacking(program)
+
+
+def need_root():
+    if os.geteuid() != 0:
+        lacking("root, to act as other users and to make namespaces")
+
+
+def wait_for(condition, what="the condition", patience=PATIENCE):
+    """The condition's first true value."""
+    deadline, pause = time.monotonic() + patience, 0.01
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
+        time.sleep(pause)
+        pause = min(0.1, pause * 1.5)
+    return value
