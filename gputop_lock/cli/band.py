@@ -9,15 +9,17 @@ from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
 
-DEFAULT_CELLS, TMUX_CELLS, MOST_CELLS = 80, 40, 1000  # 40 is tmux's own status-right-length
+DEFAULT_CELLS, MOST_CELLS = 80, 1000
 
 
 def configure(parser: Parser) -> None:
-    parser.examples("tmux set -g status-right '#(gpulock band --tmux)'")
+    parser.examples(
+        "gpulock band", "tmux set -g status-right-length 80 \\; set -g status-right '#(gpulock band --tmux)'"
+    )
     parser.add_argument("--line", action="store_true", help="one line, for a prompt or an agent's status line")
     parser.add_argument("--tmux", action="store_true", help="one line for tmux's status-right")
     parser.add_argument(
-        "--width", type=int, metavar="N", help="fit into N cells (default: the terminal's; 40 for tmux)"
+        "--width", type=int, metavar="N", help="fit into N cells (default: the terminal's; 80 for tmux)"
     )
 
 
@@ -34,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
     snapshot = offline_snapshot(settings, folders)
     if not band.is_shown(snapshot, settings.band):
         return 0
-    cells = min(MOST_CELLS, args.width or (TMUX_CELLS if args.tmux else _terminal_cells()))
+    cells = min(MOST_CELLS, args.width or (DEFAULT_CELLS if args.tmux else _terminal_cells()))
     if args.tmux:
         print(band.for_tmux(band.band_line(snapshot, cells)))
     else:

@@ -40,7 +40,7 @@ def is_build_step(name: str) -> bool:
 def option_sign(name: str, options: Sequence[Option]) -> str | None:
     """An option that makes sense only on a GPU."""
     for key, value, spelled, _ in options:
-        if key in signs.GPU_ONLY_OPTIONS and value not in signs.OFF_VALUES:
+        if key.removeprefix("use_").removeprefix("enable_") in signs.GPU_ONLY_OPTIONS and value not in signs.OFF_VALUES:
             return f"{name} with {spelled.partition(' ')[0]}"
         if (
             (key in signs.PARALLEL_OPTIONS and value.isdigit())
@@ -53,8 +53,8 @@ def option_sign(name: str, options: Sequence[Option]) -> str | None:
 
 def script_sign(path: str, options: Sequence[Option]) -> str | None:
     """For a script or a module."""
-    folder, _, name = path.rpartition("/")
-    if not _parts(name) - {"py", "sh"} - signs.PLAIN_SCRIPTS and name_sign(parent := folder.rpartition("/")[2]):
+    parent, name = f"/{path}".split("/")[-2:]
+    if signs.PLAIN_SCRIPTS.intersection(name_parts(name)[:1]) and not is_chore(name) and name_sign(parent):
         return f"the name {parent}/{name}"
     if is_chore(name):
         return None

@@ -134,6 +134,8 @@ def _by_kind(name: str, argv: Sequence[str], context: Context) -> Ruling:
 def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Ruling | None:
     """An unknown program followed by a whole command, as in `retry 3 python train.py`, is taken to run it."""
     for at, arg in enumerate(args[:-1][:20]):
+        if arg in ("ssh", "submit"):
+            return _no(f"{arg} does its work elsewhere")
         if re.fullmatch(r"python[0-9.]*|torchrun|accelerate|vllm", program_name(arg)):
             ruling = judge(args[at:], context)
             return ruling if ruling.demand else None

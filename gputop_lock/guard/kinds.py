@@ -52,7 +52,7 @@ def program_sign(path: str, args: Sequence[str], built_by_nvcc: bool) -> Sign:
         return None
     if args[:1] and args[0] in signs.TRAINING_WORDS | {"fit"} and any(arg.startswith("-") for arg in args):
         return f"{script} {args[0]}"
-    if "cuda" in name.split(".")[1:] or evidence.name_sign(script, signs.TRAINING_WORDS | {"infer", "inference"}):
+    if "cuda" in name.split(".")[1:] or evidence.name_sign(script, signs.MODEL_JOB_WORDS):
         return f"the name {script}"
     return evidence.option_sign(script, read_options(args))
 
@@ -62,7 +62,7 @@ def _build_sign(name: str, args: Sequence[str], operands: Sequence[str]) -> Sign
         if not verbs & set(operands[:2]):
             return False
         found = evidence.selection_sign(args) or next(
-            (arg for arg in operands[1:] if evidence.name_sign(arg, signs.TRAINING_WORDS)), None
+            (arg for arg in operands[1:] if evidence.name_sign(arg, signs.MODEL_JOB_WORDS)), None
         )
         return f"{name} with {found}" if found and not evidence.is_chore(found) else None
     targets = [arg for arg in operands if "=" not in arg and not arg.isdigit()]

@@ -48,8 +48,8 @@ REMOTE = names("""
     ssh autossh sshpass mosh pdsh pssh parallel-ssh clush tsh ansible ansible-playbook fab kubectl oc helm argo
     kustomize sbatch srun salloc squeue sinfo scancel scontrol sacct qsub qrsh qstat bsub bjobs condor_submit oarsub
     gcloud gsutil aws az sky modal runpodctl vastai dstack runai beaker anyscale databricks det clearml-task flyctl fly
-    terraform pulumi eksctl brev ngc mcli truss replicate flux nomad k9s kind minikube kueuectl runpod
-    sacctmgr sstat sattach jsrun aprun doctl linode-cli azd sagemaker together baseten cerebrium beam coiled
+    terraform pulumi eksctl brev ngc mcli truss replicate flux nomad k9s kind minikube kueuectl runpod multipass vagrant
+    limactl sacctmgr sstat sattach jsrun aprun doctl linode-cli azd sagemaker together baseten cerebrium beam coiled
 """)
 
 # Always a GPU job, unless told to use the CPU or asked for help.
@@ -57,18 +57,18 @@ GPU_PROGRAMS = names("""
     torchrun deepspeed ds horovodrun bpslaunch fleetrun composer torch.distributed.run torch.distributed.launch
     paddle.distributed.launch text-generation-launcher text-embeddings-router tritonserver lorax-launcher koboldcpp
     llama-server llama-cli llama-bench llama-batched-bench llama-perplexity llama-embedding llama-imatrix llama-run
-    llama-mtmd-cli llama-speculative llama-finetune llamafile whisper-cli whisper-server sd-cli mistralrs-server
-    trtexec trtllm-build trtllm-serve trtllm-bench trtllm-eval onnxruntime_perf_test infinity_emb xinference-local
-    ncu nv-nsight-cu-cli nvprof compute-sanitizer cuda-memcheck cuda-gdb cutlass_profiler ckprofiler rocprof
-    gpu_burn gpu-burn gpu-fryer nvbandwidth bandwidthtest p2pbandwidthlatencytest cuda_memtest memtest_vulkan clpeak
-    all_reduce_perf all_gather_perf alltoall_perf broadcast_perf reduce_perf reduce_scatter_perf sendrecv_perf
-    vectoradd matrixmul nbody glmark2 vkmark furmark
-    lm_eval lm-eval lmms-eval lighteval opencompass whisper whisperx faster-whisper whisper-ctranslate2
-    insanely-fast-whisper demucs fairseq-generate fairseq-interactive fairseq-validate fairseq-eval-lm onmt_translate
-    ns-render ns-eval ns-viewer instant-ngp invokeai-web marker_single nougat realesrgan-ncnn-vulkan nnunetv2_predict
-    colabfold_batch run_alphafold.py esm-fold guppy_basecaller pbrun gnina hashcat ethminer t-rex
-    accelerate-launch text-generation-server llama-swap nvencc dlprof nvbench hpl-nvidia gpu_stress babelstream
-    simpleimagegen vllm-serve tabbyapi exllamav2 omegafold autodock_gpu aretomo motioncor2 cryodrgn totalsegmentator
+    llama-mtmd-cli llama-speculative llama-finetune llamafile whisper-cli whisper-server sd-cli mistralrs-server trtexec
+    trtllm-build trtllm-serve trtllm-bench trtllm-eval onnxruntime_perf_test infinity_emb xinference-local ncu
+    nv-nsight-cu-cli nvprof compute-sanitizer cuda-memcheck cuda-gdb cutlass_profiler ckprofiler rocprof gpu_burn
+    gpu-burn gpu-fryer nvbandwidth bandwidthtest p2pbandwidthlatencytest cuda_memtest memtest_vulkan clpeak
+    all_reduce_perf all_gather_perf alltoall_perf broadcast_perf reduce_perf reduce_scatter_perf sendrecv_perf vectoradd
+    matrixmul nbody glmark2 vkmark furmark lm_eval lm-eval lmms-eval lighteval opencompass whisper whisperx
+    faster-whisper whisper-ctranslate2 insanely-fast-whisper demucs fairseq-generate fairseq-interactive
+    fairseq-validate fairseq-eval-lm onmt_translate ns-render ns-eval ns-viewer instant-ngp invokeai-web marker_single
+    nougat realesrgan-ncnn-vulkan nnunetv2_predict colabfold_batch run_alphafold.py esm-fold guppy_basecaller pbrun
+    gnina hashcat ethminer t-rex accelerate-launch text-generation-server llama-swap nvencc dlprof nvbench hpl-nvidia
+    gpu_stress babelstream simpleimagegen vllm-serve tabbyapi exllamav2 omegafold autodock_gpu aretomo motioncor2
+    cryodrgn totalsegmentator
 """)
 
 # A GPU job with one of these verbs, and only then.
@@ -106,8 +106,8 @@ GPU_VERBS = _rows("""
 
 # A GPU job only if an argument says so: what their names or scripts suggest doesn't count.
 NEED_DEVICE_FLAG = names("""
-    ffmpeg ffplay mpv handbrakecli gst-launch-1.0 blender gmx gmx_mpi lmp lmp_mpi john optimum-cli spacy melt
-    namd2 namd3 marian
+    ffmpeg ffplay mpv handbrakecli gst-launch-1.0 blender gmx gmx_mpi lmp lmp_mpi john optimum-cli spacy melt namd2
+    namd3 marian
 """)
 
 # Python packages that run on the GPU when started with -m, or imported and called.
@@ -139,7 +139,7 @@ WRAPPERS = _rows("""
     mpirun mpiexec orterun: -H -x -f -host --host -hostfile --hostfile --bind-to --map-by -bind-to -map-by -wdir
     perf+stat perf+record: -e -o --event --output --call-graph
     py-spy+record py-spy+top memray+run scalene pyinstrument viztracer kernprof austin: -o -f -r --output --format
-    cprofile profile pdb ipdb debugpy trace: -o -s -c --listen
+    cprofile torch.utils.bottleneck profile pdb ipdb debugpy trace: -o -s -c --listen
     coverage+run: --source --rcfile --include --omit --data-file
     uv+run uv+tool+run uvx pipx+run: --with --from --python -p --project --directory --extra --group --package --spec
     poetry+run pdm+run pipenv+run rye+run hatch+run pyenv+exec bundle+exec npx bunx pnpm+exec devbox+run
@@ -195,8 +195,8 @@ BUILD_TOOLS = _rows("""
 CONTAINER_TOOLS = names("docker podman nerdctl nvidia-docker docker-compose podman-compose apptainer singularity")
 # Options of `run` and `exec` that take no value, beside clusters such as -it.
 CONTAINER_SWITCHES = names("""
-    --rm --detach --interactive --tty --privileged --init --read-only --no-deps --service-ports --build --quiet
-    --nv --nvccli --rocm --cleanenv --contain --containall --fakeroot --writable --writable-tmpfs --no-home --compat
+    --rm --detach --interactive --tty --privileged --init --read-only --no-deps --service-ports --build --quiet --nv
+    --nvccli --rocm --cleanenv --contain --containall --fakeroot --writable --writable-tmpfs --no-home --compat
 """)
 
 # Apart from the verbs in the tables above, these only manage packages, terminals or clusters.

@@ -7,7 +7,8 @@ TRAINING_WORDS = names("""
     train trainval trainer training pretrain pretraining retrain finetune finetuning finetuner sft dpo grpo ppo rlhf
     lora qlora dreambooth distill distillation
 """)
-JOB_WORDS = TRAINING_WORDS | names("infer inference bench benchmark benchmarks txt2img img2img")
+MODEL_JOB_WORDS = TRAINING_WORDS | names("infer inference txt2img img2img")
+JOB_WORDS = MODEL_JOB_WORDS | names("bench benchmark benchmarks")  # enough in a script's name, not in a program's
 GPU_WORDS = names("""
     gpu gpus multigpu cuda cudnn cublas cufft cusparse cutlass nccl triton tensorrt trt cupy cudf ddp fsdp deepspeed
     vllm sglang torchrun megatron optix nvenc sgemm hgemm
@@ -18,8 +19,8 @@ MODEL_USE_WORDS = names("""
     caption chat demo fit quantize validate val test score rerank upscale decode run
 """)
 MODEL_OPTIONS = names("""
-    ckpt ckpt_path ckpt_dir checkpoint checkpoint_path weights model_name_or_path pretrained_model_name_or_path
-    model_id max_new_tokens num_inference_steps lora_path adapter
+    ckpt ckpt_path ckpt_dir checkpoint checkpoint_path weights model_name_or_path pretrained_model_name_or_path model_id
+    max_new_tokens num_inference_steps lora_path adapter epochs max_epochs num_epochs
 """)
 MODEL_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".engine")
 MODEL_FAMILIES = ("llama", "qwen", "mistral", "mixtral", "gemma", "deepseek", "sdxl", "stable-diffusion", "whisper")
@@ -27,17 +28,17 @@ MODEL_FAMILIES = ("llama", "qwen", "mistral", "mixtral", "gemma", "deepseek", "s
 CHORE_WORDS = names("""
     plot plots parse summarize summarise summary analyze analyse compare visualize visualise report aggregate collect
     split splits download fetch upload sync copy prepare prep preprocess make build compile install uninstall setup
-    clean cleanup dedup dedupe filter count stats list show print inspect check lint format convert merge
-    monitor watch status info query usage kill stop wait submit deploy env log logs results curves docs config configs
-    manifest client update rename estimate configure exporter manager detector bindings jsonl
+    clean cleanup dedup dedupe filter count stats list show print inspect check lint format convert merge monitor watch
+    status info query usage kill stop wait submit deploy env log logs results curves docs config configs manifest client
+    update rename estimate configure exporter manager detector bindings jsonl
 """)
 # These take options such as --use_cuda to say what to build.
 BUILD_WORDS = names("build compile install setup configure")
-# A script with such a name is known by its folder.
+# A script whose name starts with one of these is known by its folder.
 PLAIN_SCRIPTS = names("main run launch start")
 CPU_WORDS = names("""
     cpu nogpu sklearn scikit logreg logistic regression svm forest bayes tfidf kmeans xgboost xgb lightgbm lgbm catboost
-    tokenizer bpe sentencepiece spm fasttext json csv sql sqlite db regex http api disk io schema types
+    logit tokenizer bpe sentencepiece spm fasttext json csv sql sqlite db regex http api disk io schema types
 """)
 
 # Options whose value names a device, by their last word: --device, --trainer.accelerator, --cycles-device.
@@ -73,7 +74,7 @@ OFF_VALUES = names("false no off none -1")
 GPU_LAYER_OPTIONS = names("ngl n_gpu_layers gpu_layers gpulayers")
 # Options of a script that make sense only on a GPU.
 GPU_ONLY_OPTIONS = names("""
-    fp16 bf16 fp8 tf32 amp use_amp half mixed_precision deepspeed deepspeed_config fsdp use_flash_attn flash_attn
+    fp16 bf16 fp8 tf32 amp half mixed_precision deepspeed deepspeed_config fsdp flash_attn load_4bit load_8bit
     flash_attention load_in_4bit load_in_8bit xformers lowvram medvram highvram gpu_memory_utilization do_train
     per_device_train_batch_size per_device_eval_batch_size gradient_checkpointing device_map cuda_graphs tensorrt
 """)
@@ -127,8 +128,8 @@ GPU_VARIABLE_STARTS = (
 
 # Calls in inline code that compute nothing.
 QUERY_CALLS = names("""
-    print println len str repr int dir help type range list join format round getattr hasattr dirname version
-    devices local_devices device_count local_device_count default_backend is_available get_device_name show_config
+    print println len str repr int dir help type range list join format round getattr hasattr dirname version devices
+    local_devices device_count local_device_count default_backend is_available get_device_name show_config
     getDeviceCount getDeviceProperties runtimeGetVersion driverGetVersion versioninfo functional signature getsource
     getfile print_environment_info exit
 """)

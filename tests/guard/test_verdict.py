@@ -15,7 +15,7 @@ SETS = {
 }
 
 
-@pytest.mark.parametrize(("name", "floor"), [("commands", 1.0), ("common_commands", 0.97), ("rare_commands", 0.95)])
+@pytest.mark.parametrize(("name", "floor"), [("commands", 1.0), ("common_commands", 0.98), ("rare_commands", 0.95)])
 def test_precision_and_recall(name, floor):
     pairs = [(row["gpu"], classify(row["command"]).gpu) for row in SETS[name]]
     hits = pairs.count((True, True))
