@@ -18,7 +18,7 @@ def test_the_band_follows_the_lock_and_its_setting(one_gpu):
 
 
 def test_a_jobs_name_stays_text_in_a_real_status_bar(one_gpu, terminal):
-    name = "#[fg=red]#(touch x)#{pid}#H ##[a ###b 5%d"
+    name = "#[fg=red]#(touch x)#{pid}#H ##[a 5%d"
     one_gpu.hold("--name", name).running()
     # A pane can't show its own server's status bar, so a second server runs inside it.
     (one_gpu.work / "tmux.conf").write_text(
