@@ -39,7 +39,7 @@ def _ending(past: Past, job: Job, at: float) -> Event:
     gpus = tuple(map(str, part.devices))
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)
     if not part.patient:
-        return replace(event, kind="refused", cause="GPU 0 held by llama-sft", exit_status=EXIT_BUSY)
+        return replace(event, kind="refused", cause="GPU 2 held by embed", exit_status=EXIT_BUSY)
     if part.ending == "oom":
         return replace(event, kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
     return replace(event, exit_status=0, seconds=past.seconds)

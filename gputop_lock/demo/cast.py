@@ -65,7 +65,7 @@ PARTS = {
     "slow": Part("train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
     "fast": Part("train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
     "big": Part("train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
-    "tests": Part("test_kernels.py", (0,), 2 * GIB, 30, 5, patient=False),
+    "tests": Part("test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
     "notebook": Part("notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
@@ -77,7 +77,7 @@ TERMINALS = (
     Terminal("d4", (Turn("slow"), Turn("big")), head_start=55),
     Terminal("e5", (Turn("dpo"),), delay=0.01),
     Terminal("f6", (Turn("fast", 45),), delay=0.2),
-    Terminal("g7", (Turn("tests", 150),), delay=40),
+    Terminal("g7", (Turn("tests", 150),), delay=55),
 )
 
 PAST = (

@@ -60,6 +60,8 @@ def _draw_shape(pen, glyph, x, y, ink, paper):
     elif glyph in ("─", "━"):
         extra = STROKE * (glyph == "━")
         pen.rectangle((x, down - extra, right, down + STROKE - 1 + extra), ink)
+    elif glyph == "▕":
+        pen.rectangle((right - STROKE + 1, y, right, bottom), ink)
     elif glyph == "│":
         pen.rectangle((across, y, across + STROKE - 1, bottom), ink)
     elif glyph in ("╭", "╮", "╰", "╯"):

@@ -29,10 +29,10 @@ class Shot(NamedTuple):
 
 
 SHOTS = {
-    "wide": Shot(120, 38, "starved"),
+    "wide": Shot(128, 40, "starved"),
     "80x24": Shot(80, 24, "starved"),
     "side-pane": Shot(44, 40, "starved"),
-    "light": Shot(120, 38, "loss NaN", LIGHT),
+    "light": Shot(128, 40, "loss NaN", LIGHT),
     "no-colour": Shot(80, 24, "starved", environment="NO_COLOR=1"),
 }
 

@@ -45,6 +45,11 @@ def test_jobs_stack_in_order_of_first_appearance_and_share_a_cell():
     assert ("▃", Ink(z, behind=a)) in drawn.rows[0]
 
 
+def test_a_nearly_full_cell_still_shows_both_jobs():
+    drawn = chart([sample(50, a=4 * EIGHTH, z=3 * EIGHTH)], 10)
+    assert ("▄", Ink(*JOB_COLOURS[:2])) in drawn.rows[0]
+
+
 def test_the_cap_is_dashed_where_jobs_may_share():
     def dashed(holder):
         return ["╌" in row_text(row) for row in chart([], 10, 10, (holder,)).rows]
@@ -55,7 +60,7 @@ def test_the_cap_is_dashed_where_jobs_may_share():
 
 def test_captions_legend_and_axis():
     screen = screen_of(busy_machine())
-    assert "GPU 2  now 43.0 · peak 43.0G" in screen and "75% ╌╌" in screen
+    assert "GPU 2  now 43.0 · peak 43.0G" in screen and "75%▕╌╌" in screen
     assert "■ llama-sft 62.4G  ■ train.py 56.4G" in screen
     assert "-5m" in line_with(screen, "-10m")
 

@@ -44,7 +44,7 @@ def test_odd_hardware():
     instance = replace(gpu(2, name="NVIDIA H100 MIG 1g.10gb", total_mib=10240), instance=0, uuid="MIG-0")
     gpus = (
         gpu(0, **unknown),
-        gpu(1, error="fallen off the bus"),
+        gpu(1, error="lost: it has fallen off the bus"),
         gpu(2, split=True, util=None),
         instance,
         gpu(3, name="NVIDIA GB10", unified=True, used_mib=2048, total_mib=None),
@@ -52,7 +52,7 @@ def test_odd_hardware():
     lines = [words(line) for line in screen_of(machine(gpus=gpus)).splitlines()[2:7]]
     assert lines == [
         "0 H100 – – – – ○ free",
-        "1 H100 ✗ lost · fallen off the bus",
+        "1 H100 ✗ lost: it has fallen off the bus",
         "2 H100 MIG · 1 instance – 31° 70/700W",
         "2:0 1g.10gb 0.0/10.0G 0% 31° 70/700W ○ free",
         "3 GB10 unified memory 2.0G 0% 31° 70/700W ○ free",
@@ -96,6 +96,11 @@ def test_waiters_and_outsiders():
     assert "stopped" in line_with(screen, "w2.py")
     assert words(line_with(screen, "notebook")) == "◇ ml2 0 30.0G python notebook.py outside the lock · pid 4242"
     assert "◇ ml2 · outside the lock" in screen.splitlines()[2]
+
+
+def test_a_long_reason_takes_room_from_the_command():
+    reason = "GPU 0,1 held by ml2; GPU 4 in use outside the lock"
+    assert f"w1.py {reason}" in screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=reason),)), 104, 30)
 
 
 def test_sessions_are_named_only_where_one_person_has_several():

@@ -1,5 +1,7 @@
 """The autopilot pane: what is wrong, most severe first, and what to do about it."""
 
+from collections import Counter
+
 from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
@@ -35,8 +37,8 @@ def alerts_pane(scene: Scene, alerts: list[Alert], width: int, lines: int) -> Pa
         rows += [[gap(2), (line, MUTED)] for line in _within(alert.advice, width - 2, advice_lines)]
         if alert.advice and not advice_lines and width - row_width(rows[-1]) >= 24:
             rows[-1].append((f" – {alert.advice}", MUTED))
-    serious = sum(alert.severity >= WARNING for alert in alerts)
-    counts = [plural(count, noun) for count, noun in ((serious, "warning"), (len(alerts) - serious, "notice")) if count]
+    levels = Counter(alert.level for alert in alerts)
+    counts = [f"{count} {level}" if level == "critical" else plural(count, level) for level, count in levels.items()]
     return Pane("alerts", "Autopilot", len(rows), rows.__getitem__, note=[(" · ".join(counts), MUTED)])
 
 

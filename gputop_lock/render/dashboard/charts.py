@@ -11,11 +11,12 @@ from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.wording import gib, nickname
-from gputop_lock.units import format_size, format_span
+from gputop_lock.units import format_duration, format_size, format_span
 
 TILE_GAP = 2
 NARROWEST_TILE = 15
 SCALE_WIDTH = 5
+EDGE = ("▕", FAINT)  # shows where a chart is while it is still empty
 
 
 class Grid(NamedTuple):
@@ -48,9 +49,10 @@ def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
         grids.append(Grid(columns, rows, tile_width, height, axis, legend))
 
     def worth(grid: Grid) -> tuple[int, float]:
-        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(grid.tile_width, 90) ** 0.7
-        shape *= 1.3 if _scale_width(grid) else 1
-        return min(0, lines - grid.lines), shape * count / (grid.columns * grid.rows)
+        plot_width = max(1, grid.tile_width - _peak_width(grid))
+        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(plot_width, 90) ** 0.7
+        shape *= 1.3 if _scale_width(grid) else 0.7 if grid.tile_height == 1 else 1  # one row can't show a stack
+        return min(0, lines - grid.lines), shape * (count / (grid.columns * grid.rows)) ** 2
 
     return max(grids, key=worth)
 
@@ -82,9 +84,18 @@ def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     if grid.legend:
         rows.append(_legend(scene, jobs, width))
     elif chrome is Chrome.BOX:
-        return Pane("charts", title, len(rows), rows.__getitem__, foot=_legend(scene, jobs, width - 4))
-    note = [] if grid.legend else _legend(scene, jobs, width - len(title) - 6)
+        return Pane(
+            "charts", title, len(rows), rows.__getitem__, note=_young(scene), foot=_legend(scene, jobs, width - 4)
+        )
+    note = ([] if grid.legend else _legend(scene, jobs, width - len(title) - 6)) or _young(scene)
     return Pane("charts", title, len(rows), rows.__getitem__, note=note)
+
+
+def _young(scene: Scene) -> Row:
+    """Explains charts that are mostly blank."""
+    history = scene.snapshot.history
+    age = scene.snapshot.at - history[0].at if history else 0
+    return [(f"sampled for {format_duration(age)}", MUTED)] if age < scene.view.span / 2 else []
 
 
 def lines_used(count: int, width: int, lines: int, chrome: Chrome) -> int:
@@ -96,6 +107,10 @@ def _scale_width(grid: Grid) -> int:
     return SCALE_WIDTH if grid.tile_width >= 36 and grid.tile_height >= 4 else 0
 
 
+def _peak_width(grid: Grid) -> int:
+    return 10 if grid.tile_width >= 34 and not grid.titled else 0
+
+
 def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Sequence[str]]:
     width, height = grid.tile_width, grid.tile_height - grid.titled
     if grid.titled:
@@ -105,12 +120,12 @@ def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Sequence[str]]
         if margin:
             cap = scene.cap_percent(gpu)
             marks = {0: "100%", height - 1: "0%", cap_row(scene, gpu, height): f"{cap}%"}
-            rows = [[(f"{marks.get(y, ''):>4} ", MUTED), *row] for y, row in enumerate(rows)]
+            rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
         return [[gap(margin), *_caption(gpu, chart, width - margin)], *rows], chart.jobs
-    figures = 10 if width >= 34 else 0
+    figures = _peak_width(grid)
     chart = plot(scene, gpu, max(1, width - scene.label_width - 1 - figures), height)
-    rows = [[gap(scene.label_width + 1), *row, gap(figures)] for row in chart.rows]
-    rows[-1][0] = (f"{gpu.label:>{scene.label_width}} ", STRONG)
+    rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in chart.rows]
+    rows[-1][0] = (gpu.label.rjust(scene.label_width), STRONG)
     if figures:
         rows[-1][-1] = (f" peak{gib(chart.peak_mib, 0):>4}{' ' if chart.peak_mib is None else 'G'}", MUTED)
     return rows, chart.jobs
@@ -124,8 +139,8 @@ def _caption(gpu: Gpu, chart: Plot, width: int) -> Row:
         return fit([name, ("  now ", MUTED), now, (f" · {peak}", MUTED)], width)
     if width >= 24:
         return fit([name, gap(2), now, (f" · {peak}", MUTED)], width)
-    brief = f" peak {gib(chart.peak_mib, 0)}{unit}"
-    return fit([(gpu.label, STRONG), gap(2), (gib(gpu.used_mib, 0), PLAIN), (brief, MUTED)], width)
+    brief = f" {'peak ' if width >= 20 else '↑'}{gib(chart.peak_mib, 0)}{unit}"
+    return fit([name, (f" {gib(gpu.used_mib, 0)}{unit}", PLAIN), (brief, MUTED)], width)
 
 
 def _axis(span: float, grid: Grid) -> Row:

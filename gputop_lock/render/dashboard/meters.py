@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gputop_lock.model import WARNING, Gpu, Job
-from gputop_lock.render.dashboard.ink import ALARM, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
+from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
@@ -97,7 +97,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
     if plan.model:
         row += [(pad(short_model(gpu.name), plan.model), MUTED), space]
     if gpu.error:
-        return [*row, ("✗ lost", ALARM), (f" · {gpu.error}", MUTED)]
+        return [*row, (f"✗ {gpu.error}", BAD)]
     live = scene.snapshot.driver.state == "ok"
 
     def figure(text: str, size: int, *kinds: str) -> Row:

@@ -124,9 +124,11 @@ def _cell(eighths: list[Span]) -> Span:
     if not eighths:
         return " ", PLAIN
     main = max(eighths, key=eighths.count)
-    if len(eighths) < 8:
-        return EIGHTHS[len(eighths)], main[1]
     others = [each for each in eighths if each != main]
+    # The empty part of a cell takes one of its two colours. An eighth too much is better than a job left out.
+    if len(eighths) < (7 if len(others) > 1 else 8):
+        # There are no textured part blocks; a faint one comes closest.
+        return EIGHTHS[len(eighths)], main[1] if main[0] == "█" else FAINT
     if not others or main[1].colour is None:
         return main
     # A cell has two colours, so a third, thinnest layer is drawn as part of the one below.

@@ -37,6 +37,7 @@ class Columns(NamedTuple):
     title: int
     detail: int
     space: int
+    name: int = 0  # the part of the title after which commands line up
 
 
 def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
@@ -129,7 +130,8 @@ def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
     if width < NARROW:
         return Columns(*fixed, rest, 0, space)
     title = max(22 if rest >= 62 else rest * 2 // 5, min(rest * 2 // 5, rest - 47), rest - 62)
-    return Columns(*fixed, title, rest - title - space, space)
+    name = max((size for job in jobs if (size := cells(job.name)) <= title - 14), default=0)
+    return Columns(*fixed, title, rest - title - space, space, name)
 
 
 def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
@@ -165,9 +167,12 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         room = plan.title - (row_width(brief) + 1 if brief else 0)
         return [*row, (pad(short_title(job.name, command, room), room), ink), gap(bool(brief)), *brief]
     title: Row = [(short_title(job.name, command, plan.title), ink)]
-    if job.name and (room := plan.title - cells(job.name) - 2) >= 12:
-        title.append((f"  {short_command(job.cmd, room)}", MUTED))
+    if job.name and cells(job.name) <= plan.name:
+        title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
     detail = _reason(job) if entry.place else progress_row(scene, job, plan.detail)
+    if (excess := row_width(detail) - plan.detail) > 0:
+        brief = [(nickname(job.name, command, max(plan.title - excess, 12)), ink)]
+        return [*row, *fit(brief, max(plan.title - excess, row_width(brief))), gap(plan.space), *detail]
     return [*row, *fit(title, plan.title), gap(plan.space), *detail]
 
 
