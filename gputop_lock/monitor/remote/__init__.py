@@ -1,0 +1,1 @@
+"""Other servers, read through one long-lived ssh each."""

@@ -1,0 +1,44 @@
+"""What is known of another server, and how a failure to reach it is put. Pure."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gputop_lock.model import Snapshot
+from gputop_lock.records.archive import Past
+from gputop_lock.text import clean
+
+HostState = Literal["connecting", "ok", "slow", "dead", "other version"]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str  # as the user gave it
+    state: HostState = "connecting"
+    cause: str = ""  # why it is dead or of another version, and what to do
+    snapshot: Snapshot | None = None  # the last one heard: old unless the state is "ok"; its times are that host's
+    heard_at: float | None = None  # when, by this machine's clock
+    release: str = ""  # of its gpulock
+    past: Past | None = None  # the long history last asked for
+
+
+class Failure(NamedTuple):
+    cause: str
+    state: HostState = "dead"
+    lasting: bool = False  # needs a person; trying again and again could get this machine banned
+
+
+def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
+    """From the exit status of ssh and the end of its stderr."""
+    said = errors.decode(errors="replace")
+    last = clean(next((line.strip() for line in reversed(said.splitlines()) if line.strip()), ""), 200)
+    if status == 127:
+        return Failure(f"`{clean(command, 80)}` is not found there: set remote_command to its full path", lasting=True)
+    if status == 2 and "gpulock: unknown command 'stream'" in said:
+        return Failure("its gpulock is too old for --host: upgrade it there", "other version", lasting=True)
+    if status == 255 and "Host key verification failed" in said:
+        return Failure("its host key is unknown or has changed: check it with plain ssh", lasting=True)
+    if status == 255 and ("Permission denied (" in said or "Too many authentication failures" in said):
+        return Failure("login refused: ssh has to get in without a prompt, by a key or an agent", lasting=True)
+    if not status or status > 128:
+        return Failure((status == 255 and last.removeprefix("ssh: ")) or "the connection was closed")
+    return Failure(last or f"`{clean(command, 80)}` ended with status {status}")

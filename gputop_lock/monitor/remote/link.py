@@ -1,0 +1,145 @@
+"""Follows one host on a thread of its own: connects, reads, notices silence, and connects again."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gputop_lock.fields import compact
+from gputop_lock.monitor.remote.host import Failure, Host, diagnose
+from gputop_lock.monitor.remote.ssh import Ssh
+from gputop_lock.monitor.remote.wire import MAX_LINE_BYTES, Decoder, GarbledError, OtherFormatError
+from gputop_lock.text import clean
+from gputop_lock.units import format_span
+
+_HEARTBEAT_SECONDS = 10.0
+_ERROR_BYTES = 4096
+_MOST_NOISE_BYTES = 1 << 20
+_SHARE_OF_TIME = 0.25  # of the interpreter, for a host that never stops talking
+_BURST_SECONDS = 0.5
+
+
+class Timing(NamedTuple):
+    """In seconds. Silences count from when a Snapshot was due."""
+
+    slow: float = 4.0
+    dead: float = 30.0
+    first_retry: float = 1.0  # doubles with each failure
+    last_retry: float = 15.0
+    lasting_retry: float = 300.0
+
+
+class Link:
+    def __init__(
+        self, name: str, command: str, interval: float | None, timing: Timing, changed: Callable[[], object]
+    ) -> None:
+        """With no interval it reads one Snapshot, without its history, and tries only once."""
+        self.host = Host(name)
+        self.span = 0.0  # of the long history that is wanted
+        self._command, self._interval, self._timing, self._changed = command, interval, timing, changed
+        self._stopped = False
+        self._bell: int | None = None
+        self._guard = threading.Lock()
+        self._woken = threading.Event()
+
+    def refresh(self) -> None:
+        self._woken.set()
+        with self._guard:
+            if self._bell is not None:
+                os.eventfd_write(self._bell, 1)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.refresh()
+
+    def run(self) -> None:
+        pause = self._timing.first_retry
+        while not self._stopped:
+            began = time.monotonic()
+            self._woken.clear()
+            try:
+                failure = self._connect()
+            except OtherFormatError as error:
+                failure = Failure(str(error), "other version", lasting=True)
+            except GarbledError:
+                failure = Failure("its stream is garbled: does something else print there?")
+            except Exception as error:  # a dead thread would leave a host that looks alive
+                failure = Failure(clean(str(error) or repr(error)))
+            if failure:
+                self._update(state=failure.state, cause=failure.cause)
+            if failure is None or self._interval is None:
+                return
+            pause = self._timing.first_retry if time.monotonic() - began > self._timing.dead + 10 else pause
+            if not self._stopped:
+                self._woken.wait(self._timing.lasting_retry if failure.lasting else pause)
+            pause = min(2 * pause, self._timing.last_retry)
+
+    def _update(self, **changes: Any) -> None:
+        if not self._stopped:
+            self.host = replace(self.host, **changes)
+            self._changed()
+
+    def _connect(self) -> Failure | None:
+        option = "--once" if self._interval is None else f"--interval {self._interval:.3f}"
+        ssh = Ssh(self.host.name, f"{self._command} stream {option}")
+        try:
+            self._bell = bell = os.eventfd(1)
+            return self._follow(ssh, bell)
+        finally:
+            ssh.close()
+            with self._guard:
+                if self._bell is not None:
+                    os.close(self._bell)
+                self._bell = None
+
+    def _follow(self, ssh: Ssh, bell: int) -> Failure | None:
+        poller, pipes = select.poll(), {ssh.output, ssh.errors}
+        for fd in (*pipes, bell):
+            poller.register(fd, select.POLLIN)
+        decoder, unfinished, errors, noise = Decoder(), bytearray(), b"", 0
+        due = spoke = time.monotonic()
+        rested = 0.0
+        while not self._stopped:
+            ready = dict(poller.poll(1000 * min(1.0, self._timing.slow / 2) if pipes else 10))
+            now, worked = time.monotonic(), time.thread_time()
+            if bell in ready or now - spoke >= _HEARTBEAT_SECONDS:
+                self._request(ssh, bell in ready and bool(os.eventfd_read(bell)) and self.host.state == "ok")
+                spoke = now
+            for fd in pipes & ready.keys():
+                if not (chunk := os.read(fd, 1 << 16)):
+                    pipes.remove(fd)
+                    poller.unregister(fd)
+                elif fd == ssh.errors:
+                    errors = (errors + chunk)[-_ERROR_BYTES:]
+                else:
+                    unfinished += chunk
+                    *lines, unfinished = unfinished.split(b"\n") if b"\n" in chunk else [unfinished]
+                    for line in lines:
+                        if (snapshot := decoder.read(bytes(line))) is None:
+                            noise += len(line) + 100  # so that empty lines count too
+                            continue
+                        heard = {"heard_at": time.time(), "release": decoder.release, "past": decoder.past}
+                        self._update(state="ok", cause="", snapshot=snapshot, **heard)
+                        if self._interval is None:
+                            return None
+                        due, noise = now + self._interval, 0
+            if len(unfinished) > MAX_LINE_BYTES or noise > _MOST_NOISE_BYTES:
+                return Failure("it prints far more than gpulock would: check remote_command and its login scripts")
+            if not ready and (status := ssh.status()) is not None:
+                return diagnose(status, errors, self._command)
+            if now - due > self._timing.dead:
+                return Failure(f"no answer in {format_span(self._timing.dead)}")
+            if now - due > self._timing.slow and self.host.state in ("ok", "connecting"):
+                self._update(state="slow")
+            rested = max(rested, now - _BURST_SECONDS / _SHARE_OF_TIME) + (time.thread_time() - worked) / _SHARE_OF_TIME
+            time.sleep(max(0.0, min(1.0, rested - time.monotonic())))
+        return None
+
+    def _request(self, ssh: Ssh, refresh: bool) -> None:
+        self._woken.clear()
+        with suppress(OSError):
+            os.write(ssh.requests, compact({"span": self.span, "refresh": refresh}) + b"\n")

@@ -1,0 +1,91 @@
+"""One run of the user's own ssh, which can neither prompt nor outlive this process."""
+
+import os
+import re
+import shutil
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+
+from gputop_lock.errors import UsageError
+from gputop_lock.text import clean
+
+MOST_HOSTS = 64
+# No shell character either: ssh puts the name into a ProxyCommand unquoted.
+_HOST = re.compile(r"\w(?:[\w.:%/+\[\]-]|@(?!-)){0,254}|::[0-9a-fA-F:.]{1,40}")
+_OPTIONS = (
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=3",
+    "Compression=yes",
+    "ControlMaster=no",  # uses the user's shared connection, but never starts one that would stay behind
+    "ClearAllForwardings=yes",
+    "PermitLocalCommand=no",
+    "RemoteCommand=none",
+)
+# Descriptor 3 is a pipe from this process. However that ends, the pipe closes, and ssh and its proxies are killed.
+_TETHER = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+
+def host_names(spelled: Iterable[str]) -> list[str]:
+    """The values of `--host`, each of which may list several with commas. Raises UsageError."""
+    names = list(dict.fromkeys(name.strip() for each in spelled for name in each.strip(", ").split(",")))
+    for name in names:
+        if not _HOST.fullmatch(name):
+            raise UsageError(
+                f"--host: '{clean(name, 60)}' is not a host: write node7, ml1@node7 or a name from your ssh config"
+            )
+    if len(names) > MOST_HOSTS:
+        raise UsageError(f"--host: {len(names)} hosts are more than the limit of {MOST_HOSTS}")
+    return names
+
+
+class Ssh:
+    """`requests`, `output` and `errors` are its stdin, stdout and stderr. Raises OSError if it can't start."""
+
+    def __init__(self, host: str, command: str) -> None:
+        if not (program := shutil.which("ssh")):
+            raise FileNotFoundError("ssh is not installed here")
+        options = [word for option in _OPTIONS for word in ("-o", option)]
+        argv = ["sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host, command]
+        theirs: list[int] = []
+        self._ours: list[int] = []
+        try:
+            for they_read in (True, False, False, True):
+                reading, writing = os.pipe()
+                theirs.append(reading if they_read else writing)
+                self._ours.append(writing if they_read else reading)
+            # In a session of its own it has no terminal, so not even a jump host's ssh can ask for a password.
+            self._pid = os.posix_spawn(
+                "/bin/sh",
+                argv,
+                {**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=(signal.SIGPIPE,),
+            )
+        except OSError:
+            _close(self._ours)
+            raise
+        finally:
+            _close(theirs)
+        self.requests, self.output, self.errors, _ = self._ours
+        os.set_blocking(self.requests, False)
+
+    def status(self) -> int | None:
+        """None while it runs. It stays unreaped, so that its id can't pass to another process before `close`."""
+        ended = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return ended and ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.killpg(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        _close(self._ours)
+
+
+def _close(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)

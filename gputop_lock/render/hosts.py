@@ -1,0 +1,72 @@
+"""Several servers as `gpulock status --host` gives them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gputop_lock.model import WARNING, Gpu, Snapshot
+from gputop_lock.monitor.remote.host import Host
+from gputop_lock.render.status_json import VERSION, status_json
+from gputop_lock.render.status_text import status_text, table
+from gputop_lock.units import format_size
+
+_IN_USE_MIB = 1024
+
+
+def free_gpus(snapshot: Snapshot) -> list[Gpu]:
+    """Those that a newcomer could have: neither held, kept for a waiter, lost, nor worked on outside the lock."""
+    return [
+        gpu
+        for gpu in snapshot.gpus
+        if not (gpu.error or gpu.split or snapshot.holders(gpu) or gpu.uuid in snapshot.kept or _in_use(gpu))
+    ]
+
+
+def _in_use(gpu: Gpu) -> bool:
+    sizes = [process.used_mib for process in gpu.processes if process.compute]
+    return bool(sizes) and (bool(gpu.util) or None in sizes or sum(filter(None, sizes)) > _IN_USE_MIB)
+
+
+def hosts_text(hosts: Sequence[Host], own_release: str) -> str:
+    headings = ("HOST", "FREE", "WHICH", "MOST ROOM", "RUNNING", "WAITING", "WARNINGS", "STATE")
+    overview = "\n".join(table(headings, [_overview(host, own_release) for host in hosts]))
+    details = [f"── {host.name} ──\n{status_text(host.snapshot)}" for host in hosts if host.snapshot]
+    return "\n\n".join([overview, *details])
+
+
+def _overview(host: Host, own_release: str) -> tuple[str, ...]:
+    if (snapshot := host.snapshot) is None:
+        return host.name, *"–" * 6, f"{host.state}: {host.cause}" if host.cause else host.state
+    free = free_gpus(snapshot)
+    notes = [
+        host.state,
+        "no readings" * (snapshot.driver.state != "ok"),
+        f"gpulock {host.release}" * (host.release != own_release),
+    ]
+    return (
+        host.name,
+        f"{len(free)} of {sum(not gpu.split for gpu in snapshot.gpus)}",
+        ",".join(gpu.label for gpu in free) or "–",
+        format_size(max((gpu.free_mib for gpu in free if gpu.free_mib is not None), default=None)),
+        str(len(snapshot.running)),
+        str(len(snapshot.waiting)),
+        str(sum(alert.severity >= WARNING for alert in snapshot.alerts)),
+        " · ".join(filter(None, notes)),
+    )
+
+
+def hosts_json(hosts: Sequence[Host]) -> dict[str, Any]:
+    """Keys may be added, and never renamed or removed."""
+    return {
+        "version": VERSION,
+        "hosts": [
+            {
+                "name": host.name,
+                "state": host.state,
+                "cause": host.cause or None,
+                "release": host.release or None,
+                "free": host.snapshot and [gpu.label for gpu in free_gpus(host.snapshot)],
+                "status": host.snapshot and status_json(host.snapshot),
+            }
+            for host in hosts
+        ],
+    }
