@@ -31,7 +31,7 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 
 def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _WORDS.findall(name)]
-    if not words or words[-1] in _HARMLESS_LAST_WORDS:
+    if not words or words[-1] in _HARMLESS_LAST_WORDS or words[0] in ("num", "max", "min"):
         return False
     return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
 

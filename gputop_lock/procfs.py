@@ -46,8 +46,12 @@ def start_of(pid: int) -> int | None:
     return found.started if (found := process(pid)) else None
 
 
+def start_uptime(started: int) -> float:
+    return started / os.sysconf("SC_CLK_TCK")
+
+
 def start_time(started: int) -> float:
-    return time.time() - uptime() + started / os.sysconf("SC_CLK_TCK")
+    return time.time() - uptime() + start_uptime(started)
 
 
 def uptime() -> float:

@@ -100,7 +100,7 @@ def _unknown(verb: str) -> str:
 
     from gputop_lock.text import clean
 
-    close = get_close_matches(verb.lower(), VERBS, 1, 0.7)
+    close = get_close_matches(verb.lower(), VERBS, 1, 0.65)
     hint = f"did you mean {close[0]}?" if close else "to run a program, write `gpulock run -- PROGRAM`"
     return f"unknown command '{clean(verb, 40)}'; {hint} (`gpulock --help` lists the commands)"
 

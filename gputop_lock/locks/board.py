@@ -2,8 +2,6 @@
 
 import fcntl
 import os
-import stat
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,16 +10,9 @@ from gputop_lock.fields import Fields
 from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import Folders
 from gputop_lock.locks import tickets
+from gputop_lock.locks.marks import is_cancelled, is_stalled
 from gputop_lock.locks.tickets import Live, Pid, Ticket
 from gputop_lock.locks.turns import Turn
-
-STALLED_AFTER_SECONDS = 5.0
-_CLOCK_JUMP_SECONDS = 2.0
-
-
-def is_cancelled(found: os.stat_result) -> bool:
-    """Only a ticket's owner can take away its write bit, so only the owner can cancel."""
-    return not found.st_mode & stat.S_IWUSR
 
 
 class _Drawer:
@@ -82,7 +73,7 @@ def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool
         return None
     if found.st_uid not in (0, uid) or procfs.start_time(process.started) > found.st_mtime + 60:
         return None  # the pid has been given to another process since
-    job = tickets.decode_plugin_job(fields, uid, shared)
+    job = replace(tickets.decode_plugin_job(fields, uid, shared), uptime=procfs.start_uptime(process.started))
     return Ticket(job, name, namespace=procfs.pid_namespace(), roots=(Pid(process.pid, process.started),))
 
 
@@ -93,8 +84,6 @@ class Board:
         self._claims = _Drawer(folders.jobs, holds_claims=True)
         self._turns: dict[str, Turn | None] = {}
         self._lives: dict[str, tuple[bytes, Live]] = {}
-        self._clock_offset = time.time() - procfs.uptime()
-        self._clock_jumped_at = -STALLED_AFTER_SECONDS
 
     def claims(self) -> list[Ticket]:
         """Oldest first."""
@@ -115,7 +104,7 @@ class Board:
             return ticket
         if ticket.turn is None or is_cancelled(found):
             return None
-        return replace(ticket, job=replace(ticket.job, stalled=True)) if self._is_stalled(found) else ticket
+        return replace(ticket, job=replace(ticket.job, stalled=True)) if is_stalled(found) else ticket
 
     def waiting(self) -> list[Ticket]:
         """Our own tickets, in queue order."""
@@ -139,14 +128,6 @@ class Board:
 
     def _read_waiters(self, turns: list[tuple[Turn, str]]) -> Iterator[Ticket]:
         return (ticket for _, name in turns if (ticket := self.waiter(name)) and ticket.turn)
-
-    def _is_stalled(self, found: os.stat_result) -> bool:
-        now, uptime = time.time(), procfs.uptime()
-        if abs(now - uptime - self._clock_offset) > _CLOCK_JUMP_SECONDS:
-            self._clock_jumped_at = uptime  # every ticket looks old until its owner has touched it again
-        self._clock_offset = now - uptime
-        settled = uptime - self._clock_jumped_at > STALLED_AFTER_SECONDS
-        return settled and abs(now - found.st_mtime) > STALLED_AFTER_SECONDS
 
     def with_live(self, claim: Ticket) -> Ticket:
         """The claim, with what its keeper has published since."""

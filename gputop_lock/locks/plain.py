@@ -68,4 +68,5 @@ def _ticket(pid: int, gpus: tuple[str, ...]) -> Ticket:
         return Ticket(replace(job, cmd="flock (the process that took the lock has ended)"))
     uid, since = procfs.owner(pid), round(procfs.start_time(process.started))
     job = replace(job, uid=uid, user=procfs.user_name(uid), cmd=procfs.command(pid), since=since)
+    job = replace(job, uptime=procfs.start_uptime(process.started))
     return Ticket(job, namespace=procfs.pid_namespace(), roots=(Pid(pid, process.started),))

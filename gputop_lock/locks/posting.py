@@ -1,20 +1,17 @@
 """A ticket as its owner holds it."""
 
 import os
-import time
 from contextlib import suppress
 
 from gputop_lock.files import Folder, closing, fill, unlock
-from gputop_lock.locks.board import is_cancelled
+from gputop_lock.locks.marks import CANCELLED_MODE, MODE, heartbeat_ns, is_cancelled
 from gputop_lock.locks.tickets import Ticket, encode_ticket
-
-_MODE, _CANCELLED_MODE = 0o644, 0o444
 
 
 class Posting:
     def __init__(self, folder: Folder, ticket: Ticket) -> None:
         self._folder, self.ticket = folder, ticket
-        self.fd = folder.publish(ticket.file, encode_ticket(ticket), _MODE, locked=True)
+        self.fd = folder.publish(ticket.file, encode_ticket(ticket), MODE, locked=True)
 
     @property
     def cancelled(self) -> bool:
@@ -30,15 +27,15 @@ class Posting:
         return not self._folder.still_names(self.ticket.file, self.fd)
 
     def touch(self) -> None:
-        now = time.time()
+        now = heartbeat_ns()
         with suppress(OSError):
-            os.utime(self.fd, (now, now))
+            os.utime(self.fd, ns=(now, now))
 
     def restore(self) -> None:
         """Publishes the ticket again if it was deleted, and fills it in if it is blank."""
         if self.vanished:
             self._folder.remove(self.ticket.file)  # a dead keeper's copy
-            mode = _CANCELLED_MODE if self.cancelled else _MODE
+            mode = CANCELLED_MODE if self.cancelled else MODE
             old, self.fd = (
                 self.fd,
                 self._folder.publish(self.ticket.file, encode_ticket(self.ticket), mode, locked=True),
@@ -58,6 +55,6 @@ def mark_cancelled(folder: Folder, file: str) -> bool:
     with suppress(OSError), closing(folder.open(file)) as fd:
         found = os.fstat(fd)
         if found.st_uid == os.geteuid() and found.st_nlink == 1:
-            os.fchmod(fd, _CANCELLED_MODE)
+            os.fchmod(fd, CANCELLED_MODE)
             return True
     return False

@@ -9,9 +9,10 @@ from gputop_lock.errors import BusyError
 from gputop_lock.files import unlock
 from gputop_lock.folders import unusable
 from gputop_lock.locks import admission
-from gputop_lock.locks.board import STALLED_AFTER_SECONDS, Board
+from gputop_lock.locks.board import Board
 from gputop_lock.locks.entry import Blocked, Entry, Observer
 from gputop_lock.locks.grant import Grant
+from gputop_lock.locks.marks import STALLED_AFTER_SECONDS
 from gputop_lock.locks.plain import plain_users, writers_to_yield_to
 from gputop_lock.locks.posting import Posting
 from gputop_lock.locks.tickets import Ticket, waiting_name

@@ -19,8 +19,8 @@ def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], b
     """`others` wait by plain flock or through the plugin, and are put in by the time at which they came."""
     started = {job.id for job in snapshot.running}
     queue = [job for job in ours if job.id not in started]
-    for other in sorted(others, key=lambda job: job.since):
-        queue.insert(next((at for at, job in enumerate(queue) if job.since > other.since), len(queue)), other)
+    for other in sorted(others, key=lambda job: job.uptime):
+        queue.insert(next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue)), other)
 
     # The plugin's waiters are no part of our order until they block on `lock`, which is when a plain flock shows.
     planned = [replace(job, stalled=True) if job.kind == "plugin" else job for job in queue]

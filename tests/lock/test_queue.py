@@ -89,7 +89,9 @@ def test_a_refusal_says_who_holds_what_since_when_and_what_to_do(one_gpu):
     for part in (f"{ML2} holds GPU 0 since", "llama", "Leave out --wait"):
         assert part in done.stderr
     assert not (one_gpu.work / "ran").exists()
-    assert [(event.kind, event.uid, event.cause) for event in one_gpu.events()] == [("refused", ML1, f"GPU 0 held by {ML2}")]
+    assert [(event.kind, event.uid, event.cause) for event in one_gpu.events()] == [
+        ("refused", ML1, f"GPU 0 held by {ML2}")
+    ]
 
 
 def test_a_wait_that_runs_out_leaves_the_queue(one_gpu):

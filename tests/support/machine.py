@@ -99,7 +99,9 @@ class Held:
     @property
     def id(self):
         board = self.machine.board()
-        return wait_for(lambda: [each for each in board.waiting() + board.claims() if each.job.name == self.name])[0].job.id
+        return wait_for(lambda: [each for each in board.waiting() + board.claims() if each.job.name == self.name])[
+            0
+        ].job.id
 
     def let_go(self):
         self.running()._stem.with_suffix(".go").write_text("\n")
@@ -112,7 +114,7 @@ class Held:
 class Machine:
     def __init__(self, library, staged, gpus=4):
         """`staged` gives the folder of `install_for_everyone`, and is called only if another user is needed."""
-        self.root, self._staged, self._mark = open_folder(), staged, uuid.uuid4().hex
+        self.root, self.staged, self._mark = open_folder(), staged, uuid.uuid4().hex
         self.dir, self.work, self.config = self.root / "lock", self.root / "work", self.root / "config.toml"
         self.work.mkdir()
         self.work.chmod(0o777)
@@ -141,13 +143,17 @@ class Machine:
         """Any program, in a session of its own, with stdout and stderr as text pipes unless `options` differ."""
         environment = dict(self.env)
         if uid is not None:
-            staged = self._staged()
+            staged = self.staged()
             environment |= {"PATH": f"{staged}:/usr/bin:/bin", "XDG_STATE_HOME": str(self.work / f"state-{uid}")}
             environment |= {"PYTHONPATH": str(staged), "HOME": str(self.work)}
             argv = (*as_user(uid), *argv)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         options = pipes | {"cwd": self.work, "start_new_session": True, "umask": 0o077} | options
-        process = subprocess.Popen([os.fspath(each) if isinstance(each, Path) else each for each in argv], env=environment | (env or {}), **options)
+        process = subprocess.Popen(
+            [os.fspath(each) if isinstance(each, Path) else each for each in argv],
+            env=environment | (env or {}),
+            **options,
+        )
         self._started.append(process)
         return process
 

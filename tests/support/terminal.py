@@ -14,7 +14,9 @@ class Terminal:
         self.tmux("new-session", "-d", "-x", str(columns), "-y", str(rows), "-c", str(machine.work), command)
 
     def tmux(self, *arguments):
-        return subprocess.run([*self._tmux, *arguments], env=self._env, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            [*self._tmux, *arguments], env=self._env, check=True, capture_output=True, text=True
+        ).stdout
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)

@@ -1,0 +1,20 @@
+import argparse
+
+from gputop_lock.cli.parser import Parser
+from gputop_lock.folders import Folders
+from gputop_lock.monitor.checkup import checkup
+from gputop_lock.text import clean
+
+
+def configure(parser: Parser) -> None:
+    parser.examples("gpulock doctor    # exits with 1 if it finds a problem")
+
+
+def main(_args: argparse.Namespace) -> int:
+    problems = 0
+    for check in checkup(Folders.locate()):
+        print(f"{check.state:<8}{check.subject}: {clean(check.finding, 1000)}", flush=True)
+        for number, line in enumerate(check.mend.splitlines()):
+            print(f"{'':<8}{'  ' if number else '→ '}{clean(line, 1000)}")
+        problems += check.state == "problem"
+    return int(problems > 0)

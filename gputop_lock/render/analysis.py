@@ -1,0 +1,64 @@
+"""What `gpulock analyze` prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gputop_lock.autopilot.assessment import Assessment
+from gputop_lock.autopilot.job_rules import finding_alert
+from gputop_lock.model import Alert, Progress, Snapshot
+from gputop_lock.render.status_json import alert_json
+from gputop_lock.render.status_text import alert_lines
+from gputop_lock.render.summary import loss_course
+from gputop_lock.units import format_size
+
+
+def _verdict_json(progress: Progress, alerts: Sequence[Alert]) -> dict[str, Any]:
+    return {
+        "verdict": progress.findings[0].kind if progress.findings else "healthy",
+        "first_loss": progress.first_loss,
+        "last_loss": progress.loss,
+        "last_step": progress.step,
+        "alerts": [alert_json(alert) for alert in alerts],
+    }
+
+
+def log_json(progress: Progress) -> dict[str, Any]:
+    return _verdict_json(progress, [finding_alert(finding) for finding in progress.findings])
+
+
+def log_text(progress: Progress, plot: str) -> str:
+    facts = [loss_course(progress), "" if progress.step is None else f"last step {progress.step:,}"]
+    lines = [" · ".join(filter(None, [f"verdict: {log_json(progress)['verdict']}", *facts]))]
+    if progress.loss is None and not progress.findings:
+        lines.append(
+            "No training loss was found, so this rests on the absence of errors; alerts.loss_pattern can add yours."
+        )
+    lines += alert_lines([finding_alert(finding) for finding in progress.findings])
+    return "\n".join([*lines, "", plot] if plot else lines)
+
+
+def live_json(snapshot: Snapshot, assessments: Sequence[Assessment]) -> dict[str, Any]:
+    """The verdict is that of the first job that has something wrong, else of the first that reports a loss."""
+    runs = sorted((job.progress for job in snapshot.running), key=lambda run: (not run.findings, run.loss is None))
+    gpus = [
+        {
+            "index": each.gpu.index,
+            "uuid": each.gpu.uuid or None,
+            "state": each.state,
+            "mean_util": each.mean_util,
+            "advice": each.advice,
+        }
+        for each in assessments
+    ]
+    return _verdict_json(runs[0] if runs else Progress(), snapshot.alerts) | {"gpus": gpus}
+
+
+def live_text(snapshot: Snapshot, assessments: Sequence[Assessment]) -> str:
+    lines = [] if snapshot.driver.state == "ok" else [f"no readings: {snapshot.driver.message}"]
+    for gpu, state, mean_util, advice in assessments:
+        facts = [f"GPU {gpu.label} is {state}"]
+        if mean_util is not None:
+            facts.append(f"{mean_util:.0f}% busy · {format_size(gpu.used_mib)} of {format_size(gpu.total_mib)}")
+        facts += [f"{job.title} ({job.user})" for job in snapshot.holders(gpu)[:3]]
+        lines += [" · ".join(facts), *([f"  {advice}"] if advice else [])]
+    return "\n".join([*lines, "", *(alert_lines(snapshot.alerts) or ["No warnings."])])

@@ -1,0 +1,72 @@
+"""How long a GPU stands empty between one job's end and the next one's start, beside plain flock in the same run.
+
+    python -m tests.bench.handoff [--waiters 10 500]
+
+The first ten hand-offs are measured, while the queue is still about that long, and the order of all is checked.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+from itertools import pairwise
+
+from tests.support import driver, need, wait_for
+from tests.support.machine import Machine, open_folder
+
+JOB = 'start=$EPOCHREALTIME; [ "$1" = 0 ] && read -r _ <go; sleep "$2"; echo "$1 $start $EPOCHREALTIME" >>runs'
+MEASURED = 10
+
+
+def measure(library, tool, waiters):
+    machine = Machine(library, None, gpus=1)
+    os.mkfifo(machine.work / "go")
+    machine.folders.prepare()
+    prefix = ["gpulock", "run", "--"] if tool == "gpulock" else [need("flock"), machine.dir / "lock"]
+
+    def in_line(process):
+        if tool == "gpulock":
+            return len(os.listdir(machine.dir / "waiting")) + len(machine.board().claims()) > len(jobs) - 1
+        with open("/proc/locks") as locks:
+            return f" {process.pid} " in locks.read()
+
+    try:
+        jobs = []
+        for number in range(waiters + 1):
+            seconds = "0.3" if number <= MEASURED else "0"
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            jobs.append(machine.spawn(*prefix, "bash", "-c", JOB, "job", str(number), seconds, **quiet))
+            wait_for(lambda: in_line(jobs[-1]))
+        (machine.work / "go").write_text("\n")
+        for job in jobs:
+            job.wait()
+        lines = (machine.work / "runs").read_text().splitlines()
+    finally:
+        machine.close()
+    runs = sorted((float(start), float(end), int(number)) for number, start, end in map(str.split, lines))
+    gaps = [1000 * (later[0] - earlier[1]) for earlier, later in pairwise(runs)]
+    return {
+        "tool": tool,
+        "waiters": waiters,
+        "median_ms": round(statistics.median(gaps[:MEASURED]), 1),
+        "overlaps": sum(gap < 0 for gap in gaps),
+        "out_of_order": sum(later[2] < earlier[2] for earlier, later in pairwise(runs)),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--waiters", type=int, nargs="+", default=[10, 500])
+    args = parser.parse_args()
+    folder = open_folder()
+    try:
+        library = driver.build(folder)
+        peer = measure(library, "flock", args.waiters[0])
+        print(json.dumps(peer), flush=True)
+        for count in args.waiters:
+            ours = measure(library, "gpulock", count)
+            print(json.dumps(ours | {"times_flock": round(ours["median_ms"] / peer["median_ms"], 1)}), flush=True)
+    finally:
+        shutil.rmtree(folder)

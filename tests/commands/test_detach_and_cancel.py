@@ -1,0 +1,114 @@
+import os
+import signal
+import stat
+import time
+
+import pytest
+
+from tests.support import PATIENCE, wait_for
+from tests.support.machine import ML1, ML2, is_alive
+
+TREE = "setsid sleep 600 & echo $!; sleep 600 & echo $!; echo $$; wait"
+
+
+def detach(machine, *arguments, **options):
+    done = machine.gpulock("run", "--detach", *arguments, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def test_a_detached_job_queues_runs_and_leaves_its_output_and_status(one_gpu):
+    holder = one_gpu.hold().running()
+    job = detach(one_gpu, "-c", "echo out; echo err >&2; exit 6")
+    assert [each["id"] for each in one_gpu.status()["waiting"]] == [job]
+    follower, waiter = one_gpu.start("logs", "-f", job[:4]), one_gpu.start("wait", job[:4])
+    holder.finish()
+    assert waiter.wait(PATIENCE) == 6
+    assert follower.communicate(timeout=PATIENCE)[0].endswith("out\nerr\n")
+    assert one_gpu.gpulock("logs", job).stdout.endswith("out\nerr\n")
+    assert one_gpu.gpulock("wait", job).returncode == 6
+    assert stat.S_IMODE((one_gpu.work / f"state/gpulock/logs/{job}.log").stat().st_mode) == 0o600
+
+
+def test_a_request_that_fails_at_once_is_not_detached(one_gpu):
+    one_gpu.hold().running()
+    for option, status in (("--gpus=9", 2), ("--wait=0", 75)):
+        done = one_gpu.gpulock("run", "--detach", option, "--", "true")
+        assert (done.returncode, done.stdout) == (status, "") and done.stderr
+    assert list((one_gpu.work / "state/gpulock/logs").iterdir()) == []
+
+
+def test_wait_gives_the_first_failure_among_several(machine):
+    jobs = [detach(machine, "-c", f"exit {status}") for status in (0, 3, 4)]
+    assert machine.gpulock("wait", *jobs).returncode == 3
+
+
+def test_wait_works_on_a_colleagues_foreground_job_and_with_the_lock_off(one_gpu):
+    holder = one_gpu.hold(uid=ML2).running()
+    waiter = one_gpu.start("wait", holder.id, uid=ML1)
+    os.kill(holder.pid, signal.SIGTERM)
+    assert waiter.wait(PATIENCE) == 143
+    one_gpu.gpulock("off")
+    assert one_gpu.gpulock("wait", detach(one_gpu, "-c", "sleep 0.3; exit 5")).returncode == 5
+
+
+def test_logs_older_than_thirty_days_go(machine):
+    jobs = [detach(machine, "--", "true") for _ in range(2)]
+    machine.gpulock("wait", *jobs)
+    for job, days in zip(jobs, (31, 29), strict=True):
+        wait_for((machine.work / f"state/gpulock/logs/{job}.exit").exists)
+        for path in machine.work.glob(f"state/gpulock/logs/{job}.*"):
+            os.utime(path, (time.time() - days * 86400,) * 2)
+    wait_for(lambda: not machine.processes())
+    detach(machine, "--", "true")
+    assert [machine.gpulock("logs", job).returncode for job in jobs] == [2, 0]
+
+
+@pytest.mark.parametrize("state", ["running", "stopped", "without its front", "without gpulock"])
+def test_cancel_reaches_the_whole_tree(one_gpu, state):
+    front = one_gpu.start("run", "-c", f"echo $PPID; {TREE}")
+    keeper, *pids = (int(front.stdout.readline()) for _ in range(4))
+    [job] = wait_for(lambda: [each["id"] for each in one_gpu.status()["running"] if each["pid"] == pids[-1]])
+    if state == "stopped":
+        os.killpg(front.pid, signal.SIGSTOP)
+    for pid in {"without its front": [front.pid], "without gpulock": [front.pid, keeper]}.get(state, []):
+        os.kill(pid, signal.SIGKILL)
+    assert one_gpu.gpulock("cancel", job[:3]).returncode == 0
+    assert not any(map(is_alive, pids)) and one_gpu.is_free()
+    if state != "without gpulock":
+        assert wait_for(lambda: [event.kind for event in one_gpu.events() if event.job == job]) == ["cancelled"]
+
+
+def test_cancel_kills_a_job_that_ignores_term(one_gpu):
+    one_gpu.settings("kill_grace = 0.5")
+    job = detach(one_gpu, "-c", "trap '' TERM; touch ready; sleep 600")
+    wait_for((one_gpu.work / "ready").exists)
+    assert one_gpu.gpulock("cancel", job).returncode == 0
+    assert one_gpu.gpulock("wait", job).returncode == 137
+
+
+def test_cancelling_a_holder_and_its_waiters_starts_none_of_them(one_gpu):
+    holder, *waiters = one_gpu.hold().running(), one_gpu.hold().queued(), one_gpu.hold().queued()
+    waiters[0].process.send_signal(signal.SIGSTOP)
+    assert one_gpu.gpulock("cancel", holder.id, *(job.id for job in waiters)).returncode == 0
+    assert [job.process.wait(PATIENCE) for job in waiters] == [75, 75]
+    assert not any(job.started for job in waiters)
+
+
+def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
+    job = detach(one_gpu, "-c", "echo private; sleep 600", uid=ML1)
+    for verb, uid in (("cancel", ML2), ("cancel", None), ("logs", ML2)):
+        done = one_gpu.gpulock(verb, job, uid=uid, env={"XDG_STATE_HOME": str(one_gpu.work / f"state-{ML1}")})
+        assert (done.returncode, done.stdout) == (2, "") and str(ML1) in done.stderr
+    assert [each["id"] for each in one_gpu.status()["running"]] == [job]
+
+
+def test_an_unknown_or_ambiguous_id_is_an_error(machine):
+    logs = machine.work / "state/gpulock/logs"
+    logs.mkdir(parents=True)
+    (logs / "a2bbbb.log").touch()
+    (logs / "a2cccc.log").touch()
+    assert "begins several ids: a2bbbb, a2cccc" in machine.gpulock("logs", "A2").stderr
+    for verb in ("logs", "wait", "cancel"):
+        for prefix in ("zzz", "", "../x"):
+            assert machine.gpulock(verb, prefix).returncode == 2
