@@ -100,7 +100,8 @@ def test_waiters_and_outsiders():
 
 def test_a_long_reason_takes_room_from_the_command():
     reason = "GPU 0,1 held by ml2; GPU 4 in use outside the lock"
-    assert f"w1.py {reason}" in screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=reason),)), 104, 30)
+    screen = screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=reason),)), 104, 30)
+    assert words(line_with(screen, "#1")).endswith(f"1m15s w1.py {reason}")
 
 
 def test_sessions_are_named_only_where_one_person_has_several():
