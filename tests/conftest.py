@@ -15,6 +15,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where everything has been installed, as in CI, a skip would only hide a test."""
+    report = yield
+    if report.skipped and os.environ.get("GPULOCK_TESTS_NEED_ALL"):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}, but GPULOCK_TESTS_NEED_ALL is set"
+    return report
+
+
 @pytest.fixture(scope="session")
 def session_folder():
     folder = open_folder()

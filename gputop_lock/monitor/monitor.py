@@ -19,6 +19,7 @@ from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.lineup import with_queue
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.records import ledger, switch
+from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
 
 _MOST_WAITERS_SEEN = 50
@@ -108,6 +109,7 @@ class Monitor:
         gap = STEP_SECONDS if self._fresh else 2 * STEP_SECONDS
         if not self._writer.is_due(snapshot.at, gap) or not self._writer.append(self._confirmed(snapshot)):
             return
+        Archive(self.folders).add(snapshot)
         jobs = {job.id: job for job in snapshot.running}
         for alert in news(snapshot):
             job = jobs.get(alert.job or "")

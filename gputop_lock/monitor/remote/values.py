@@ -17,7 +17,7 @@ from gputop_lock.text import clean
 Decoder = Callable[[Any], Any]  # gives None for what it can't accept
 
 _MOST_ITEMS = 1024
-_LONGEST_TEXT = {"id": 20, "job": 20, "user": 32, "host": 64, "version": 40, "uuid": 100, "cmd": 4000, "cwd": 1000}
+_LONGEST_TEXT = {"id": 20, "job": 20, "user": 32, "host": 64, "version": 40, "uuid": 100, "cmd": 1000}
 _SIGNED = {"loss", "first_loss", "curve"}
 _NEVER_ZERO = {"total_mib", "ram_total_mib", "power_limit_w"}
 _HIGHEST = {"index": 9999, "instance": 9999, "util": 100, "severity": 100, "cap_percent": 100, "cpu_percent": 100}
@@ -88,8 +88,8 @@ def _mapping(item: Decoder) -> Decoder:
 def _record(kind: Any) -> Decoder:
     hints = get_type_hints(kind)
     decoders = {name: decoder(hint, name) for name, hint in hints.items()}
-    optional = dict.fromkeys(name for name, hint in hints.items() if type(None) in get_args(hint))
     shape = dict if dataclasses.is_dataclass(kind) else list
+    optional = dict.fromkeys(name for name, hint in hints.items() if shape is list and type(None) in get_args(hint))
 
     def decode(raw: Any) -> Any:
         if type(raw) is not shape:
