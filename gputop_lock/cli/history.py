@@ -1,9 +1,9 @@
 import argparse
 import os
 import shutil
-import signal
 import sys
 import threading
+from contextlib import suppress
 
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
@@ -103,12 +103,11 @@ def _record(monitor: Monitor) -> int:
         driver = snapshot.driver
         troubles = {*snapshot.problems, *([] if driver.state == "ok" else [f"no readings: {driver.message}"])}
         new, said = troubles - said, troubles
-        for trouble in sorted(new):
-            print(f"gpulock: {trouble}", file=sys.stderr)
+        with suppress(OSError):  # the terminal may be long gone
+            for trouble in sorted(new):
+                print(f"gpulock: {trouble}", file=sys.stderr)
 
-    stopped = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     print(f"gpulock: recording into {clean(folder.path)} until stopped", file=sys.stderr)
     Sampler(monitor, STEP_SECONDS, tell_troubles).start()
-    stopped.wait()
+    threading.Event().wait()  # until a signal ends it
     return 0

@@ -80,8 +80,8 @@ def encode_peaks(at: int, peaks: Peaks) -> bytes:
 
 
 def time_of(line: bytes) -> int | None:
-    """Without parsing it. None for a line of another format."""
-    return int(found[1]) if (found := _START.match(line)) else None
+    """Without parsing it. None for a line of another format, or one that is plainly cut short."""
+    return int(found[1]) if line.endswith(b"}") and (found := _START.match(line)) else None
 
 
 def decode_peaks(line: bytes) -> Peaks:

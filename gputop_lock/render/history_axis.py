@@ -25,7 +25,7 @@ def time_marks(start: float, end: float, cells: int) -> list[tuple[float, str]]:
             midnight = (at + local.tm_gmtoff) % _DAY == 0
             form = "%b %-d" if midnight else "%H:%M:%S" if step < _MINUTE else "%H:%M"
             marks.append((float(at), time.strftime(form, local)))
-    return marks
+    return marks or [(end, "now")]
 
 
 def level_marks(rows: int) -> list[float]:

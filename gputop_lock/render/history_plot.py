@@ -9,7 +9,7 @@ import plotext
 from gputop_lock.model import Gpu, GpuSample
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS
-from gputop_lock.render.dashboard.wording import EIGHTHS
+from gputop_lock.render.dashboard.wording import DASH, EIGHTHS
 from gputop_lock.render.history_axis import level_marks, time_marks
 from gputop_lock.text import pad
 
@@ -153,18 +153,18 @@ def _panel(
         marker = plotext.marker(glyph, plotext.pixel(measure.colour))
         figure.draw(figure.signal(*zip(*places, strict=True), marker=marker).fillx(glyph == EIGHTHS[8]).density("full"))
     marks, levels = time_marks(start, end, cells), level_marks(rows) if values else [0.0]
-    figures = [f"{low + (high - low) * level:.0f}{measure.unit[0]}" if values else "" for level in levels]
-    gap = "" if framed else " "
+    figures = [f"{low + (high - low) * level:.0f}{measure.unit[0]}" if values else DASH for level in levels]
+    scale = [(each + " " * (not framed)).rjust(_SCALE_CELLS)[-_SCALE_CELLS:] for each in figures]
     # plotext computes in single precision, too coarse for epoch seconds, so it sees only shares from 0 to 1.
     ticks = {
         "x": ([min(0.999, (at - start) / (end - start)) for at, _ in marks], [label for _, label in marks]),
-        "y": ([min(0.999, level + 0.001) for level in levels], [(each + gap).rjust(_SCALE_CELLS) for each in figures]),
+        "y": ([min(0.999, level + 0.001) for level in levels], scale),
     }
     for axis, (positions, labels) in ticks.items():
         ruler = figure.ruler(axis)
         ruler.lim(0, 1)
         ruler.alignment(lim="edge")
-        ruler.ticks(positions, [label[-12 if axis == "x" else -_SCALE_CELLS :] for label in labels])
+        ruler.ticks(positions, labels)
     lines = str(figure.build().string(colorless=not colour)).split("\n")[: height - 1]
 
     indent = " " * (_SCALE_CELLS + framed if width >= 32 else 0)

@@ -1,0 +1,119 @@
+import csv
+import io
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputop_lock.model import Event, Gpu, Job, Snapshot
+from gputop_lock.render.report_data import report_csv, report_json
+from gputop_lock.render.report_sums import sum_up
+from gputop_lock.render.report_text import report_text
+from gputop_lock.text import width
+from tests.support.machine import ML1
+
+HOUR = 3600
+MACHINE = Snapshot(110 * HOUR, "node7", 0, gpus=(Gpu(0, "a"), Gpu(1, "b")))
+
+
+def ran(user, began, ended, gpus="0", kind="ran", name="train", **more):
+    """Times are hours into a report of ten."""
+    seconds = (ended - began) * HOUR
+    return Event((100 + ended) * HOUR, kind, 1, user, name=name, gpus=tuple(gpus), seconds=seconds, **more)
+
+
+def report(*events, **live):
+    return sum_up(events, replace(MACHINE, **live), 100 * HOUR)
+
+
+def figures(summed, *keys, of="users"):
+    return [tuple(row[key] for key in keys) for row in report_json(summed)[of]]
+
+
+def test_sums_by_user_and_by_job():
+    summed = report(
+        ran("ml1", 1, 4, "01", mean_util=90, idle_seconds=HOUR, waited=60, peak_mib=500),
+        ran("ml1", 5, 7, kind="failed", mean_util=10, idle_seconds=0, peak_mib=900),
+        ran("ml1", 8, 9, name="eval"),
+        ran("ml2", 8, 9, "1", kind="cancelled"),
+        Event(105 * HOUR, "refused", user="ml2", name="train", waited=30),
+        Event(105 * HOUR, "cancelled", user="ml2", name="train", waited=5),
+        Event(105 * HOUR, "alert", user="ml3"),
+    )
+    assert figures(summed, "user", "gpu_hours", "idle_gpu_hours", "mean_util", "waited_seconds", "peak_mib") == [
+        ("ml1", 9, 2, 70, 60, 900),
+        ("ml2", 1, None, None, 35, None),
+    ]
+    assert figures(summed, "runs", "failed", "cancelled", "refused") == [(3, 1, 0, 0), (1, 0, 2, 1)]
+    assert figures(summed, "job", "gpu_hours", "runs", of="jobs") == [("train", 8, 2), ("eval", 1, 1), ("train", 1, 1)]
+
+
+def test_only_what_lies_within_the_span_counts():
+    summed = report(ran("ml1", -6, 2, idle_seconds=4 * HOUR, waited=99), ran("ml2", 1, 2, "1", waited=5 * HOUR))
+    assert figures(summed, "gpu_hours", "idle_gpu_hours", "waited_seconds") == [(2, 1, 0), (1, None, HOUR)]
+
+
+def test_sharing_jobs_split_the_hours_and_unlocked_runs_hold_none():
+    summed = report(ran("ml1", 0, 4), ran("ml2", 2, 4), ran("ml3", 0, 5, unlocked=True))
+    assert figures(summed, "gpu_hours", "unlocked_seconds") == [(3, 0), (1, 0), (0, 5 * HOUR)]
+    assert "lock off, holding nothing: ml3 5h00m" in report_text(summed, 100)
+
+
+@given(st.lists(st.tuples(st.integers(-3, 9), st.integers(1, 5), st.sampled_from(["0", "1", "01"]))))
+def test_the_hours_add_up_to_the_time_that_gpus_were_held(runs):
+    summed = report(*(ran(f"ml{n}", at, at + hours, gpus) for n, (at, hours, gpus) in enumerate(runs)))
+    held = {(gpu, hour) for at, hours, gpus in runs for gpu in gpus for hour in range(at, at + hours) if 0 <= hour < 10}
+    assert sum(each.gpu_seconds for each in summed.users) == pytest.approx(len(held) * HOUR)
+
+
+def test_live_jobs_count_so_far_and_one_that_just_ended_counts_once():
+    running = (
+        Job("long", 1, "ml1", since=50 * HOUR, gpus=("a",)),
+        Job("done", 1, "ml2", since=108 * HOUR, gpus=("b",)),
+        Job("flock", 1, "ml4", since=108 * HOUR, kind="flock"),
+    )
+    waiting = (Job("next", 1, "ml3", since=109 * HOUR),)
+    summed = report(ran("ml2", 8, 10, "1", job="done"), running=running, waiting=waiting)
+    assert figures(summed, "user", "gpu_hours", "runs", "running", "waited_seconds") == [
+        ("ml1", 10, 1, 1, 0),
+        ("ml2", 2, 1, 0, 0),
+        ("ml3", 0, 0, 0, HOUR),
+    ]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1", "＝1", '"=1', "a;=1", 'a,"b"; @c'])
+def test_no_text_becomes_a_formula(name):
+    written = report_csv(report(ran(name, 0, 1, name=name)))
+    for delimiter in ",;":
+        cells = [cell.strip() for row in csv.reader(io.StringIO(written), delimiter=delimiter) for cell in row]
+        assert not [cell for cell in cells if cell.startswith(tuple("=+-@＝"))]
+    assert list(csv.DictReader(io.StringIO(written)))[1]["job"].replace("'", "") == name
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_the_tables_fit_and_bars_show_held_and_idle(columns):
+    many = [ran("ml2", 9, 9.01, "1", name=f"訓練 {number} " * 30) for number in range(25)]
+    lines = report_text(report(ran("ml1", 0, 8, idle_seconds=2 * HOUR), *many), columns).splitlines()
+    assert max(map(width, lines)) <= columns
+    assert lines[0] == "node7 · last 10h · 8.0 GPU-hours held, 40% of 2 GPUs"
+    assert lines[3].split()[:4] == ["ml1", "█" * 18 + "░" * 6, "8.0", "2.0"]
+    assert "6 smaller jobs not shown" in lines[-1]
+
+
+def test_the_command_reports_real_jobs_of_two_users_despite_a_torn_line(machine):
+    assert "No job has used" in machine.gpulock("report").stdout
+    machine.gpulock("run", "--name", "=bad", "--", "false")
+    (ledger,) = machine.dir.glob("records/*/events-*")
+    ledger.write_bytes(ledger.read_bytes() + b'{"gpulock":1,"at":')
+    machine.gpulock("run", "--name", "=bad", "--", "true")
+    machine.hold("--gpus", "2", name="held", uid=ML1).running()
+    jobs = json.loads(machine.gpulock("report", "--json").stdout)["jobs"]
+    assert {row["job"]: (row["runs"], row["failed"], row["running"]) for row in jobs} == {
+        "=bad": (2, 1, 0),
+        "held": (1, 0, 1),
+    }
+    assert len({row["user"] for row in jobs}) == 2 and all(row["gpu_hours"] for row in jobs if row["running"])
+    assert ",'=bad," in machine.gpulock("report", "--csv", "--since", "1h").stdout
+    assert "90d" in machine.gpulock("report", "--since", "91d").stderr
