@@ -54,6 +54,14 @@ def test_an_exported_size_does_not_override_the_terminals(terminal):
     assert "q quit" in lines[19]
 
 
+def test_the_wheel_moves_the_cursor_of_the_pane_under_it(terminal):
+    shell = terminal("gpulock-tui", 120, 36)
+    shell.shows("0 of 4 held")
+    for button, selected in ((65, "▸1"), (65, "▸2"), (64, "▸1")):  # down, down, up, as xterm reports them
+        shell.press("-l", f"\x1b[<{button};20;4M")
+        shell.shows(selected)
+
+
 def test_changed_cells_add_up_to_what_a_full_repaint_shows(machine, terminal):
     shell = terminal("gpulock-tui --interval 1h", 100, 30)
     shell.shows("0 of 4 held")
