@@ -30,6 +30,7 @@ class GpuProcess:
     cmd: str | None = None
     started: int | None = None  # clock ticks after boot: with the pid, it names one process for good
     job: str | None = None  # the id of the job that it belongs to
+    util: int | None = None  # its share of the GPU's time; only in a detailed reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,12 @@ class Gpu:
     instance: int | None = None  # set for a MIG instance; `index` is then its card's
     split: bool = False  # a card in MIG mode: only its instances are handed out
     unified: bool = False  # shares the host's memory
+    # Only in a detailed reading:
+    fan_percent: int | None = None
+    core_mhz: int | None = None
+    core_max_mhz: int | None = None
+    memory_mhz: int | None = None
+    memory_max_mhz: int | None = None
 
     @property
     def label(self) -> str:

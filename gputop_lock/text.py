@@ -10,8 +10,10 @@ def clean(text: str, limit: int = 400) -> str:
     """One printable line of at most `limit` characters. Applied once, where foreign text enters."""
     if len(text) > limit:
         text = text[: limit - 1] + "…"
-    if text.isprintable():
+    if text.isascii() and text.isprintable():
         return text
+    # Without joiners and emoji selectors, on whose width terminals disagree.
+    text = text.replace("\u200d", "").replace("\ufe0f", "")
     return _UNSAFE.sub(lambda found: " " if found[0] in "\t\n\r" else "\ufffd", text)
 
 

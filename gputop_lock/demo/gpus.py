@@ -75,6 +75,7 @@ class SimulatedGpus:
         patience: float = PATIENCE_SECONDS,
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
+        detailed: bool = False,
     ) -> Reading:
         now = time.time()
         return Reading(Driver(read_at=now), gpus_at(now, self.loads()))

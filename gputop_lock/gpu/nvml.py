@@ -1,5 +1,6 @@
 """Every call into NVML. Any of them can fail alone, or never return: `watchdog` deals with the latter."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,8 @@ _NO_DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
+
+_SHARE_SECONDS = 2.0
 
 Call = Callable[[Any], Any]
 
@@ -56,6 +59,12 @@ _CALLS: dict[str, tuple[Call, ...]] = {
     ),
     "mig": (lambda card: pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE,),
     "mig slots": (pynvml.nvmlDeviceGetMaxMigDeviceCount,),
+    "fan": (pynvml.nvmlDeviceGetFanSpeed,),
+    "core clock": (lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),),
+    "highest core clock": (lambda card: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_SM),),
+    "memory clock": (lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),),
+    "highest memory clock": (lambda card: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_MEM),),
+    "shares": (lambda card: pynvml.nvmlDeviceGetProcessUtilization(card, int((time.time() - _SHARE_SECONDS) * 1e6)),),
     "compute": _process_lists("Compute"),
     "mps": _process_lists("MPSCompute"),
     "graphics": _process_lists("Graphics"),
@@ -92,7 +101,7 @@ class Nvml:
             raise DriverError(Driver("none", "the NVIDIA driver reports no GPU", self.version))
         return count
 
-    def read_card(self, index: int) -> tuple[Gpu, ...]:
+    def read_card(self, index: int, detailed: bool) -> tuple[Gpu, ...]:
         """The card, then its MIG instances."""
         try:
             handle, card = self._cards.get(index) or self._meet(index)
@@ -106,7 +115,9 @@ class Nvml:
                 ecc_errors=self._ask("ecc", handle),
                 split=bool(self._ask("mig", handle)),
             )
-            found = (self._with_memory(card, handle), *(self._instances(card, handle) if card.split else ()))
+            card = self._with_memory(card, handle)
+            instances = self._instances(card, handle) if card.split else ()
+            found = (self._with_details(card, handle) if detailed else card, *instances)
         except pynvml.NVMLError as error:
             self._cards.pop(index, None)
             cause = _LOST.get(error.value) or f"unreadable: {_words(error)}"
@@ -149,6 +160,21 @@ class Nvml:
             used = None if None in sizes else sum(filter(None, sizes))
             return replace(gpu, used_mib=used, total_mib=total, free_mib=free, processes=processes, unified=True)
         return replace(gpu, processes=processes)
+
+    def _with_details(self, gpu: Gpu, handle: Any) -> Gpu:
+        samples, error = self._attempt("shares", handle)
+        shares = {sample.pid: sample.smUtil for sample in sorted(samples or (), key=lambda sample: sample.timeStamp)}
+        # The driver lists only processes that have worked lately, and answers "not found" if none has.
+        otherwise = 0 if error in (None, pynvml.NVML_ERROR_NOT_FOUND) else None
+        return replace(
+            gpu,
+            processes=tuple(replace(each, util=shares.get(each.pid, otherwise)) for each in gpu.processes),
+            fan_percent=self._ask("fan", handle),
+            core_mhz=self._ask("core clock", handle),
+            core_max_mhz=self._ask("highest core clock", handle),
+            memory_mhz=self._ask("memory clock", handle),
+            memory_max_mhz=self._ask("highest memory clock", handle),
+        )
 
     def _processes(self, handle: Any) -> tuple[GpuProcess, ...]:
         sizes: dict[int, int | None] = {}

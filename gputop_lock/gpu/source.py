@@ -20,9 +20,11 @@ class GpuSource(Protocol):
         patience: float = PATIENCE_SECONDS,
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
+        detailed: bool = False,
     ) -> Reading:
         """Answers within `patience` seconds, whatever the driver does, and must work in a forked child.
 
         Where `only` names UUIDs, other GPUs may be left out. `meanwhile` is called while the answer is slow.
+        `detailed` adds fan, clocks and each process's share, which cost more and are seldom looked at.
         """
         ...

@@ -20,8 +20,8 @@ _MOST_SILENT_CARDS = 2
 class _Sweep:
     """One pass over the cards."""
 
-    def __init__(self, began: float, only: Collection[str]) -> None:
-        self.began, self.only = began, only
+    def __init__(self, began: float, only: Collection[str], detailed: bool) -> None:
+        self.began, self.only, self.detailed = began, only, detailed
         self.position: tuple[int, float] | None = None  # the card being read, and since when
         self.abandoned = False
         self.done = threading.Event()
@@ -47,19 +47,20 @@ class NvmlSource:
         patience: float = PATIENCE_SECONDS,
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
+        detailed: bool = False,
     ) -> Reading:
         if self._pid != os.getpid():
             self._start_session()
         sweep = self._sweep
         if sweep is None or sweep.done.is_set():
-            sweep = self._begin(time.monotonic(), only)
+            sweep = self._begin(_Sweep(time.monotonic(), only, detailed))
         # Counted from the sweep's start, so a wedged driver is waited for once and not at every call.
         while not sweep.done.wait(min(0.25, max(0.0, sweep.began + patience - time.monotonic()))):
             position = sweep.position
             stuck = position and time.monotonic() - position[1] > _CARD_PATIENCE_SECONDS
             if position and stuck and len(self._silent) < _MOST_SILENT_CARDS:
                 sweep.abandoned, self._silent[position[0]] = True, sweep
-                sweep = self._begin(sweep.began, only)
+                sweep = self._begin(_Sweep(sweep.began, only, detailed))
             elif (silence := time.monotonic() - sweep.began) >= patience:
                 message = f"the NVIDIA driver has given no answer for {format_duration(silence)}"
                 return Reading(Driver("stale", message, self._nvml.version, self._read_at), self._last_gpus, False)
@@ -67,9 +68,9 @@ class NvmlSource:
                 meanwhile()
         return sweep.reading
 
-    def _begin(self, began: float, only: Collection[str]) -> _Sweep:
-        self._silent = {index: sweep for index, sweep in self._silent.items() if not sweep.done.is_set()}
-        self._sweep = sweep = _Sweep(began, only)
+    def _begin(self, sweep: _Sweep) -> _Sweep:
+        self._silent = {index: each for index, each in self._silent.items() if not each.done.is_set()}
+        self._sweep = sweep
         silent = set(self._silent)
         start_daemon("nvml", lambda: self._run(sweep, silent))
         return sweep
@@ -93,7 +94,7 @@ class NvmlSource:
             if sweep.only and known[0].uuid and not any(gpu.uuid in sweep.only for gpu in known):
                 continue
             sweep.position = index, time.monotonic()
-            gpus += known if index in silent else self._nvml.read_card(index)
+            gpus += known if index in silent else self._nvml.read_card(index, sweep.detailed)
         sweep.position = None
         if not sweep.only and not sweep.abandoned:
             self._last_gpus = tuple(gpus)

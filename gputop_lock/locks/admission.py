@@ -31,6 +31,7 @@ class Verdict(NamedTuple):
     gpus: tuple[str, ...] | None  # None unless the job can start; empty for the whole machine
     reason: str = ""
     open: tuple[str, ...] = ()  # every GPU that it could have now, whether or not they are enough
+    behind: int | None = None  # the place of the waiter that it stands behind, if nothing else matters yet
 
 
 class _Keep(NamedTuple):
@@ -63,6 +64,14 @@ def plan(queue: Sequence[Job], machine: Machine) -> list[Verdict]:
             machine = machine.with_claims([replace(job, gpus=verdict.gpus, uptime=float("inf"))])
         verdicts.append(verdict)
     return verdicts
+
+
+def first_cause(queue: Sequence[Job], verdicts: Sequence[Verdict]) -> str:
+    """The last waiter's reason, for someone who can't see the queue."""
+    mine = verdicts[-1]
+    if mine.behind is None:
+        return mine.reason
+    return f"{mine.reason}, a job of {queue[mine.behind - 1].user} ({verdicts[mine.behind - 1].reason})"
 
 
 def still_fits(job: Job, chosen: Sequence[str], machine: Machine) -> bool:
@@ -141,7 +150,7 @@ def _blocked_since_arrival(waiter: Job, kept: Mapping[str, _Keep], machine: Mach
 
 def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Verdict:
     if len(_pool(job)) - len(barred) < (job.count if job.gpus else 1) and barred:
-        return Verdict(None, f"behind #{min(barred.values())}")
+        return Verdict(None, f"behind #{min(barred.values())}", behind=min(barred.values()))
     if not job.gpus:
         return Verdict(None, f"the machine is {held_by(machine.claims)}") if machine.claims else Verdict(())
 

@@ -114,11 +114,10 @@ class Waiter:
         machine = self._observer.measured(claims, (), self._posting.touch)
         plain, _ = plain_users(self._board, list(machine.gpus), claims, earlier)
         machine = machine.with_claims([each.job for each in plain] or self._entry.plain_holders())
-        verdict = admission.plan([*(each.job for each in earlier if each.job.id not in started), self._job], machine)[
-            -1
-        ]
-        if verdict.gpus is None:
-            raise BusyError(verdict.reason)
+        queue = [*(each.job for each in earlier if each.job.id not in started), self._job]
+        verdicts = admission.plan(queue, machine)
+        if verdicts[-1].gpus is None:
+            raise BusyError(admission.first_cause(queue, verdicts))
 
     def _attempt(self) -> Grant | Blocked:
         if time.monotonic() < self._hold_until:

@@ -24,12 +24,13 @@ class Hardware:
         patience: float = PATIENCE_SECONDS,
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
+        detailed: bool = False,
     ) -> Reading:
         if self._source is None:
             from gputop_lock.gpu.watchdog import NvmlSource  # late, so that a dashboard draws while pynvml loads
 
             self._source = NvmlSource()
-        reading = self._source.read(patience, only, meanwhile)
+        reading = self._source.read(patience, only, meanwhile, detailed)
         if not reading.gpus or not all(gpu.uuid for gpu in reading.gpus):
             reading = reading._replace(gpus=self._completed(reading.gpus))
         if reading.driver.state == "ok" and not only and time.monotonic() - self._published_at >= REFRESH_SECONDS:

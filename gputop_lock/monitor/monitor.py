@@ -42,6 +42,7 @@ class Monitor:
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
         self._fresh = False
+        self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
         """Waits at most `patience` seconds for the driver."""
@@ -50,7 +51,7 @@ class Monitor:
             self.folders.prepare()
         except GpulockError as error:
             problems = (str(error), *problems)
-        reading = self.hardware.read(patience)
+        reading = self.hardware.read(patience, detailed=self.detailed)
         self._fresh, now = reading.fresh, time.time()
 
         waiting = self.board.waiting()

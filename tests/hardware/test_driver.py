@@ -242,3 +242,14 @@ def test_the_devices_setting_says_which_gpus_go_out_and_in_what_order(machine):
     machine.settings("devices = [3, 1, 7]")
     assert (devices(machine), devices(machine, "--gpus", "all")) == ("3", "3,1")
     assert "`devices` setting" in devices(machine, "--devices", "0")[1]
+
+
+def test_a_detailed_reading_adds_fan_clocks_and_each_processs_share(machine):
+    machine.driver.gpus("fan=40 throttle=0x4")
+    machine.outsider("gpu=0 mem=100 util=30")
+    machine.outsider("gpu=0 mem=100")
+    code = """from gputop_lock.gpu.watchdog import NvmlSource
+for detailed in (False, True):
+    [gpu] = NvmlSource().read(detailed=detailed).gpus
+    print(gpu.fan_percent, gpu.core_mhz, gpu.core_max_mhz, *sorted(str(each.util) for each in gpu.processes))"""
+    assert machine.call(sys.executable, "-c", code).stdout == "None None None None None\n40 1200 1980 0 30\n"

@@ -44,6 +44,7 @@ def test_free_gpus_are_kept_for_a_large_job(machine):
     small = machine.hold().queued()
     reasons = [job["reason"] for job in machine.status()["waiting"]]
     assert reasons[0].startswith("needs 1 more GPU") and reasons[1] == "behind #1"
+    assert "(needs 1 more GPU: GPU 0 held by" in machine.gpulock("run", "--wait", "0", "--", "true").stderr
     assert "kept for #1" in machine.gpulock().stdout
     holder.finish()
     assert large.devices == "0,1,2,3" and not small.started
