@@ -42,6 +42,8 @@ def main(args: argparse.Namespace) -> int:
             raise UsageError("--record samples every GPU and plots nothing: leave out --since and --devices")
         return _record(monitor)
     snapshot, span = monitor.snapshot(events=False), args.since or _DEFAULT_SPAN
+    for problem in snapshot.problems:
+        print(f"gpulock: {problem}", file=sys.stderr)
     past = Past.recent(snapshot, span)
     if span > SPAN_SECONDS or not snapshot.gpus or not past.samples:
         past = read_archive(monitor.folders, span, snapshot.at, {gpu.uuid: gpu.label for gpu in snapshot.gpus})

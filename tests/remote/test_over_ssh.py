@@ -112,6 +112,15 @@ def test_status_shows_where_gpus_are_free_and_why_a_host_is_missing(server, here
     assert host["status"]["running"][0]["id"] == local["running"][0]["id"]
 
 
+def test_a_jump_host_from_the_users_config_is_used_and_let_go(server, client, here):
+    jump, inner = server("jump"), server("inner", gpus=3)
+    client.know("behind", inner.port, ProxyJump="jump", RequestTTY="force", RemoteCommand="tmux attach")
+    done = here.gpulock("status", "--host", "behind")
+    assert done.returncode == 0 and "3 of 3" in done.stdout, done.stdout
+    assert "Accepted publickey" in (jump.machine.root / "sshd.log").read_text()
+    wait_for(lambda: not (here.processes() or jump.connections() or inner.connections()), "nothing to be left")
+
+
 def test_ssh_never_prompts_and_each_refusal_names_its_cause(server, client, here):
     a = server("a")
     (a.bin / "gpulock").unlink()

@@ -15,6 +15,8 @@ from gputop_lock.monitor.remote.ssh import host_names
 from gputop_lock.monitor.remote.wire import Decoder, Encoder, GarbledError
 from gputop_lock.records.archive import Past
 from gputop_lock.records.samples import sample_of
+from gputop_lock.render.dashboard.screen import draw
+from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.history_plot import history_plot
 from gputop_lock.render.hosts import hosts_json, hosts_text
 from tests.history.week import busy
@@ -106,7 +108,7 @@ def texts(value):
             yield from texts(getattr(value, name))
 
 
-ODD = [None, True, 0, -1, 1e14, 10**400, float("nan"), "", "\x1b]0;x\x07\ud800\n" * 999, [], [[]], {"\x1b": 1}]
+ODD = [None, True, 0, -1, 1e14, 1e308, 10**400, float("nan"), "", "\x1b]0;x\x07\ud800\n" * 999, [], [[]], {"\x1b": 1}]
 WHOLE = Encoder("0.1.0").line(machine(), Past(3600, 15, machine().history))
 
 
@@ -127,6 +129,7 @@ def test_whatever_a_host_sends_is_harmless(damage):
     hosts = [Host("a", "ok", snapshot=snapshot)]
     assert hosts_text(hosts, "x").replace("\n", "").isprintable()
     json.dumps(hosts_json(hosts), allow_nan=False)
+    assert len(draw(snapshot, View(), 120, 40).rows) == 40
     if decoder.past and snapshot.gpus and damage[0][0] % 5 == 0:
         assert "Memory" in history_plot(decoder.past, snapshot.gpus[0], snapshot.at, 60, 16, False)
 
