@@ -1,0 +1,154 @@
+"""One attempt at one task, from its start until the last of its processes has gone."""
+
+import fcntl
+import os
+import signal
+import time
+from contextlib import suppress
+
+from gputop_lock import procfs
+from gputop_lock.batch.executors.interface import Seat
+from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
+from gputop_lock.errors import EXIT_TIME_LIMIT
+from gputop_lock.files import describe, try_lock
+from gputop_lock.jobs import family
+from gputop_lock.procfs import Process
+from gputop_lock.text import clean
+from gputop_lock.threads import AWAITED
+from gputop_lock.units import format_span
+
+# A worker takes its orders as signals, so that a later runner can give them too.
+STOP, PRUNE = signal.SIGTERM, signal.SIGUSR2
+_FIRST_LOCK_DESCRIPTOR = 200
+_TICK_SECONDS = 0.25
+_MOST_READ_BYTES = 1 << 18  # at one tick; the rest of a flood is passed over
+
+
+def open_log(task: Task) -> int | None:
+    """The task's log, locked; None while an earlier attempt still has it."""
+    os.makedirs(os.path.dirname(task.log), exist_ok=True)
+    fd = os.open(task.log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+    with suppress(OSError):  # some cluster file systems have no locks
+        if not try_lock(fd, fcntl.LOCK_EX):
+            os.close(fd)
+            return None
+    return fd
+
+
+class Attempt:
+    """The signals in AWAITED must be blocked, and this process must adopt orphans."""
+
+    def __init__(self, task: Task, seat: Seat, log: int, kill_grace: float) -> None:
+        self._task, self._seat, self._log, self._kill_grace = task, seat, log, kill_grace
+        self._status: int | None = None  # negative for a signal
+        self._stop: Outcome | None = None
+        self._began_at: float | None = None
+        self._ended_at = self._kill_at = float("inf")
+        self._earlier = set(procfs.descendants(os.getpid()))  # daemons that earlier tasks of the batch left
+
+    def run(self) -> Outcome:
+        try:
+            if os.fstat(self._log).st_size:
+                os.write(self._log, f"\n{OWN_LINE}another attempt, {time.strftime('%F %T')}\n".encode())
+            self._read_to = os.fstat(self._log).st_size
+            self._pid = self._spawn()
+        except OSError as error:
+            return Outcome("failed", clean(f"can't start: {describe(error)}"))
+        self._seat.follow(self._pid)
+        while self._goes_on():
+            self._stop_if_due()
+            self._await_news()
+        ended = time.time()
+        started = None if self._began_at is None else ended - (time.monotonic() - self._began_at)
+        return self._verdict()._replace(started=started, ended=ended, loss=self._seat.tracker.progress().loss)
+
+    def _spawn(self) -> int:
+        """In a process group of its own, or a script's `kill 0` would be an order to the worker."""
+        locks = enumerate((self._log, *self._seat.locks), _FIRST_LOCK_DESCRIPTOR)
+        targets = [(1, self._log), (2, self._log), *locks]
+        argv = list(self._seat.argv(self._task))
+        os.chdir(self._task.cwd)
+        return os.posix_spawn(
+            argv[0],
+            argv,
+            self._seat.environment(self._task),
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in targets],
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
+        )
+
+    def _goes_on(self) -> bool:
+        has_children = self._reap()
+        self._read_output()
+        if self._status is None:
+            return True
+        # A process that forks and exits can slip through one listing.
+        leftovers = (self._members() or self._members()) if has_children else []
+        if leftovers and (self._stop or self._seat.is_kept_by(leftovers, time.monotonic() - self._ended_at)):
+            return True
+        self._read_output()
+        return False
+
+    def _reap(self) -> bool:
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if found[0] == self._pid:
+                    self._status, self._ended_at = os.waitstatus_to_exitcode(found[1]), time.monotonic()
+            return True
+        return False
+
+    def _members(self) -> list[Process]:
+        earlier = {each.session for each in self._earlier}
+        return [each for each in self._seat.own(procfs.descendants(os.getpid())) if each.session not in earlier]
+
+    def _read_output(self) -> None:
+        with suppress(Exception):  # a task never dies of a fault in reading its output
+            size = os.fstat(self._log).st_size
+            start = max(min(self._read_to, size), size - _MOST_READ_BYTES)
+            self._read_to = size
+            if self._seat.see(os.pread(self._log, size - start, start)) and self._began_at is None:
+                self._began_at = time.monotonic()
+
+    def _seconds_left(self) -> float:
+        limit = self._task.time_limit
+        return self._began_at + limit - time.monotonic() if limit and self._began_at else float("inf")
+
+    def _stop_if_due(self) -> None:
+        if self._stop:
+            if time.monotonic() >= self._kill_at:
+                family.send(self._members(), signal.SIGKILL)
+        elif self._seat.is_cancelled():
+            self._begin_to_stop(Outcome("stopped", "cancelled"))
+        elif self._seconds_left() <= 0:
+            cause = f"time limit of {format_span(self._task.time_limit or 0)} reached"
+            self._begin_to_stop(Outcome("failed", cause, EXIT_TIME_LIMIT))
+
+    def _begin_to_stop(self, outcome: Outcome) -> None:
+        if self._stop is None:
+            self._stop, self._kill_at = outcome, time.monotonic() + self._kill_grace
+            family.send(self._members(), signal.SIGTERM)
+        elif outcome.state == "stopped":  # told again
+            self._kill_at = 0.0
+
+    def _await_news(self) -> None:
+        pause = 0.05 if self._stop or self._status is not None else min(_TICK_SECONDS, self._seconds_left())
+        got = signal.sigtimedwait(AWAITED, max(0.0, pause))
+        if got is None or got.si_signo not in (PRUNE, STOP, signal.SIGINT, signal.SIGHUP):
+            return
+        if self._reap() or self._status is None:  # one that has just ended by itself keeps its result
+            self._begin_to_stop(Outcome("pruned") if got.si_signo == PRUNE else Outcome("stopped", "interrupted"))
+
+    def _verdict(self) -> Outcome:
+        if self._stop:
+            return self._stop
+        status = self._status or 0
+        shell_status = 128 - status if status < 0 else status
+        if doubt := self._seat.doubt(shell_status):
+            return Outcome("failed", doubt, shell_status or None)
+        if not status:
+            return Outcome("done", "", 0)
+        self._seat.tracker.finish()
+        found = [each.message for each in self._seat.tracker.progress().findings if each.kind != "diverging"]
+        plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
+        return Outcome("failed", ": ".join([plain, *found[:1]]), shell_status)

@@ -1,0 +1,236 @@
+"""Keeps workers at work until nothing is left to run. One thread, so that forking is safe."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple
+
+from gputop_lock.batch.engine.attempt import PRUNE, STOP
+from gputop_lock.batch.engine.display import Display
+from gputop_lock.batch.engine.strays import Strays
+from gputop_lock.batch.engine.work import Work
+from gputop_lock.batch.engine.worker import Assignment, Leaving, Seated, Site, start_worker
+from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
+from gputop_lock.errors import GpulockError
+from gputop_lock.locks.tickets import new_id
+from gputop_lock.render.batch_progress import Standing, seconds_left
+from gputop_lock.text import plural
+
+_TICK_SECONDS = 0.1
+_LOOK_SECONDS = 0.5  # others' jobs end without a word to us
+_LOST = Outcome("failed", "its worker was killed, and its exit status is lost")
+
+
+class Ending(NamedTuple):
+    batches: list[Batch]
+    signal: int | None  # that interrupted the run
+    trouble: str  # why else it ended early
+
+
+@dataclass
+class _Hand:
+    """A worker, as the runner knows it."""
+
+    pid: int
+    job_id: str
+    needs: Needs
+    seat: Seated | None = None
+    task: Task | None = None
+    since: float = 0.0
+    ran: list[str] = field(default_factory=list)
+    dismissed: bool = False  # it gets no further task
+
+
+class Runner:
+    def __init__(self, work: Work, site: Site) -> None:
+        self._work, self._site = work, site
+        self._hands: dict[Connection, _Hand] = {}
+        self._strays, self._display = Strays(site.journal), Display()
+        self._batches: list[Batch] = []
+        self._signals: list[int] = []
+        self._obeyed = 0  # of those signals
+        self._trouble = self._held_up = ""
+        self._look_at = 0.0
+        self._timed, self._seconds = 0, 0.0
+
+    def run(self) -> Ending:
+        for task in self._work.left_running():
+            self._strays.adopt(task)
+        self._collect_strays()
+        if left := self._strays.tasks:
+            self._display.tell(f"waiting for {plural(len(left), self._work.noun)} that an earlier run left running")
+        try:
+            with _noting_signals(self._signals):
+                while self._step():
+                    self._display.show(self._standing())
+                    for line in wait(list(self._hands), _TICK_SECONDS):
+                        assert isinstance(line, Connection)
+                        self._hear(line)
+        finally:
+            self._display.clear()
+        return Ending(self._batches, next(iter(self._signals), None), self._trouble)
+
+    @property
+    def _closing(self) -> bool:
+        return bool(self._signals or self._trouble)
+
+    def _step(self) -> bool:
+        """False once the run is over."""
+        if len(self._signals) > self._obeyed:
+            self._stop_everything()
+        self._collect_strays()
+        for task_id in self._work.hopeless():
+            self._order(task_id, PRUNE)
+        if time.monotonic() >= self._look_at:
+            self._staff()
+            self._look_at = time.monotonic() + _LOOK_SECONDS
+        return bool(self._hands or self._strays.tasks or (not self._closing and self._work.wanted()))
+
+    def _stop_everything(self) -> None:
+        self._obeyed, self._look_at = len(self._signals), 0.0
+        running = [hand.task for hand in self._hands.values() if hand.task] + self._strays.tasks
+        if running and self._obeyed == 1:
+            self._display.tell(f"stopping {plural(len(running), self._work.noun)}; Ctrl-C again kills")
+        for task in running:
+            self._order(task.id, STOP)
+
+    def _order(self, task_id: str, number: int) -> None:
+        for hand in self._hands.values():
+            if hand.task and hand.task.id == task_id:
+                os.kill(hand.pid, number)
+        for task in self._strays.tasks:
+            if task.id == task_id and not self._strays.order(task, number) and number == STOP:
+                self._strays.abandon(task)
+                self._display.tell(f"{task.id} has no worker here to stop it, and runs on")
+
+    def _collect_strays(self) -> None:
+        for task, outcome in self._strays.ended():
+            if outcome is None or outcome.state == "stopped":
+                self._work.put_back(task)
+            else:
+                self._finish(task, outcome)
+            self._look_at = 0.0
+
+    def _staff(self) -> None:
+        """Tasks with GPUs and tasks without each have at most one worker that waits for a seat."""
+        everything, self._held_up = [] if self._closing else self._work.wanted(), ""
+        for with_gpus in (True, False):
+            wanted = [needs for needs in everything if bool(needs.gpus) == with_gpus]
+            hands = [hand for hand in self._hands.values() if bool(hand.needs.gpus) == with_gpus]
+            waiter = next((hand for hand in hands if not hand.seat), None)
+            if waiter and waiter.dismissed:
+                continue
+            seats = [hand.seat for hand in hands if hand.seat]
+            working = len(seats) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
+            crew = Crew(working, any(seat.alone for seat in seats), (waiter.job_id, waiter.needs) if waiter else None)
+            choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
+            self._held_up = self._held_up or choice.reason
+            if waiter and waiter.needs != choice.needs:
+                waiter.dismissed = True
+                os.kill(waiter.pid, STOP)
+            elif choice.needs and not waiter:
+                self._hire(choice.needs)
+
+    def _hire(self, needs: Needs) -> None:
+        job_id = new_id()
+        try:
+            pid, line = start_worker(self._site, needs, job_id, self._hands)
+        except OSError as error:
+            self._wind_down(f"can't start a worker: {error.strerror}")
+        else:
+            self._hands[line] = _Hand(pid, job_id, needs)
+
+    def _wind_down(self, trouble: str) -> None:
+        if not self._closing:
+            self._trouble, self._look_at = trouble, 0.0
+            self._display.tell(f"{trouble}; no further {self._work.noun} will start")
+
+    def _hear(self, line: Connection) -> None:
+        hand, self._look_at = self._hands[line], 0.0
+        try:
+            news = line.recv()
+        except (EOFError, OSError):
+            return self._bury(line)
+        if isinstance(news, Leaving):
+            return self._let_go(hand, news)
+        if isinstance(news, Seated):
+            hand.seat = news
+        elif hand.task:
+            self._account(hand, hand.task, news)
+        with suppress(OSError):
+            line.send(self._assign(hand))
+        return None
+
+    def _account(self, hand: _Hand, task: Task, outcome: Outcome) -> None:
+        if not hand.ran and hand.seat:
+            self._batches.append(Batch(hand.needs, hand.ran, hand.seat.job, hand.seat.devices))
+        hand.task = None
+        hand.ran.append(task.id)
+        if outcome.state == "stopped":
+            self._work.put_back(task)
+            self._wind_down(f"{task.id} was {outcome.cause}")
+        else:
+            self._timed, self._seconds = self._timed + 1, self._seconds + time.monotonic() - hand.since
+            self._finish(task, outcome)
+
+    def _finish(self, task: Task, outcome: Outcome) -> None:
+        try:
+            self._display.tell(self._work.finished(task, outcome))
+        except GpulockError as error:
+            self._wind_down(str(error))
+
+    def _assign(self, hand: _Hand) -> Assignment | None:
+        if not (self._closing or hand.dismissed or len(hand.ran) >= self._site.executor.batch_size):
+            try:
+                hand.task, hand.since = self._work.take(hand.needs), time.monotonic()
+            except GpulockError as error:
+                self._wind_down(str(error))
+        if hand.task is None:
+            return None
+        standing = self._standing()
+        return Assignment(hand.task, f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}")
+
+    def _let_go(self, hand: _Hand, leaving: Leaving) -> None:
+        if hand.task and leaving.taken:
+            self._strays.adopt(hand.task)
+        elif hand.task:
+            self._work.put_back(hand.task)
+        if leaving.trouble or not (hand.seat or hand.dismissed):
+            self._wind_down(leaving.trouble or f"{hand.job_id} was interrupted")
+        hand.task, hand.dismissed = None, True
+
+    def _bury(self, line: Connection) -> None:
+        hand = self._hands.pop(line)
+        line.close()
+        with suppress(ChildProcessError):
+            os.waitpid(hand.pid, 0)
+        if hand.task:
+            self._strays.adopt(hand.task, _LOST)
+        elif not (hand.seat or hand.dismissed):
+            self._wind_down(f"the worker of {hand.job_id} was killed")
+
+    def _standing(self) -> Standing:
+        total, over, failed = self._work.count()
+        now = time.monotonic()
+        ages = [now - hand.since for hand in self._hands.values() if hand.task] + [0.0] * len(self._strays.tasks)
+        left = seconds_left(total - over, ages, self._seconds / self._timed) if self._timed else None
+        return Standing(self._work.noun, total, over, failed, len(ages), left, self._held_up)
+
+
+@contextmanager
+def _noting_signals(noted: list[int]) -> Iterator[None]:
+    """Acted on between steps, so that the books are never left half written."""
+    before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    for number, handler in before.items():
+        if handler != signal.SIG_IGN:
+            signal.signal(number, lambda got, _frame: noted.append(got))
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,143 @@
+"""A process that gets one seat and runs a batch in it. It asks the runner for each task, and outlives its death."""
+
+import gc
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import NamedTuple
+
+from gputop_lock.batch.engine.attempt import STOP, Attempt, open_log
+from gputop_lock.batch.executors.interface import Executor, Seat
+from gputop_lock.batch.journal import Journal
+from gputop_lock.batch.tasks import Needs, Outcome, Task
+from gputop_lock.errors import GpulockError
+from gputop_lock.files import describe, unlock
+from gputop_lock.jobs import family
+from gputop_lock.locks.queue import CancelledError
+from gputop_lock.text import clean
+from gputop_lock.threads import AWAITED
+
+_ANSWER_SECONDS = 10.0  # a runner under Ctrl-Z must not keep idle GPUs
+
+
+class Site(NamedTuple):
+    """What every worker of a run has in common."""
+
+    executor: Executor
+    journal: Journal
+    kill_grace: float
+
+
+class Assignment(NamedTuple):
+    """The runner's answer to `Seated` and to each outcome; None ends the batch."""
+
+    task: Task
+    note: str
+
+
+class Seated(NamedTuple):
+    job: str | None
+    devices: tuple[str, ...]
+    alone: bool
+
+
+class Leaving(NamedTuple):
+    """A worker's last message. A task that it was given and has not answered for was not started by it."""
+
+    trouble: str = ""  # why the run can't go on
+    taken: bool = False  # that task is still running from an earlier run
+
+
+class _Withdrawn(BaseException):
+    pass
+
+
+def start_worker(site: Site, needs: Needs, job_id: str, others: Iterable[Connection]) -> tuple[int, Connection]:
+    ours, theirs = Pipe()
+    runner = os.getpid()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
+    try:
+        if pid := os.fork():
+            theirs.close()
+            return pid, ours
+        try:
+            for line in (ours, *others):  # or their workers would never see the runner go
+                line.close()
+            _Worker(site, theirs, runner).serve(needs, job_id)
+        finally:
+            os._exit(0)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class _Worker:
+    def __init__(self, site: Site, line: Connection, runner: int) -> None:
+        self._site, self._line, self._runner = site, line, runner
+        self._outcomes: list[Outcome] = []
+
+    def serve(self, needs: Needs, job_id: str) -> None:
+        gc.freeze()  # a collection would copy the runner's whole manifest, page by page
+        os.setsid()
+        family.adopt_orphans()
+        family.close_inherited([0, 1, 2, *family.inherited_descriptors()])
+        family.rename_process("gpu-worker")
+        try:
+            seat = self._await_seat(needs, job_id)
+            try:
+                leaving = self._run_batch(seat)
+            finally:
+                seat.leave(self._outcomes)
+        except _Withdrawn:
+            leaving = Leaving()
+        except CancelledError:
+            leaving = Leaving(f"{job_id} was cancelled")
+        except GpulockError as error:
+            leaving = Leaving(str(error))
+        except Exception as error:
+            leaving = Leaving(clean(describe(error) if isinstance(error, OSError) else f"a worker failed: {error!r}"))
+        self._line.send(leaving)
+
+    def _await_seat(self, needs: Needs, job_id: str) -> Seat:
+        def withdraw(*_: object) -> None:
+            raise _Withdrawn
+
+        def mind_the_runner() -> None:
+            if os.getppid() != self._runner:
+                raise _Withdrawn
+
+        signal.signal(STOP, withdraw)
+        try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [STOP])
+            return self._site.executor.seat(needs, job_id, mind_the_runner)
+        finally:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [STOP])
+
+    def _run_batch(self, seat: Seat) -> Leaving:
+        news: Seated | Outcome = Seated(seat.job, seat.devices, seat.alone)
+        while assignment := self._ask(news):
+            task = assignment.task
+            if (log := open_log(task)) is None:
+                return Leaving(taken=True)
+            self._site.journal.started(task)
+            seat.tracker.restart(assignment.note)
+            news = Attempt(task, seat, log, self._site.kill_grace).run()
+            self._outcomes.append(news)
+            try:
+                self._site.journal.ended(task, news)
+            except GpulockError:
+                self._line.send(news)  # the report, at least, will have it
+                raise
+            finally:
+                with suppress(OSError):
+                    unlock(log)  # after the record: whoever finds the log free can read how the task ended
+        return Leaving()
+
+    def _ask(self, news: Seated | Outcome) -> Assignment | None:
+        with suppress(OSError, EOFError):
+            self._line.send(news)
+            if self._line.poll(_ANSWER_SECONDS):
+                assignment: Assignment | None = self._line.recv()
+                return assignment
+        return None

@@ -1,0 +1,58 @@
+"""A seat on GPUs that the lock has granted. To everyone else, the batch is one job."""
+
+import os
+import signal
+from collections.abc import Sequence
+
+from gputop_lock.batch.executors.interface import Seat
+from gputop_lock.batch.tasks import Outcome, Task
+from gputop_lock.jobs import family, reports
+from gputop_lock.jobs.identity import pid_of
+from gputop_lock.jobs.lease import Lease
+from gputop_lock.jobs.steward import Steward
+from gputop_lock.procfs import Process
+from gputop_lock.text import plural
+
+
+class GrantedSeat(Seat):
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(lease.monitor.settings.alerts.loss_pattern)
+        self._lease, self._reports = lease, reports.ReportPipe()
+        self.job, self.devices = lease.job.id, tuple(gpu.label for gpu in lease.gpus)
+        self.alone = lease.grant is None
+        self.locks = lease.grant.descriptors if lease.grant else []
+        self._steward = Steward(lease, self.tracker, reports=self._reports)
+        self._steward.start()
+
+    def environment(self, task: Task) -> dict[str, str]:
+        environment = super().environment(task)
+        del environment["CUDA_VISIBLE_DEVICES"]
+        inherited = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
+        return environment | inherited | self._lease.variables | {reports.VARIABLE: self._reports.address}
+
+    def follow(self, pid: int) -> None:
+        self._steward.command = pid_of(pid)
+        self._steward.publish()
+
+    def see(self, output: bytes) -> bool:
+        self._reports.pass_on(self.tracker)  # or a task's last report could be taken for the next task's
+        return super().see(output)
+
+    def is_cancelled(self) -> bool:
+        return self._steward.reason_to_stop() is not None
+
+    def is_kept_by(self, leftovers: Sequence[Process], seconds: float) -> bool:
+        on_gpu = {each.pid for each in leftovers} if self._steward.unnamed_on_gpu else self._steward.on_gpu
+        hold = family.hold_of(leftovers, os.getsid(0), on_gpu)
+        return hold == "firm" or (hold == "grace" and seconds < self._lease.monitor.settings.leftover_grace)
+
+    def own(self, descendants: list[Process]) -> list[Process]:
+        return [each for each in descendants if each.session not in self._steward.notifier.sessions]
+
+    def leave(self, outcomes: Sequence[Outcome]) -> None:
+        self._steward.release()
+        if failures := [each for each in outcomes if each.state == "failed"]:
+            cause = f"{len(failures)} of {plural(len(outcomes), 'task')} failed: {failures[0].cause}"
+            self._steward.conclude(failures[0].exit_status or 1, cause)
+        elif outcomes:
+            self._steward.conclude(-signal.SIGINT if outcomes[-1].state == "stopped" else 0)

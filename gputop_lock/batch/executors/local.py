@@ -1,0 +1,103 @@
+"""Runs tasks on this server, through the same queue as `gpulock run`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from gputop_lock import procfs
+from gputop_lock.batch.executors.granted import GrantedSeat
+from gputop_lock.batch.executors.interface import Choice, Crew, Label, Seat
+from gputop_lock.batch.executors.placement import place, shortlist
+from gputop_lock.batch.tasks import Needs
+from gputop_lock.config import Settings
+from gputop_lock.errors import UsageError
+from gputop_lock.folders import Folders
+from gputop_lock.jobs.identity import describe, session_label
+from gputop_lock.jobs.lease import obtain
+from gputop_lock.locks.request import Request, resolve
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.monitor.monitor import Monitor
+
+_MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
+_DRIVER_PATIENCE_SECONDS = 0.5
+
+
+class LocalExecutor:
+    def __init__(
+        self, settings: Settings, label: Label, batch_size: int, parallel: int | None, without_gpus: int
+    ) -> None:
+        """Unless `parallel` says otherwise, `without_gpus` tasks that take no GPU run at once."""
+        self.batch_size, self._parallel, self._without_gpus = batch_size, parallel, without_gpus
+        self._settings, self._label = settings, label
+        self._monitor = Monitor(settings, Folders.locate())
+        self._session = session_label()  # a worker has no terminal to ask
+        self._jobs: dict[Needs, Job] = {}
+
+    @cached_property
+    def _at_the_start(self) -> Snapshot:
+        return self._monitor.snapshot(events=False)
+
+    def describe(self) -> dict[str, Any]:
+        snapshot = self._at_the_start
+        gpus = [
+            {"index": gpu.index, "label": gpu.label, "name": gpu.name or None, "error": gpu.error}
+            | {"free_mib": gpu.free_mib, "total_mib": gpu.total_mib}
+            | {"held_by": list(dict.fromkeys(job.user for job in snapshot.holders(gpu)))}
+            for gpu in snapshot.gpus
+            if not gpu.split
+        ]
+        return {
+            "executor": "local",
+            "host": snapshot.host,
+            "enabled": snapshot.enabled,
+            "driver": {"state": snapshot.driver.state, "message": snapshot.driver.message},
+            "gpu_count": len(gpus),
+            "gpus": gpus,
+            "waiting_count": len(snapshot.waiting),
+            "max_batch_size": self.batch_size,
+            "parallel": self._parallel,
+        }
+
+    def obstacle(self, needs: Needs) -> str:
+        try:
+            if needs.gpus:
+                self._job(needs)
+        except UsageError as error:
+            return str(error)
+        return ""
+
+    def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:
+        if not wanted[0].gpus:
+            return Choice(wanted[0] if crew.working < (self._parallel or self._without_gpus) else None)
+        # With the lock off, or inside another job, nothing would keep two tasks off one GPU.
+        if crew.working >= (self._parallel or (1 if crew.alone else _MOST_AT_ONCE)):
+            return Choice(None)
+        if crew.alone:
+            return Choice(wanted[0])
+        standing = [crew.waiting[1]] if crew.waiting and crew.waiting[1] in wanted else []
+        candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
+        snapshot = self._monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False)
+        return place(candidates, crew, snapshot, self._settings.busy_memory)
+
+    def seat(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> Seat:
+        if not needs.gpus:
+            return Seat(self._settings.alerts.loss_pattern)
+        request = self._request(needs)
+        ticket = describe(request, self._label.cmd, job_id=job_id)
+        return GrantedSeat(obtain(self._monitor, request, ticket, while_waiting=meanwhile))
+
+    def _request(self, needs: Needs) -> Request:
+        return Request(needs.gpus, (), needs.mem_mib, needs.share, name=self._label.name, session=self._session)
+
+    def _job(self, needs: Needs) -> Job:
+        """As the queue would see it. Raises UsageError for needs that this machine can never meet."""
+        if needs not in self._jobs:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            demand = resolve(self._request(needs), self._at_the_start.gpus, self._settings, visible)
+            job = Job("", os.geteuid(), procfs.user_name(os.geteuid()), cap_percent=self._settings.max_memory_percent)
+            self._jobs[needs] = replace(
+                job, gpus=demand.pool, count=demand.wanted, need_mib=demand.need_mib, shared=demand.shared
+            )
+        return self._jobs[needs]

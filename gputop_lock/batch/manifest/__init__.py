@@ -1,0 +1,1 @@
+"""A manifest: a fixed list of tasks, some of which wait for others."""

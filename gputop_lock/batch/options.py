@@ -1,0 +1,77 @@
+"""The options that `gpulock batch` and `gpulock sweep` share, and what follows from them."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gputop_lock.batch.engine.runner import Ending
+from gputop_lock.batch.executors.interface import Executor, Label
+from gputop_lock.batch.executors.local import LocalExecutor
+from gputop_lock.config import Settings
+from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.masking import mask_argv
+from gputop_lock.text import clean
+
+
+class Pace(NamedTuple):
+    batch_size: int
+    parallel: int | None  # the user's own limit
+    without_gpus: int  # how many run at once where the user gave none
+    on_slurm: int
+
+
+def add_shared_options(parser: argparse.ArgumentParser, parallel: Callable[[str], int], parallel_help: str) -> None:
+    add = parser.add_argument
+    add("--parallel", type=parallel, metavar="N", help=parallel_help)
+    add("--slurm", action="store_true", help="run on a Slurm cluster; options after -- go to srun")
+    add("--output", metavar="FILE", help="write the JSON report to this file")
+    add("--json", action="store_true", help="print the JSON report instead of text")
+    add("--name", default="", metavar="TEXT", help="what to call the jobs wherever they are shown")
+    add("--state-dir", metavar="DIR", help="where the journal and logs go (default: the file's path + .gpulock)")
+    add("--fresh", action="store_true", help="set the earlier results aside, and start from the beginning")
+    # With "*", argparse would settle for no words as soon as it has seen the file's name.
+    add("srun_options", nargs="+", default=[], help=argparse.SUPPRESS).required = False
+
+
+def check_shared_options(args: argparse.Namespace, source: str) -> None:
+    """Before hours of work, not after."""
+    if args.srun_options and not (args.slurm and args.srun_options[0].startswith("-")):
+        raise UsageError(f"unexpected '{clean(args.srun_options[0], 40)}': srun's options follow `--slurm --`")
+    if args.output == "-":
+        args.output, args.json = None, True
+    if output := args.output:
+        exists = os.path.exists(output)
+        if exists and os.path.exists(source) and os.path.samefile(output, source):
+            raise UsageError(f"--output would overwrite {clean(source)}")
+        if os.path.isdir(output) or not os.access(output if exists else f"{os.path.dirname(output) or '.'}/", os.W_OK):
+            raise UsageError(f"--output: can't write a file at {clean(output)}")
+
+
+def executor_for(args: argparse.Namespace, verb: str, source: str, settings: Settings, pace: Pace) -> Executor:
+    name = args.name or os.path.basename(source)
+    if args.slurm:
+        from gputop_lock.batch.executors.slurm import SlurmExecutor
+
+        return SlurmExecutor(args.srun_options, name, pace.parallel or pace.on_slurm, settings.alerts.loss_pattern)
+    label = Label(name, mask_argv(["gpulock", verb, source]))
+    return LocalExecutor(settings, label, pace.batch_size, pace.parallel, pace.without_gpus)
+
+
+def deliver(args: argparse.Namespace, report: dict[str, Any], as_text: Callable[[dict[str, Any]], str]) -> None:
+    """The file first: a closed pipe or terminal must not cost it."""
+    failure = None
+    if args.output:
+        try:
+            with open(args.output, "w") as file:
+                file.write(json.dumps(report) + "\n")
+        except OSError as error:
+            failure = GpulockError(f"can't write the report to {clean(args.output)}: {error.strerror}")
+    print(json.dumps(report) if args.json else as_text(report))
+    if failure:
+        raise failure
+
+
+def exit_status(ending: Ending, succeeded: bool) -> int:
+    return -ending.signal if ending.signal else int(bool(ending.trouble) or not succeeded)

@@ -1,0 +1,63 @@
+"""The folder that holds a run's journal and logs. One runner at a time may have it."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from gputop_lock.batch.journal import Journal, is_open
+from gputop_lock.errors import BusyError, GpulockError
+from gputop_lock.files import closing, describe, try_lock
+from gputop_lock.text import clean
+
+LOGS, TRIALS = "logs", "trials"
+
+
+def state_folder(source: str, named: str | None) -> str:
+    return os.path.abspath(os.path.expanduser(named)) if named else f"{os.path.abspath(source)}.gpulock"
+
+
+@contextmanager
+def sole_runner(folder: str, fresh: bool) -> Iterator[None]:
+    """A forked worker does not keep the lock, so a run can resume while tasks of a killed runner go on."""
+    lock = FileLock(os.path.join(folder, "runner.lock"), blocking=False)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        lock.acquire()
+        if fresh:
+            _set_aside(Path(folder))
+    except Timeout:
+        raise BusyError(clean(f"another gpulock is at work in {folder}: wait for it, or stop it")) from None
+    except OSError as error:
+        raise GpulockError(clean(f"can't keep the journal: {describe(error)}; choose a --state-dir")) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_running(log: str) -> bool:
+    """Every process of a task holds a lock on its log, whatever has become of gpulock's own."""
+    with suppress(OSError), closing(os.open(log, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        return not try_lock(fd, fcntl.LOCK_SH)
+    return False
+
+
+def _set_aside(folder: Path) -> None:
+    journal = Journal(str(folder))
+    running = []
+    with suppress(GpulockError):  # a journal that can't be read is a reason to start afresh
+        running = [
+            name for name, last in journal.latest().items() if is_open(last) and is_running(last.text("log", 4096))
+        ]
+    if running:
+        raise BusyError(f"{running[0]} is still running from an earlier run: let it end before using --fresh")
+    if parts := [each for each in (Path(journal.path), folder / LOGS, folder / TRIALS) if each.exists()]:
+        aside = next(each for number in count(1) if not (each := folder / f"earlier-{number}").exists())
+        aside.mkdir()
+        for part in parts:
+            part.rename(aside / part.name)

@@ -1,0 +1,1 @@
+"""A sweep: trials whose parameters Optuna picks as the results come in."""

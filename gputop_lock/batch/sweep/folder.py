@@ -1,0 +1,37 @@
+"""A trial's own folder."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gputop_lock.errors import GpulockError
+from gputop_lock.files import describe
+from gputop_lock.text import clean
+
+LOG, RECORD = "trial.log", "trial.json"
+OWN_FILES = LOG, RECORD
+
+
+def furnish(folder: str, files: Mapping[str, str]) -> None:
+    """What an interrupted attempt left is moved aside: its half results would pass for the next one's."""
+    try:
+        if os.path.exists(os.path.join(folder, LOG)):
+            os.rename(folder, next(name for n in count(1) if not os.path.exists(name := f"{folder}.stopped-{n}")))
+        os.makedirs(folder, exist_ok=True)
+        for name, text in files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8", "surrogateescape")
+            if text.startswith("#!"):
+                path.chmod(path.stat().st_mode | 0o100)
+    except OSError as error:
+        raise GpulockError(clean(f"can't prepare a trial's folder: {describe(error)}")) from None
+
+
+def leave_record(folder: str, record: Mapping[str, Any]) -> None:
+    with suppress(OSError):  # the journal has it all
+        Path(folder, RECORD).write_text(json.dumps(record, indent=2) + "\n")

@@ -1,0 +1,192 @@
+"""Reads a whole sweep spec, or says on which line and in which field it is wrong."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+from gputop_lock.batch import values
+from gputop_lock.batch.sweep import placeholders
+from gputop_lock.batch.sweep.expressions import check_expression, scalar
+from gputop_lock.batch.sweep.folder import OWN_FILES
+from gputop_lock.batch.sweep.objective import Metric
+from gputop_lock.batch.sweep.space import Space, parse_parameter
+from gputop_lock.batch.tasks import Needs, digest_of
+from gputop_lock.batch.values import FieldError, under
+from gputop_lock.config import read_toml
+from gputop_lock.errors import UsageError
+from gputop_lock.text import clean
+
+MAX_TRIALS = 100_000
+_MAX_TEMPLATE_BYTES = 16 << 20
+_BUILT_IN = ("spec_dir", "trial", "trial_dir")
+
+
+class Spec(NamedTuple):
+    folder: str
+    command: str
+    setup: str
+    trials: int
+    direction: str
+    needs: Needs
+    time_limit: float | None
+    parallel: int | None
+    seed: int | None
+    prune: bool
+    space: Space
+    templates: dict[str, str]  # each file's text, by its name in a trial's folder
+    metric: Metric
+
+    @property
+    def digest(self) -> str:
+        """Of all that makes one trial's value comparable with another's."""
+        constants, parameters, derived = self.space
+        templates = {name: text.replace("\r\n", "\n") for name, text in self.templates.items()}
+        tables = [sorted(table.items()) for table in (constants, parameters, derived, templates)]
+        return digest_of(self.command, self.direction, self.needs.gpus, self.metric, *tables)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.space.constants, *self.space.parameters, *self.space.derived, *_BUILT_IN]
+
+
+def read_spec(path: str) -> Spec:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UsageError(f"{clean(path)}: not a regular file: name the spec, a TOML file")
+    table = read_toml(path)
+    try:
+        return _spec(values.read_keys(table.items(), _KEYS), os.path.dirname(os.path.abspath(path)))
+    except FieldError as error:
+        line = _line_of(error.keys, Path(path).read_text("utf-8-sig"))
+        raise UsageError(clean(f"{path}: {f'line {line}: ' if line else ''}{error}", 1000)) from None
+
+
+def unfilled(spec: Spec) -> list[str]:
+    """A template may have braces of its own, so what looks like a mistyped placeholder is only pointed out."""
+    found = {name: set(placeholders.names_in_template(text)) - set(spec.names) for name, text in spec.templates.items()}
+    return [
+        clean(f"template {name}: {', '.join(f'{{{each}}}' for each in sorted(unknown))}: no such value, left as it is")
+        for name, unknown in found.items()
+        if unknown
+    ]
+
+
+def _spec(keys: dict[str, Any], folder: str) -> Spec:
+    for key in ("command", "parameters"):
+        if not keys.get(key):
+            raise FieldError("is missing", key)
+    templates = {}
+    for name, source in keys.get("templates", {}).items():
+        with under("templates", name):
+            templates[_inside(name)] = _template(os.path.join(folder, os.path.expanduser(values.filled(source))))
+    spec = Spec(
+        folder,
+        keys["command"],
+        keys.get("setup", ""),
+        keys.get("trials", 20),
+        keys.get("direction", "minimize"),
+        values.needs_of(keys),
+        keys.get("time"),
+        keys.get("parallel"),
+        keys.get("seed"),
+        keys.get("prune", True),
+        _space(keys),
+        templates,
+        keys.get("metric", Metric()),
+    )
+    _require_known(spec.command, spec.names, "command")
+    _require_known(spec.setup, [*spec.space.constants, "spec_dir"], "setup")
+    _require_known(spec.metric.file, spec.names, "metric", "file")
+    return spec
+
+
+def _space(keys: dict[str, Any]) -> Space:
+    space, taken = Space({}, {}, {}), list(_BUILT_IN)
+    for table in ("constants", "parameters", "derived"):
+        for name, value in keys.get(table, {}).items():
+            with under(table, name):
+                if not re.fullmatch(placeholders.NAME, name):
+                    raise UsageError("a name is made of letters, digits and _, and starts with no digit")
+                if name in taken:
+                    raise UsageError("that name is taken" + " by gpulock" * (name in _BUILT_IN))
+                if table == "constants":
+                    space.constants[name] = scalar(value)
+                elif table == "parameters":
+                    space.parameters[name] = parse_parameter(value, space.constants, space.parameters)
+                else:
+                    check_expression(values.filled(value), taken[len(_BUILT_IN) :])
+                    space.derived[name] = value
+            taken.append(name)
+    return space
+
+
+def _require_known(line: str, known: Collection[str], *keys: str) -> None:
+    for name in placeholders.names_in_command(line):
+        if name not in known:
+            advice = f"{values.guess(name, known, 'there are')} (write {{{{{name}}}}} to keep the braces)"
+            raise FieldError(f"unknown placeholder {{{name}}}; {advice}", *keys)
+
+
+def _inside(name: str) -> str:
+    path = PurePath(values.filled(name))
+    if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0] in OWN_FILES:
+        raise UsageError(f"must name a file inside the trial's folder, other than {' and '.join(OWN_FILES)}")
+    return name
+
+
+def _template(path: str) -> str:
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > _MAX_TEMPLATE_BYTES:
+            raise UsageError(f"{path} is missing, or is no file of at most {_MAX_TEMPLATE_BYTES >> 20} MiB")
+        return Path(path).read_text("utf-8-sig", "surrogateescape")
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def _line_of(keys: Sequence[str], text: str) -> int | None:
+    """tomllib keeps no positions: this finds each key in turn, from where the one before it stands."""
+    at = None
+    for key in keys:
+        spelled = rf"""^(?![ \t]*#)(?:[ \t]*|.*[\[{{,.][ \t]*)["']?{re.escape(key)}["']?[ \t]*[\]=.]"""
+        if found := re.compile(spelled, re.MULTILINE | re.IGNORECASE).search(text, at or 0):
+            at = found.start()
+    return None if at is None else text.count("\n", 0, at) + 1
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise values.wrong(value, "a table")
+    return value
+
+
+def _direction(value: Any) -> str:
+    if found := re.fullmatch(r"(min|max)(imi[sz]e)?", str(value).strip().lower()):
+        return f"{found[1]}imize"
+    raise values.wrong(value, '"minimize" or "maximize"')
+
+
+def _pattern(value: Any) -> str:
+    try:
+        return re.compile(values.filled(value)).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"is not a regular expression: {error}") from None
+
+
+def _metric(table: Any) -> Metric:
+    parsers = {"file": values.filled, "pattern": _pattern, "require": values.filled}
+    return Metric(**values.read_keys(_table(table).items(), parsers))
+
+
+_KEYS: values.Parsers = {
+    "command": values.filled,
+    "setup": values.text,
+    "trials": values.whole(1, MAX_TRIALS),
+    "direction": _direction,
+    **values.RESOURCES,
+    "parallel": values.parallel,
+    "seed": values.whole(0, 2**32 - 1),
+    "prune": values.flag,
+    **dict.fromkeys(("constants", "parameters", "derived", "templates"), _table),
+    "metric": _metric,
+}

@@ -1,0 +1,58 @@
+"""A task, and how one attempt at it can end."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+# "stopped" is by Ctrl-C or `gpulock cancel`: the task has neither failed nor finished.
+State = Literal["done", "failed", "pruned", "stopped"]
+OWN_LINE = "gpulock: "  # begins the lines of a log that are not the task's
+
+
+class Needs(NamedTuple):
+    """Tasks with equal needs can take turns under one grant."""
+
+    gpus: int | Literal["all"] = 1
+    mem_mib: int | None = None
+    share: bool | None = None
+
+
+NO_GPU = Needs(0)
+
+
+class Task(NamedTuple):
+    id: str
+    cmd: str
+    cwd: str
+    log: str
+    digest: str  # a recorded result counts only for a task with the same one
+    needs: Needs = Needs()
+    time_limit: float | None = None
+    env: Mapping[str, str] = {}
+
+
+class Outcome(NamedTuple):
+    state: State
+    cause: str = ""
+    exit_status: int | None = None  # as a shell would give it
+    started: float | None = None
+    ended: float | None = None
+    loss: float | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.started is None or self.ended is None else round(self.ended - self.started, 3)
+
+
+class Batch(NamedTuple):
+    """The tasks that ran, or would run, under one grant."""
+
+    needs: Needs
+    tasks: list[str]
+    job: str | None = None
+    devices: tuple[str, ...] = ()
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]

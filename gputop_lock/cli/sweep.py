@@ -1,0 +1,70 @@
+import argparse
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from gputop_lock.batch import options
+from gputop_lock.batch.engine.runner import Runner
+from gputop_lock.batch.engine.worker import Site
+from gputop_lock.batch.journal import Journal
+from gputop_lock.batch.state import sole_runner, state_folder
+from gputop_lock.batch.values import parallel
+from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.config import load_settings
+from gputop_lock.errors import UsageError
+from gputop_lock.jobs.notices import say
+from gputop_lock.render.batch_report import machine_caveats
+from gputop_lock.render.sweep_report import sweep_text
+from gputop_lock.text import clean
+
+_SUBMITTED_AT_ONCE = 4  # a trial that waits in Slurm's queue can't learn from those that end meanwhile
+_WIDEST_PLOT = 100
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "gpulock sweep SPEC [OPTIONS] [--slurm [-- SRUN OPTIONS]]"
+    parser.add_argument("spec", metavar="SPEC", help="a TOML file with a command and its [parameters]")
+    parallel_help = f"most trials at once (default: as many as fit; 1 with gpus = 0; {_SUBMITTED_AT_ONCE} on Slurm)"
+    options.add_shared_options(parser, checked(parallel), parallel_help)
+    parser.examples("gpulock sweep lr.toml --output best.json", "gpulock sweep lr.toml --slurm -- --partition=gpu")
+
+
+def main(args: argparse.Namespace) -> int:
+    if not (find_spec("optuna") and find_spec("simpleeval")):
+        raise UsageError("sweeps need Optuna, which comes with the extra `sweep`: pip install 'gputop-lock[sweep]'")
+
+    from gputop_lock.batch.sweep.records import sweep_report
+    from gputop_lock.batch.sweep.search import Search
+    from gputop_lock.batch.sweep.setup import setup_schedule
+    from gputop_lock.batch.sweep.spec import read_spec, unfilled
+
+    options.check_shared_options(args, args.spec)
+    settings, spec, folder = load_settings(), read_spec(args.spec), state_folder(args.spec, args.state_dir)
+    # Without GPUs, one at a time: such a sweep is often a benchmark, which needs the machine to itself.
+    pace = options.Pace(1, args.parallel or spec.parallel, 1, _SUBMITTED_AT_ONCE)
+    executor = options.executor_for(args, "sweep", args.spec, settings, pace)
+    if why := executor.obstacle(spec.needs):
+        raise UsageError(f"{clean(args.spec)}: no trial could run: {why}")
+    site, runtime = Site(executor, Journal(folder), settings.kill_grace), executor.describe()
+    with sole_runner(folder, args.fresh):
+        search = Search(spec, folder, settings.alerts.loss_pattern)
+        for notice in (*unfilled(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):
+            say(notice)
+        setup = setup_schedule(spec, folder, site)
+        ending = Runner(setup, site).run()
+        if ready := not (options.exit_status(ending, succeeded=not setup.count().failed)):
+            ending = Runner(search, site).run()
+    report = sweep_report(spec, search.trials, runtime, folder)
+    options.deliver(args, report, _as_text)
+    return options.exit_status(ending, ready and report["best_trial"] is not None)
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    from gputop_lock.render.sweep_plot import sweep_plot
+
+    values = {trial["number"]: trial["value"] for trial in report["trials"] if trial["state"] == "complete"}
+    width = min(_WIDEST_PLOT, shutil.get_terminal_size().columns)
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return sweep_text(report, sweep_plot(values, report["direction"] == "minimize", width, colour))
