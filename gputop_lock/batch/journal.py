@@ -50,10 +50,12 @@ class Journal:
     def ended(self, task: Task, outcome: Outcome) -> None:
         self.write("end", task=task.id, digest=task.digest, **outcome._asdict())
 
-    def latest(self, only: Task | None = None) -> dict[str, Fields]:
+    def latest(self, holding: bytes = b"") -> dict[str, Fields]:
         """Each task's last start or end."""
-        records = self.read(compact(only.id) if only else b"")
-        return {each.text("task"): each for each in records if each.raw.get("event") in ("start", "end")}
+        return {each.text("task"): each for each in self.read(holding) if each.raw.get("event") in ("start", "end")}
+
+    def last_of(self, task: Task) -> Fields | None:
+        return self.latest(compact(task.id)).get(task.id)
 
 
 def is_open(record: Fields | None) -> bool:

@@ -44,7 +44,7 @@ class Attempt:
         self._stop: Outcome | None = None
         self._began_at: float | None = None
         self._ended_at = self._kill_at = float("inf")
-        self._earlier = set(procfs.descendants(os.getpid()))  # daemons that earlier tasks of the batch left
+        self._earlier = procfs.descendants(os.getpid())  # daemons that earlier tasks of the batch left
 
     def run(self) -> Outcome:
         try:
@@ -99,8 +99,8 @@ class Attempt:
         return False
 
     def _members(self) -> list[Process]:
-        earlier = {each.session for each in self._earlier}
-        return [each for each in self._seat.own(procfs.descendants(os.getpid())) if each.session not in earlier]
+        earlier = {each.pid for daemon in self._earlier for each in (daemon, *procfs.descendants(daemon.pid))}
+        return [each for each in self._seat.own(procfs.descendants(os.getpid())) if each.pid not in earlier]
 
     def _read_output(self) -> None:
         with suppress(Exception):  # a task never dies of a fault in reading its output

@@ -14,7 +14,7 @@ class Display:
     def __init__(self) -> None:
         self._drawn = False
         self._shown_at = time.monotonic() - _REPEAT_SECONDS
-        self._said: tuple[int, str] = 0, ""
+        self._said = 0, ""
 
     def tell(self, message: str) -> None:
         if message:

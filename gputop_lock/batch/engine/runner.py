@@ -62,10 +62,10 @@ class Runner:
         for task in self._work.left_running():
             self._strays.adopt(task)
         self._collect_strays()
-        if left := self._strays.tasks:
-            self._display.tell(f"waiting for {plural(len(left), self._work.noun)} that an earlier run left running")
         try:
             with _noting_signals(self._signals):
+                if left := len(self._strays.tasks):
+                    self._display.tell(f"taking over {plural(left, self._work.noun)} that an earlier run left running")
                 while self._step():
                     self._display.show(self._standing())
                     for line in wait(list(self._hands), _TICK_SECONDS):
@@ -93,6 +93,8 @@ class Runner:
 
     def _stop_everything(self) -> None:
         self._obeyed, self._look_at = len(self._signals), 0.0
+        for task_id in self._strays.abandon_unreachable():
+            self._display.tell(f"{task_id} has no worker here to stop it, and runs on")
         running = [hand.task for hand in self._hands.values() if hand.task] + self._strays.tasks
         if running and self._obeyed == 1:
             self._display.tell(f"stopping {plural(len(running), self._work.noun)}; Ctrl-C again kills")
@@ -103,10 +105,7 @@ class Runner:
         for hand in self._hands.values():
             if hand.task and hand.task.id == task_id:
                 os.kill(hand.pid, number)
-        for task in self._strays.tasks:
-            if task.id == task_id and not self._strays.order(task, number) and number == STOP:
-                self._strays.abandon(task)
-                self._display.tell(f"{task.id} has no worker here to stop it, and runs on")
+        self._strays.order(task_id, number)
 
     def _collect_strays(self) -> None:
         for task, outcome in self._strays.ended():
@@ -125,9 +124,10 @@ class Runner:
             waiter = next((hand for hand in hands if not hand.seat), None)
             if waiter and waiter.dismissed:
                 continue
-            seats = [hand.seat for hand in hands if hand.seat]
+            seats = {hand.job_id: hand.seat for hand in hands if hand.seat}
             working = len(seats) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
-            crew = Crew(working, any(seat.alone for seat in seats), (waiter.job_id, waiter.needs) if waiter else None)
+            alone = any(seat.alone for seat in seats.values())
+            crew = Crew(working, seats.keys(), alone, (waiter.job_id, waiter.needs) if waiter else None)
             choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
             self._held_up = self._held_up or choice.reason
             if waiter and waiter.needs != choice.needs:
@@ -198,6 +198,7 @@ class Runner:
     def _let_go(self, hand: _Hand, leaving: Leaving) -> None:
         if hand.task and leaving.taken:
             self._strays.adopt(hand.task)
+            self._display.tell(f"waiting for {hand.task.id}, which an earlier run left running")
         elif hand.task:
             self._work.put_back(hand.task)
         if leaving.trouble or not (hand.seat or hand.dismissed):

@@ -80,6 +80,7 @@ class _Worker:
     def serve(self, needs: Needs, job_id: str) -> None:
         gc.freeze()  # a collection would copy the runner's whole manifest, page by page
         os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         family.adopt_orphans()
         family.close_inherited([0, 1, 2, *family.inherited_descriptors()])
         family.rename_process("gpu-worker")

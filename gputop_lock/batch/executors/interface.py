@@ -1,7 +1,7 @@
 """What the engine asks of a place to run tasks."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
@@ -21,7 +21,8 @@ class Label(NamedTuple):
 class Crew(NamedTuple):
     """The runner's workers of one kind: those for tasks with GPUs, or those for tasks without."""
 
-    working: int
+    working: int  # tasks that an earlier run left count too
+    jobs: Collection[str]  # the ids of those that have a seat
     alone: bool  # one of them has GPUs that no lock guards
     waiting: tuple[str, Needs] | None  # the job id and needs of the one that has no seat yet
 

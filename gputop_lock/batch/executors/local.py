@@ -19,6 +19,7 @@ from gputop_lock.jobs.lease import obtain
 from gputop_lock.locks.request import Request, resolve
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records import switch
 
 _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
 _DRIVER_PATIENCE_SECONDS = 0.5
@@ -72,9 +73,10 @@ class LocalExecutor:
         if not wanted[0].gpus:
             return Choice(wanted[0] if crew.working < (self._parallel or self._without_gpus) else None)
         # With the lock off, or inside another job, nothing would keep two tasks off one GPU.
-        if crew.working >= (self._parallel or (1 if crew.alone else _MOST_AT_ONCE)):
+        unguarded = crew.alone or not switch.is_enabled(self._monitor.folders)
+        if crew.working >= (self._parallel or (1 if unguarded else _MOST_AT_ONCE)):
             return Choice(None)
-        if crew.alone:
+        if unguarded:
             return Choice(wanted[0])
         standing = [crew.waiting[1]] if crew.waiting and crew.waiting[1] in wanted else []
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}

@@ -29,18 +29,20 @@ def place(candidates: Mapping[Needs, Job], crew: Crew, snapshot: Snapshot, busy_
     machine = Machine({gpu.uuid: gpu for gpu in snapshot.gpus}, snapshot.running, busy_mib)
     ticket, standing = crew.waiting or (None, None)
     others = [job for job in snapshot.waiting if job.id != ticket]
-    held_up = None
+    held_up = []
     if standing and standing in candidates:
         ahead = list(takewhile(lambda job: job.id != ticket, snapshot.waiting))
         verdict = decide(candidates[standing], ahead, machine)
         if verdict.gpus is not None or any(job.id == ticket for job in snapshot.running):
             return Choice(standing)
-        held_up = Choice(standing, verdict.reason)
+        held_up.append((standing, verdict.reason))
     for needs, job in candidates.items():
         verdict = decide(job, others, machine)
         if verdict.gpus is not None:
             return Choice(needs)
-        # While only its own batches are in the way, a run stays out of the queue: whoever comes next goes first.
-        if held_up is None and (others or not crew.working):
-            held_up = Choice(needs, verdict.reason)
-    return held_up or Choice(None)
+        held_up.append((needs, verdict.reason))
+    # While only its own batches are in the way, a run stays out of the queue, so that whoever comes next goes first.
+    if crew.jobs and not (standing or others) and all(job.id in crew.jobs for job in snapshot.running):
+        return Choice(None)
+    # The narrowest, or GPUs would be kept idle for a wide task while a narrow one could use them.
+    return Choice(*min(held_up, key=lambda each: candidates[each[0]].count))

@@ -11,6 +11,7 @@ from typing import Any
 from gputop_lock.batch.executors.interface import Choice, Crew, Seat
 from gputop_lock.batch.tasks import OWN_LINE, Needs, Task
 from gputop_lock.errors import UsageError
+from gputop_lock.masking import mask_line
 from gputop_lock.text import clean
 
 _PATIENCE_SECONDS = 120
@@ -43,7 +44,8 @@ class SlurmExecutor:
         self._obstacles: dict[object, str] = {}
 
     def describe(self) -> dict[str, Any]:
-        return {"executor": "slurm", "srun_options": self._options, "max_batch_size": 1, "parallel": self._parallel}
+        options = [mask_line(option) for option in self._options]
+        return {"executor": "slurm", "srun_options": options, "max_batch_size": 1, "parallel": self._parallel}
 
     def obstacle(self, needs: Needs) -> str:
         if needs.gpus == "all":
@@ -99,7 +101,7 @@ class _SlurmSeat(Seat):
 
     def see(self, output: bytes) -> bool:
         self._tail = (self._tail + output)[-_TAIL_BYTES:]
-        super().see(output)
+        super().see(_FROM_SLURM.sub(b"", output))
         return OWN_LINE.encode() in self._tail or len(self._tail) == _TAIL_BYTES
 
     def doubt(self, status: int) -> str:

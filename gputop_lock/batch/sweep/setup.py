@@ -15,4 +15,4 @@ def setup_schedule(spec: Spec, folder: str, site: Site) -> Schedule:
     command = fill_command(spec.setup, spec.space.constants | {"spec_dir": spec.folder})
     task = Task("setup", command, spec.folder, os.path.join(folder, LOGS, "setup.log"), digest_of(command), NO_GPU)
     entries = [Entry(task, 0, (), ())] if spec.setup.strip() else []
-    return Schedule(entries, site.journal.latest(task), lambda _needs: "", lambda _entry: "", retries=0)
+    return Schedule(entries, site.journal.latest(), lambda _needs: "", lambda _entry: "", retries=0)

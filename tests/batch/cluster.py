@@ -1,0 +1,98 @@
+"""A real Slurm cluster of two nodes with two stand-in GPUs each, in a network that only it can see."""
+
+import os
+import stat
+
+from tests.support import lacking, need, need_root, wait_for
+
+_SETTINGS = """
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmctldLogFile={folder}/controller.log
+SlurmdLogFile={folder}/%n.log
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,sched_min_interval=0
+ReturnToService=2
+KillWait=2
+GresTypes=gpu
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16821 CPUs=4 Gres=gpu:2
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16822 CPUs=4 Gres=gpu:2
+PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
+PartitionName=second Nodes=n2 MaxTime=INFINITE State=UP
+"""
+_NODES = "n1", "n2"
+
+
+def private_network(machine):
+    """The words that run a command in a network that leads nowhere."""
+    need_root()
+    # Slurm and Open MPI won't start with loopback alone. Both ends of this cable stay inside.
+    ip = need("ip")
+    steps = "link set lo up", "link add near type veth peer far", "address add 192.0.2.1/24 dev near"
+    script = " && ".join(f"{ip} {step}" for step in (*steps, "link set near up", "link set far up"))
+    holder = machine.spawn(need("unshare"), "--net", "sh", "-c", f"{script} && echo up && exec sleep 600")
+    if not holder.stdout.readline():
+        lacking(f"a network namespace ({holder.stderr.read().strip()})")
+    return need("nsenter"), f"--net=/proc/{holder.pid}/ns/net"
+
+
+class Cluster:
+    """Its daemons end with the machine."""
+
+    def __init__(self, machine):
+        programs = {name: need(name) for name in ("munged", "slurmctld", "slurmd", "srun")}
+        self._machine, self.inside = machine, private_network(machine)
+        folder = machine.root / "slurm"
+        self._furnish(folder)
+        machine.env = {name: value for name, value in machine.env.items() if not name.startswith(("SLURM", "SRUN"))}
+        machine.env["SLURM_CONF"] = str(folder / "slurm.conf")
+        files = {"socket": "sock", "key-file": "key", "log-file": "log", "pid-file": "pid", "seed-file": "seed"}
+        with open(folder / "daemons.log", "w") as log:
+            options = [f"--{option}={folder}/munge.{ending}" for option, ending in files.items()]
+            machine.spawn(
+                *self.inside, programs["munged"], "--foreground", *options, stdout=log, stderr=log, umask=0o22
+            )
+            wait_for((folder / "munge.sock").exists, (folder / "daemons.log").read_text)
+            machine.spawn(*self.inside, programs["slurmctld"], "-D", "-c", stdout=log, stderr=log)
+            wait_for(lambda: "Running as primary" in (folder / "daemons.log").read_text(), "slurmctld")
+            for node in _NODES:
+                machine.spawn(*self.inside, programs["slurmd"], "-D", "-N", node, stdout=log, stderr=log)
+        wait_for(
+            lambda: self.call("sinfo", "-hN", "-p", "gpu", "-o", "%T").split() == ["idle", "idle"],
+            (folder / "daemons.log").read_text,
+        )
+
+    @staticmethod
+    def _furnish(folder):
+        for name in ("state", *(f"{kind}-{node}" for kind in ("spool", "dev") for node in _NODES)):
+            (folder / name).mkdir(parents=True)
+        folder.chmod(0o755)
+        for node in _NODES:
+            for index in range(2):
+                os.mknod(folder / f"dev-{node}/nvidia{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+        gpus = [f"NodeName={node} Name=gpu File={folder}/dev-{node}/nvidia[0-1]\n" for node in _NODES]
+        (folder / "gres.conf").write_text("".join(gpus))
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "slurm.conf").write_text(_SETTINGS.format(folder=folder))
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        (folder / "munge.key").chmod(0o600)
+
+    def call(self, *argv):
+        return self._machine.call(*self.inside, *argv).stdout
+
+    def jobs(self, state="PENDING,RUNNING,COMPLETING"):
+        """Job ids by name."""
+        return dict(line.split() for line in self.call("squeue", "-h", "-t", state, "-o", "%j %i").splitlines())
