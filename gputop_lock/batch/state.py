@@ -1,6 +1,5 @@
 """The folder that holds a run's journal and logs. One runner at a time may have it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,8 @@ from filelock import FileLock, Timeout
 
 from gputop_lock.batch.journal import Journal, is_open
 from gputop_lock.errors import BusyError, GpulockError
-from gputop_lock.files import closing, describe, try_lock
+from gputop_lock.files import describe
+from gputop_lock.jobs.detached import is_being_written
 from gputop_lock.text import clean
 
 LOGS, TRIALS = "logs", "trials"
@@ -42,9 +42,7 @@ def sole_runner(folder: str, fresh: bool) -> Iterator[None]:
 
 def is_running(log: str) -> bool:
     """Every process of a task holds a lock on its log, whatever has become of gpulock's own."""
-    with suppress(OSError), closing(os.open(log, os.O_RDONLY | os.O_NONBLOCK)) as fd:
-        return not try_lock(fd, fcntl.LOCK_SH)
-    return False
+    return is_being_written(Path(log))
 
 
 def _set_aside(folder: Path) -> None:

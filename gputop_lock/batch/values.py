@@ -1,5 +1,6 @@
 """The keys and values that manifests and specs have in common."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -65,7 +66,11 @@ def text(value: Any) -> str:
         raise wrong(value, "text in quotes")
     if re.search("[\0\ud800-\udfff]", value):
         raise UsageError("holds a character that no command can take, such as NUL")
-    if len(value.encode()) > MAX_TEXT_BYTES:
+    try:
+        size = len(os.fsencode(value))
+    except UnicodeEncodeError:
+        raise UsageError("holds a character that this locale lacks: set LC_ALL=C.UTF-8") from None
+    if size > MAX_TEXT_BYTES:
         raise UsageError(f"is longer than the limit of {MAX_TEXT_BYTES:,} bytes")
     return value
 

@@ -35,10 +35,11 @@ def main(args: argparse.Namespace) -> int:
     if not (find_spec("optuna") and find_spec("simpleeval")):
         raise UsageError("sweeps need Optuna, which comes with the extra `sweep`: pip install 'gputop-lock[sweep]'")
 
+    from gputop_lock.batch.sweep.doubts import doubts
     from gputop_lock.batch.sweep.records import sweep_report
     from gputop_lock.batch.sweep.search import Search
     from gputop_lock.batch.sweep.setup import setup_schedule
-    from gputop_lock.batch.sweep.spec import read_spec, unfilled
+    from gputop_lock.batch.sweep.spec import read_spec
 
     options.check_shared_options(args, args.spec)
     settings, spec, folder = load_settings(), read_spec(args.spec), state_folder(args.spec, args.state_dir)
@@ -50,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
     site, runtime = Site(executor, Journal(folder), settings.kill_grace), executor.describe()
     with sole_runner(folder, args.fresh):
         search = Search(spec, folder, settings.alerts.loss_pattern)
-        for notice in (*unfilled(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):
+        for notice in (*doubts(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):
             say(notice)
         setup = setup_schedule(spec, folder, site)
         ending = Runner(setup, site).run()

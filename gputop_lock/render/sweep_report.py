@@ -36,7 +36,8 @@ def sweep_text(report: Json, plot: str) -> str:
 def _best(report: Json) -> str:
     best = next((trial for trial in report["trials"] if trial["number"] == report["best_trial"]), None)
     if best is None:
-        return "No trial gave a result."
+        failed = any(trial["state"] == "failed" for trial in report["trials"])
+        return "No trial gave a result." + " Each has a trial.log; once the cause is mended, use --fresh." * failed
     values = " ".join(f"{name}={_exact(value)}" for name, value in (best["params"] | best["derived"]).items())
     return f"Best: {best['value']:.10g} in trial {best['number']}, with {values}"
 

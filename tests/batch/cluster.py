@@ -1,7 +1,12 @@
 """A real Slurm cluster of two nodes with two stand-in GPUs each, in a network that only it can see."""
 
 import os
+import signal
 import stat
+import time
+from contextlib import suppress
+
+import psutil
 
 from tests.support import lacking, need, need_root, wait_for
 
@@ -49,9 +54,13 @@ def private_network(machine):
     return need("nsenter"), f"--net=/proc/{holder.pid}/ns/net"
 
 
-class Cluster:
-    """Its daemons end with the machine."""
+def _network_of(pid):
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/net")
+    return None
 
+
+class Cluster:
     def __init__(self, machine):
         programs = {name: need(name) for name in ("munged", "slurmctld", "slurmd", "srun")}
         self._machine, self.inside = machine, private_network(machine)
@@ -89,6 +98,16 @@ class Cluster:
         (folder / "slurm.conf").write_text(_SETTINGS.format(folder=folder))
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
+
+    def close(self):
+        """By their network, which only this cluster's processes are in: slurmstepd wipes the machine's mark."""
+        network = os.readlink(self.inside[1].removeprefix("--net="))
+        assert network != os.readlink("/proc/self/ns/net")
+        while members := [pid for pid in psutil.pids() if _network_of(pid) == network]:
+            for pid in members:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.01)
 
     def call(self, *argv):
         return self._machine.call(*self.inside, *argv).stdout

@@ -136,3 +136,8 @@ def test_bad_options_are_refused_before_anything_runs(runs, arguments, message):
     runs.manifest({"cmd": "true"}).run(*arguments, status=2)
     assert message in runs.stderr
     assert not runs.state.exists()
+
+
+def test_a_character_that_the_locale_lacks_is_named(runs):
+    runs.manifest({"cmd": "é"}).run(status=2, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert "line 1: cmd: holds a character that this locale lacks" in runs.stderr

@@ -157,3 +157,15 @@ def test_a_journal_of_version_1_still_counts(runs):
     record = {"version": 1, "event": "end", "task": "a", "digest": "3deabc6fac7cfe61", "state": "done", "new key": 1}
     (runs.state / "journal.jsonl").write_text(json.dumps(record) + "\n")
     assert states(runs.run("--dry-run")) == {"a": "skipped"}
+
+
+def test_however_often_the_runner_is_killed_each_task_runs_exactly_once(runs):
+    tasks = [noted(f"t{n}", cmd=f"{NOTED}; sleep 0.0{n % 9}", gpus=1 + n % 3 // 2) for n in range(90)]
+    runs.manifest(*tasks)
+    for starts in range(5, 80, 12):
+        runner = runs.start()
+        runs.await_starts(starts)
+        runner.kill()
+        runner.wait()
+    runs.run()
+    assert sorted(runs.started) == sorted(task["id"] for task in tasks)

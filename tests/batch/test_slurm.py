@@ -10,7 +10,9 @@ from tests.support import wait_for
 
 @pytest.fixture
 def cluster(machine):
-    return Cluster(machine)
+    cluster = Cluster(machine)
+    yield cluster
+    cluster.close()
 
 
 @pytest.fixture
@@ -90,3 +92,23 @@ def test_a_job_outlives_a_killed_runner_and_is_not_submitted_twice(runs):
     runs.let_go()
     assert states(runs.end(second)) == {"a": "done"}
     assert runs.started == ["a"]
+
+
+def test_a_lost_node_and_a_time_limit_fail_their_tasks(runs, cluster):
+    where = f"echo $SLURMD_NODENAME >node; {GATED}"
+    runner = runs.manifest(gated("lost", cmd=where, gpus=2), gated("slow", gpus=2, time="1s")).start("--slurm")
+    wait_for(lambda: "lost" in runs.started and len(cluster.jobs()) == 1)
+    cluster.call("scontrol", "update", f"nodename={(runs.work / 'node').read_text().strip()}", "state=down", "reason=x")
+    found = reasons(runs.end(runner, 1))
+    assert found["slow"] == "time limit of 1s reached"
+    assert "cancelled or lost" in found["lost"]
+
+
+def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, cluster):
+    runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--nodes=1", "--ntasks=2", "--gres=gpu:2"))
+    runner = runs.manifest(gated("a"), gated("b")).start("--slurm")
+    runs.await_starts(2)
+    assert sorted(device for _, device in runs.starts) == ["0", "1"]
+    assert len(cluster.jobs()) == 1
+    runs.let_go()
+    runs.end(runner)

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from gputop_lock.batch.sweep.doubts import doubts
 from gputop_lock.batch.sweep.objective import Metric, Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
-from gputop_lock.batch.sweep.spec import read_spec, unfilled
+from gputop_lock.batch.sweep.spec import read_spec
 from gputop_lock.batch.sweep.study import Study
 from gputop_lock.errors import UsageError
 from gputop_lock.render.sweep_plot import sweep_plot
@@ -110,14 +111,20 @@ def test_a_value_reaches_the_program_as_it_is_whatever_quotes_it_stands_in(value
     assert printed == f"[é][{value}][--a={value}]" + f"[{value}]" * 5 + f"{value}\n" * 2
 
 
-def test_other_braces_stay(read, tmp_path):
+def test_other_braces_stay():
     values = {"x": True}
     assert fill_command("awk '{{print}} {print $1}' ${x} {a,b} {} {x}", values) == (
         "awk '{print} {print $1}' ${x} {a,b} {} true"
     )
     assert fill_template('{"a": {x}, "b": {y}} ${x}', values) == '{"a": true, "b": {y}} ${x}'
+
+
+def test_likely_slips_are_pointed_out(read, tmp_path):
     (tmp_path / "in").write_text("{x} {y}")
-    assert unfilled(read(START + "[templates]\nout = 'in'")) == ["template out: {y}: no such value, left as it is"]
+    assert list(doubts(read(START.replace("run", "sh in {spec_dir}/in out") + "[templates]\nout = 'in'"))) == [
+        "template out: {y}: no such value, left as it is",
+        "each trial runs in a folder of its own: for in, you may want {spec_dir}/in",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +138,7 @@ def test_other_braces_stay(read, tmp_path):
         (Metric(pattern=r"\d", require="OK"), "1\n", "no result: 'OK' is not in the output"),
         (Metric(), "step 1 loss 2.0\nstep 2 loss 1.5\nval_loss 9\n", 1.5),
         (Metric(), "step 1 loss 2.0\nstep 2 loss nan\n", "loss is NaN at step 2"),
+        (Metric(), "step 1 loss 2.0\ntorch.OutOfMemoryError: CUDA out of memory.\n", "out of memory"),
         (Metric(), "hello\n", "no result: no loss in the output"),
     ],
 )

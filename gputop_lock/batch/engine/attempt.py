@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from gputop_lock import procfs
-from gputop_lock.batch.executors.interface import Seat
+from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
 from gputop_lock.errors import EXIT_TIME_LIMIT
 from gputop_lock.files import describe, try_lock

@@ -1,9 +1,9 @@
-"""Keeps workers at work until nothing is left to run. One thread, so that forking is safe."""
+"""Keeps workers at work until nothing is left to run."""
 
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
@@ -22,7 +22,7 @@ from gputop_lock.render.batch_progress import Standing, seconds_left
 from gputop_lock.text import plural
 
 _TICK_SECONDS = 0.1
-_LOOK_SECONDS = 0.5  # others' jobs end without a word to us
+_LOOK_SECONDS = 1.0  # others' jobs end without a word to us
 _LOST = Outcome("failed", "its worker was killed, and its exit status is lost")
 
 
@@ -55,6 +55,7 @@ class Runner:
         self._signals: list[int] = []
         self._obeyed = 0  # of those signals
         self._trouble = self._held_up = ""
+        self._wanted: Sequence[Needs] = []
         self._look_at = 0.0
         self._timed, self._seconds = 0, 0.0
 
@@ -86,13 +87,15 @@ class Runner:
         self._collect_strays()
         for task_id in self._work.hopeless():
             self._order(task_id, PRUNE)
-        if time.monotonic() >= self._look_at:
+        wanted = [] if self._closing else self._work.wanted()
+        if wanted != self._wanted or time.monotonic() >= self._look_at:  # a look costs a reading of every GPU
+            self._wanted = wanted
             self._staff()
             self._look_at = time.monotonic() + _LOOK_SECONDS
-        return bool(self._hands or self._strays.tasks or (not self._closing and self._work.wanted()))
+        return bool(self._hands or self._strays.tasks or wanted)
 
     def _stop_everything(self) -> None:
-        self._obeyed, self._look_at = len(self._signals), 0.0
+        self._obeyed = len(self._signals)
         for task_id in self._strays.abandon_unreachable():
             self._display.tell(f"{task_id} has no worker here to stop it, and runs on")
         running = [hand.task for hand in self._hands.values() if hand.task] + self._strays.tasks
@@ -117,9 +120,9 @@ class Runner:
 
     def _staff(self) -> None:
         """Tasks with GPUs and tasks without each have at most one worker that waits for a seat."""
-        everything, self._held_up = [] if self._closing else self._work.wanted(), ""
+        self._held_up = ""
         for with_gpus in (True, False):
-            wanted = [needs for needs in everything if bool(needs.gpus) == with_gpus]
+            wanted = [needs for needs in self._wanted if bool(needs.gpus) == with_gpus]
             hands = [hand for hand in self._hands.values() if bool(hand.needs.gpus) == with_gpus]
             waiter = next((hand for hand in hands if not hand.seat), None)
             if waiter and waiter.dismissed:
@@ -147,11 +150,11 @@ class Runner:
 
     def _wind_down(self, trouble: str) -> None:
         if not self._closing:
-            self._trouble, self._look_at = trouble, 0.0
+            self._trouble = trouble
             self._display.tell(f"{trouble}; no further {self._work.noun} will start")
 
     def _hear(self, line: Connection) -> None:
-        hand, self._look_at = self._hands[line], 0.0
+        hand = self._hands[line]
         try:
             news = line.recv()
         except (EOFError, OSError):
@@ -159,7 +162,7 @@ class Runner:
         if isinstance(news, Leaving):
             return self._let_go(hand, news)
         if isinstance(news, Seated):
-            hand.seat = news
+            hand.seat, self._look_at = news, 0.0
         elif hand.task:
             self._account(hand, hand.task, news)
         with suppress(OSError):
@@ -206,7 +209,7 @@ class Runner:
         hand.task, hand.dismissed = None, True
 
     def _bury(self, line: Connection) -> None:
-        hand = self._hands.pop(line)
+        hand, self._look_at = self._hands.pop(line), 0.0
         line.close()
         with suppress(ChildProcessError):
             os.waitpid(hand.pid, 0)

@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
 from gputop_lock.batch.engine.attempt import STOP, Attempt, open_log
-from gputop_lock.batch.executors.interface import Executor, Seat
+from gputop_lock.batch.executors.interface import Executor
+from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.tasks import Needs, Outcome, Task
 from gputop_lock.errors import GpulockError
@@ -100,12 +101,15 @@ class _Worker:
             leaving = Leaving(clean(describe(error) if isinstance(error, OSError) else f"a worker failed: {error!r}"))
         self._line.send(leaving)
 
+    def _is_orphan(self) -> bool:
+        return os.getppid() != self._runner
+
     def _await_seat(self, needs: Needs, job_id: str) -> Seat:
         def withdraw(*_: object) -> None:
             raise _Withdrawn
 
         def mind_the_runner() -> None:
-            if os.getppid() != self._runner:
+            if self._is_orphan():
                 raise _Withdrawn
 
         signal.signal(STOP, withdraw)
@@ -122,6 +126,8 @@ class _Worker:
             if (log := open_log(task)) is None:
                 return Leaving(taken=True)
             self._site.journal.started(task)
+            if self._is_orphan():  # the next runner may have read the journal already
+                break
             seat.tracker.restart(assignment.note)
             news = Attempt(task, seat, log, self._site.kill_grace).run()
             self._outcomes.append(news)

@@ -4,8 +4,8 @@ import os
 import signal
 from collections.abc import Sequence
 
-from gputop_lock.batch.executors.interface import Seat
-from gputop_lock.batch.tasks import Outcome, Task
+from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.batch.tasks import Outcome
 from gputop_lock.jobs import family, reports
 from gputop_lock.jobs.identity import pid_of
 from gputop_lock.jobs.lease import Lease
@@ -21,14 +21,9 @@ class GrantedSeat(Seat):
         self.job, self.devices = lease.job.id, tuple(gpu.label for gpu in lease.gpus)
         self.alone = lease.grant is None
         self.locks = lease.grant.descriptors if lease.grant else []
+        self.variables = lease.variables | {reports.VARIABLE: self._reports.address}
         self._steward = Steward(lease, self.tracker, reports=self._reports)
         self._steward.start()
-
-    def environment(self, task: Task) -> dict[str, str]:
-        environment = super().environment(task)
-        del environment["CUDA_VISIBLE_DEVICES"]
-        inherited = {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
-        return environment | inherited | self._lease.variables | {reports.VARIABLE: self._reports.address}
 
     def follow(self, pid: int) -> None:
         self._steward.command = pid_of(pid)

@@ -8,8 +8,9 @@ from typing import Any
 
 from gputop_lock import procfs
 from gputop_lock.batch.executors.granted import GrantedSeat
-from gputop_lock.batch.executors.interface import Choice, Crew, Label, Seat
+from gputop_lock.batch.executors.interface import Choice, Crew, Label
 from gputop_lock.batch.executors.placement import place, shortlist
+from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
@@ -22,7 +23,6 @@ from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
 
 _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
-_DRIVER_PATIENCE_SECONDS = 0.5
 
 
 class LocalExecutor:
@@ -80,7 +80,8 @@ class LocalExecutor:
             return Choice(wanted[0])
         standing = [crew.waiting[1]] if crew.waiting and crew.waiting[1] in wanted else []
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
-        snapshot = self._monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False)
+        # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
+        snapshot = self._monitor.snapshot(events=False)
         return place(candidates, crew, snapshot, self._settings.busy_memory)
 
     def seat(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> Seat:

@@ -8,7 +8,8 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gputop_lock.batch.executors.interface import Choice, Crew, Seat
+from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import OWN_LINE, Needs, Task
 from gputop_lock.errors import UsageError
 from gputop_lock.masking import mask_line
@@ -26,6 +27,7 @@ printf '\\n{OWN_LINE}Slurm job %s ended with status %s\\n' "$SLURM_JOB_ID" $stat
 exit $status
 """
 _ENDED = re.compile(rf"{OWN_LINE}Slurm job \d+ ended with status".encode())
+_CANCELLED = re.compile(rb"\*\*\* ((?:STEP|JOB) \S+ ON \S+ CANCELLED AT .*) \*\*\*")
 _FROM_SLURM = re.compile(rb"^(?:srun|slurmstepd[\w.-]*): (?:error: )?(.*)", re.MULTILINE)
 # Would send the task's output, and with it the proof of its end, past the log; or would run no task at all.
 _RESERVED = re.compile(r"-[oeD].*|--(output|error|chdir|pty|test-only|multi-prog|async)(=.*)?")
@@ -105,8 +107,8 @@ class _SlurmSeat(Seat):
         return OWN_LINE.encode() in self._tail or len(self._tail) == _TAIL_BYTES
 
     def doubt(self, status: int) -> str:
-        if _ENDED.search(self._tail):
+        cancelled = _CANCELLED.findall(self._tail)
+        if _ENDED.search(self._tail) and not cancelled:
             return ""
-        said = [each.decode(errors="replace").strip("* \r") for each in _FROM_SLURM.findall(self._tail)]
-        why = next((each for each in said if "CANCELLED" in each), said[-1] if said else f"srun ended with {status}")
-        return clean(f"the Slurm job was cancelled or lost: {why}")
+        said = cancelled or _FROM_SLURM.findall(self._tail)[-2:] or [b"srun ended with %d" % status]
+        return clean(f"the Slurm job was cancelled or lost: {b'; '.join(said).decode(errors='replace')}")

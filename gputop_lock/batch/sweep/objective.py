@@ -54,7 +54,7 @@ class Objective:
 
     @property
     def fault(self) -> str:
-        """What the autopilot has against a loss that is the objective."""
+        """Set once a loss that is the objective has turned NaN."""
         findings = self._watcher.progress().findings
         return next((finding.message for finding in findings if finding.kind == "nan"), "")
 
@@ -66,9 +66,12 @@ class Objective:
         if not self._required:
             return f"no result: '{clean(self._metric.require, 60)}' is not in {source}"
         if not self._pattern:
-            loss = self._watcher.progress().loss
-            loss = reported_loss if loss is None and not self._metric.file else loss
-            return self.fault or (f"no result: no loss in {source}" if loss is None else loss)
+            progress = self._watcher.progress()
+            # A crash too, whose status a `| tee` may have hidden.
+            if failure := next((each.message for each in progress.findings if each.kind != "diverging"), None):
+                return failure
+            loss = reported_loss if progress.loss is None and not self._metric.file else progress.loss
+            return f"no result: no loss in {source}" if loss is None else loss
         if self._matched is None:
             return f"no result: the pattern matches no line of {source}"
         value = _number(self._matched)

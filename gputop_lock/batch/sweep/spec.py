@@ -62,16 +62,6 @@ def read_spec(path: str) -> Spec:
         raise UsageError(clean(f"{path}: {f'line {line}: ' if line else ''}{error}", 1000)) from None
 
 
-def unfilled(spec: Spec) -> list[str]:
-    """A template may have braces of its own, so what looks like a mistyped placeholder is only pointed out."""
-    found = {name: set(placeholders.names_in_template(text)) - set(spec.names) for name, text in spec.templates.items()}
-    return [
-        clean(f"template {name}: {', '.join(f'{{{each}}}' for each in sorted(unknown))}: no such value, left as it is")
-        for name, unknown in found.items()
-        if unknown
-    ]
-
-
 def _spec(keys: dict[str, Any], folder: str) -> Spec:
     for key in ("command", "parameters"):
         if not keys.get(key):
