@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from time import monotonic, sleep
 from typing import Literal, SupportsFloat, SupportsInt
 
 from gputop_lock import procfs
@@ -36,7 +37,7 @@ _TOO_LATE = (
 # The GPUs of the grant under which CUDA was initialised: for the rest of its life, the process sees only these.
 _bound_to: tuple[str, ...] = ()
 _trackers: dict[str, Tracker] = {}  # of this process's open grants, for a nested one to report to
-_one_reader = threading.Lock()
+_one_reader, _one_holder = threading.Lock(), threading.RLock()
 
 
 class Grant:
@@ -76,7 +77,6 @@ def acquire(
     Raises BusyError when `wait` runs out, UsageError for a request that can't be met, and GpulockError if the state
     folder is unusable. At the time limit, or on `gpulock cancel`, the process gets SIGTERM and later SIGKILL.
     """
-    global _bound_to
     names = devices if devices is None or isinstance(devices, str) else ",".join(map(str, devices))
     request = Request(
         gpus=None if gpus is None else parse_count(gpus),
@@ -89,6 +89,22 @@ def acquire(
         keep_visible=keep_visible,
         name=name,
     )
+    with _one_thread_at_a_time():
+        yield from _holding(request)
+
+
+@contextmanager
+def _one_thread_at_a_time() -> Iterator[None]:
+    if not _one_holder.acquire(blocking=False):
+        raise UsageError("another thread has or awaits a grant, and CUDA_VISIBLE_DEVICES belongs to the whole process")
+    try:
+        yield
+    finally:
+        _one_holder.release()
+
+
+def _holding(request: Request) -> Iterator[Grant]:
+    global _bound_to
     lease, bound = _lease(request)
     tracker = Tracker(lease.monitor.settings.alerts.loss_pattern, watched=False)
     steward = Steward(lease, tracker)
@@ -107,9 +123,11 @@ def acquire(
         if os.getpid() == pid:  # a forked worker that leaves the block must not free its parent's GPUs
             steward.release()
             del _trackers[lease.job.id]
+            if lease.visit:
+                os.close(lease.visit.fd)
             for key, value in before.items():
                 os.environ.pop(key, None) if value is None else os.environ.update({key: value})
-            if not bound and not keep_visible and lease.grant and cuda_is_initialised():
+            if not bound and not request.keep_visible and lease.grant and cuda_is_initialised():
                 _bound_to = lease.job.gpus
             for line in steward.conclude(status, cause)[1]:
                 say(line)
@@ -145,15 +163,25 @@ def _outcome(error: BaseException) -> tuple[int, str]:
 
 
 def _stop_if_due(steward: Steward, lease: Lease) -> None:
-    if stop := steward.reason_to_stop():
-        say(f"{lease.job.id} stopped: {stop.cause}")
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            if number == signal.SIGKILL or signal.getsignal(number) == signal.SIG_DFL:
-                steward.conclude(-number)  # the block will not get to do it
-            family.send(procfs.descendants(os.getpid()), number)
-            os.kill(os.getpid(), number)
-            if steward.wait_for_release(lease.monitor.settings.kill_grace):
-                return
+    if not (stop := steward.reason_to_stop()):
+        return
+    say(f"{lease.job.id} stopped: {stop.cause}")
+    deadline = monotonic() + lease.monitor.settings.kill_grace
+    children = procfs.descendants(os.getpid(), steward.notifier.sessions)
+    family.send(children, signal.SIGTERM)
+    handled = signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+    if handled:
+        os.kill(os.getpid(), signal.SIGTERM)
+        if steward.wait_for_release(deadline - monotonic()):
+            return
+    # This process goes last, because the lock goes with it.
+    while monotonic() < deadline and any(procfs.start_of(child.pid) == child.started for child in children):
+        sleep(0.05)
+    family.send([*children, *procfs.descendants(os.getpid(), steward.notifier.sessions)], signal.SIGKILL)
+    if not steward.wait_for_release(0):
+        number = signal.SIGKILL if handled else signal.SIGTERM
+        steward.conclude(-number)  # the block will not get to do it
+        os.kill(os.getpid(), number)
 
 
 def snapshot() -> Snapshot:

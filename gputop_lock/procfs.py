@@ -3,6 +3,7 @@
 import os
 import pwd
 import time
+from collections.abc import Container
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -87,14 +88,15 @@ def lineage(pid: int) -> list[Process]:
     return line
 
 
-def descendants(pid: int) -> list[Process]:
+def descendants(pid: int, but: Container[int] = ()) -> list[Process]:
+    """Without the processes in `but`, and theirs."""
     found: dict[int, Process] = {}
     parents = [pid]
     while parents:
         parent = parents.pop()
         for thread in listing(f"{parent}/task"):
             for child in map(int, read(f"{parent}/task/{thread}/children", 0).split()):
-                if child not in found and (alive := process(child)):
+                if child not in found and child not in but and (alive := process(child)):
                     found[child] = alive
                     parents.append(child)
     return list(found.values())

@@ -101,7 +101,7 @@ def _is_another_person(uid: int | None, holders: Sequence[Job]) -> bool:
 
 
 def _trespass(gpu: Gpu, holders: Sequence[Job], evidence: Evidence) -> Iterator[Alert]:
-    minded = [job for job in holders if not job.ignore_busy and job.uid is not None]
+    minded = [job for job in holders if job.uid is not None and (job.kind == "reserve" or not job.ignore_busy)]
     strays = set()
     for process in gpu.processes:
         if not process.compute:

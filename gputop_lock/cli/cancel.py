@@ -4,7 +4,8 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.folders import Folders
-from gputop_lock.jobs.cancel import cancel
+from gputop_lock.jobs.cancel import cancel, stop_unticketed
+from gputop_lock.jobs.detached import front_of, logged_ids
 from gputop_lock.jobs.lookup import complete_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
@@ -16,16 +17,19 @@ def configure(parser: Parser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    board = Board(Folders.locate())
-    live, chosen = live_tickets(board), {}
+    board, kill_grace = Board(Folders.locate()), load_settings().kill_grace
+    live = live_tickets(board)
+    fronts = {job_id: front for job_id in logged_ids() if job_id not in live and (front := front_of(job_id))}
+    chosen = {}
     for prefix in args.ids:
-        if (job_id := complete_id(prefix, live)) is None:
+        if (job_id := complete_id(prefix, [*live, *fronts])) is None:
             raise no_such_job(prefix, "waiting or running job")
-        chosen[job_id] = live[job_id]
-    left = [ticket.job.id for ticket in cancel(board, list(chosen.values()), load_settings().kill_grace)]
+        chosen[job_id] = live.get(job_id)
+    left = [ticket.job.id for ticket in cancel(board, list(filter(None, chosen.values())), kill_grace)]
+    left += [job_id for job_id in chosen if job_id in fronts and not stop_unticketed(fronts[job_id], kill_grace)]
     for job_id, ticket in chosen.items():
         if job_id not in left:
-            say(f"cancelled {job_id}: {ticket.job.title}")
+            say(f"cancelled {job_id}: {ticket.job.title}" if ticket else f"cancelled {job_id}")
     if left:
         raise GpulockError(f"{', '.join(left)} did not end: a process may be stuck in the driver, or be root's")
     return 0

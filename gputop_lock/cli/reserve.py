@@ -30,6 +30,6 @@ def main(args: argparse.Namespace) -> int:
     say(f"reserved {held} {' or '.join(ends)}; `gpulock cancel {lease.job.id}` ends that sooner")
     if lease.gpus and args.pid is None:
         variables = " ".join(f"{key}={value}" for key, value in lease.variables.items() if key.startswith("CUDA"))
-        say(f"to use it: export {variables}")
+        say(f"to use it, start programs directly after: export {variables}")
     print(lease.job.id)
     return 0

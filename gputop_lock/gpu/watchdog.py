@@ -24,8 +24,12 @@ class _Sweep:
         self.began, self.only, self.detailed = began, only, detailed
         self.position: tuple[int, float] | None = None  # the card being read, and since when
         self.abandoned = False
+        self.ended = float("inf")
         self.done = threading.Event()
         self.reading = Reading(Driver("error"), fresh=False)
+
+    def covers(self, only: Collection[str]) -> bool:
+        return not self.only or (bool(only) and set(only) <= set(self.only))
 
 
 class NvmlSource:
@@ -38,6 +42,7 @@ class NvmlSource:
         self._pid = os.getpid()
         self._nvml = Nvml()
         self._sweep: _Sweep | None = None
+        self._previous: _Sweep | None = None  # the last that came to its end
         self._silent: dict[int, _Sweep] = {}
         self._last_gpus: tuple[Gpu, ...] = ()
         self._read_at: float | None = None
@@ -53,7 +58,8 @@ class NvmlSource:
             self._start_session()
         sweep = self._sweep
         if sweep is None or sweep.done.is_set():
-            sweep = self._begin(_Sweep(time.monotonic(), only, detailed))
+            self._previous = sweep
+            sweep = self._begin(_Sweep(time.monotonic(), () if self._late(patience) else only, detailed))
         # Counted from the sweep's start, so a wedged driver is waited for once and not at every call.
         while not sweep.done.wait(min(0.25, max(0.0, sweep.began + patience - time.monotonic()))):
             position = sweep.position
@@ -62,11 +68,19 @@ class NvmlSource:
                 sweep.abandoned, self._silent[position[0]] = True, sweep
                 sweep = self._begin(_Sweep(sweep.began, only, detailed))
             elif (silence := time.monotonic() - sweep.began) >= patience:
+                if (late := self._late(patience)) and late.covers(only):
+                    return late.reading
                 message = f"the NVIDIA driver has given no answer for {format_duration(silence)}"
                 return Reading(Driver("stale", message, self._nvml.version, self._read_at), self._last_gpus, False)
             if meanwhile:
                 meanwhile()
-        return sweep.reading
+        return sweep.reading if sweep.covers(only) else self.read(patience, only, meanwhile, detailed)
+
+    def _late(self, patience: float) -> _Sweep | None:
+        """A driver that is always slower than its caller's patience still answers, one reading behind."""
+        last = self._previous
+        recent = last is not None and time.monotonic() - last.ended < PATIENCE_SECONDS
+        return last if last and recent and last.ended - last.began > patience else None
 
     def _begin(self, sweep: _Sweep) -> _Sweep:
         self._silent = {index: each for index, each in self._silent.items() if not each.done.is_set()}
@@ -83,6 +97,7 @@ class NvmlSource:
         except Exception as error:  # whatever a strange driver makes pynvml raise, the queue has to go on
             sweep.reading = Reading(Driver("error", clean(f"reading the GPUs failed: {error!r}")), fresh=False)
         finally:
+            sweep.ended = time.monotonic()
             sweep.done.set()
 
     def _read_cards(self, sweep: _Sweep, silent: set[int]) -> Reading:

@@ -35,9 +35,9 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
     began, told = time.monotonic(), set()
     while True:
         overdue = time.monotonic() - began
+        leaving = [each for each in tickets if each.turn and board.folders.waiting.stat(each.file) and overdue < 2]
         claims = [claim for ticket in tickets if (claim := board.claim(ticket.job.id))]
         claims = [board.with_live(claim) for claim in claims if claim.job.uid == os.geteuid()]
-        leaving = [each for each in tickets if each.turn and board.folders.waiting.stat(each.file) and overdue < 2]
         if not (claims or leaving) or overdue > kill_grace + _EXTRA_PATIENCE_SECONDS:
             return claims
         for claim in claims:
@@ -51,6 +51,21 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
                 family.send(_orphans(claim), signal.SIGKILL if overdue > kill_grace else signal.SIGTERM)
                 told.add(f"{claim.job.id} itself")
         time.sleep(0.05)
+
+
+def stop_unticketed(front: int, kill_grace: float) -> bool:
+    """A detached job that runs with the lock off, or as a guest. False if it would not end."""
+    began, number = time.monotonic(), signal.SIGTERM
+    keepers = [each.pid for each in procfs.descendants(front) if each.parent == front]
+    while members := [each for keeper in keepers for each in procfs.descendants(keeper)]:
+        overdue = time.monotonic() - began - kill_grace
+        if overdue > _EXTRA_PATIENCE_SECONDS:
+            return False
+        if number == signal.SIGTERM or overdue > 0:
+            family.send(members, number)
+        number = signal.SIGKILL
+        time.sleep(0.05)
+    return True
 
 
 def _alive(ticket: Ticket, pids: Sequence[Pid]) -> list[Process]:

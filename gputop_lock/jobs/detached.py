@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gputop_lock import procfs
 from gputop_lock.errors import EXIT_FAILED, GpulockError
 from gputop_lock.files import closing, describe, try_lock
 from gputop_lock.jobs import family
@@ -44,6 +45,20 @@ def saved_status(job_id: str) -> int | None:
     return None
 
 
+def _signature(pid: int) -> str:
+    """Names one process for good, even where several hosts share the folder."""
+    return f"{pid} {procfs.start_of(pid)} {procfs.pid_namespace()} {procfs.boot_id()}"
+
+
+def front_of(job_id: str) -> int | None:
+    """The pid of a detached job's first process, while that lives. A job that runs unlocked has no ticket to go by."""
+    with suppress(OSError, ValueError):
+        signature = log_path(job_id).with_suffix(".pid").read_text()
+        if signature == _signature(pid := int(signature.partition(" ")[0])):
+            return pid
+    return None
+
+
 def detach(run: Callable[[str, Callable[[], None]], int]) -> str:
     """Calls `run(job id, on_queued)` in a background process, and returns the id once the job has been accepted."""
     job_id = new_id()
@@ -61,7 +76,7 @@ def detach(run: Callable[[str, Callable[[], None]], int]) -> str:
         status, _, message = answer.read().partition(" ")
     if status == "0":
         return job_id
-    log_path(job_id).unlink(missing_ok=True)
+    _forget(log_path(job_id))
     error = GpulockError(message or "the background process died")
     error.exit_status = int(status or EXIT_FAILED)
     raise error
@@ -72,6 +87,8 @@ def _in_background(run: Callable[[str, Callable[[], None]], int], job_id: str, l
     family.close_inherited([0, *family.inherited_descriptors()])
     os.dup2(log, 1)
     os.dup2(log, 2)
+    with suppress(OSError):
+        log_path(job_id).with_suffix(".pid").write_text(_signature(os.getpid()))
     unanswered = [verdict]
 
     def answer(text: str = "0") -> None:
@@ -109,5 +126,9 @@ def _prune() -> None:
             ending = log.with_suffix(".exit")
             touched = max(path.stat().st_mtime for path in (log, ending) if path is log or path.exists())
             if time.time() - touched > KEPT_DAYS * 86400 and not is_being_written(log):
-                log.unlink()
-                ending.unlink(missing_ok=True)
+                _forget(log)
+
+
+def _forget(log: Path) -> None:
+    for suffix in (".pid", ".exit", ".log"):
+        log.with_suffix(suffix).unlink(missing_ok=True)

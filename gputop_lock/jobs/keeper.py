@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
@@ -36,12 +36,19 @@ class Keeper:
     """All signals in AWAITED and FROM_FRONT must be blocked. `front` is None where the front has taken over."""
 
     def __init__(
-        self, lease: Lease, steward: Steward, tracker: Tracker, channels: Sequence[Channel], front: Front | None
+        self,
+        lease: Lease,
+        steward: Steward,
+        tracker: Tracker,
+        channels: Sequence[Channel],
+        front: Front | None,
+        strangers: Container[int],
     ) -> None:
         self._settings, self._job = lease.monitor.settings, lease.job
         self._holds_gpus = lease.grant is not None
         self._steward, self._tracker, self._channels, self._front = steward, tracker, channels, front
-        self._referee = Referee()
+        self._strangers, self._referee = strangers, Referee()
+        self._unthreaded: list[int] = []  # channels for which there was no thread to be had
         self._pid: int | None = None
         self._status: int | None = None  # the command's; negative for a signal
         self._cause = ""
@@ -55,27 +62,34 @@ class Keeper:
         """Follows a running command, or one that has ended with `status`. Returns the exit status to pass on."""
         self._pid, self._cause = pid, cause
         for number, channel in enumerate(self._channels):
-            if not channel.closed:
-                start_daemon("relay", partial(self._relay, number))
+            try:
+                if not channel.closed:
+                    start_daemon("relay", partial(self._relay, number))
+            except RuntimeError:
+                self._unthreaded.append(number)
         self._steward.command, self._steward.keeper = pid_of(pid) if pid else None, pid_of(os.getpid())
         self._steward.start(after_tick=self._wake_if_to_stop)
         if status is not None:
             self._ended(status)
         while True:
+            for number in self._unthreaded:
+                if not self._channels[number].closed:
+                    self._relay(number, patience_ms=0)
             self._step()
             if self._result and self._answered:
                 return self._result[0]
             self._await_signal()
 
-    def _relay(self, number: int) -> None:
+    def _relay(self, number: int, patience_ms: int | None = None) -> None:
         def see(chunk: bytes) -> None:
             with suppress(Exception):  # a fault in reading the output must not stop its flow
                 self._tracker.feed(chunk, number)
 
-        self._channels[number].carry(see)
-        if self._front:
-            self._front.tell("closed", number)
-        os.kill(os.getpid(), WAKE)
+        self._channels[number].carry(see, patience_ms)
+        if self._channels[number].closed:
+            if self._front:
+                self._front.tell("closed", number)
+            os.kill(os.getpid(), WAKE)
 
     def _wake_if_to_stop(self) -> None:
         if self._steward.reason_to_stop():
@@ -85,18 +99,24 @@ class Keeper:
         has_children = self._reap()
         now = time.monotonic()
         if self._released_at is None:
-            if (self._status is None or self._steward.lingering or self._kill_at) and has_children:
+            if self._status is None or self._steward.lingering or self._kill_at:
                 self._stop_if_due(now)
-            if self._status is not None and not (has_children and self._leftovers_hold(now)):
+            if self._status is not None and not self._leftovers_hold(has_children, now):
                 self._steward.release()
                 self._released_at = now
         if self._status is None:
             return
         delivered = self._impatient or all(channel.caught_up for channel in self._channels)
         if self._released_at and not self._result and (delivered or now > self._released_at + _LAST_WORDS_SECONDS):
-            self._result = self._steward.conclude(self._status, self._cause)
+            self._result = self._conclude(self._status)
         if not self._answered and delivered and (self._result or self._steward.lingering):
             self._answer(self._status)
+
+    def _conclude(self, status: int) -> tuple[int, list[str]]:
+        """The job never saw the failed write, so it can't be left to say that all went well."""
+        loss = next((f"output was lost: {channel.loss}" for channel in self._channels if channel.loss), "")
+        status, told = self._steward.conclude(status or (EXIT_FAILED if loss else 0), self._cause or loss)
+        return status, [*told, loss] if loss else told
 
     def _reap(self) -> bool:
         """False once there is no child left."""
@@ -120,7 +140,11 @@ class Keeper:
             self._front.tell("ended", status)
 
     def _members(self) -> list[Process]:
-        return [each for each in procfs.descendants(os.getpid()) if each.session not in self._steward.notifier.sessions]
+        return [
+            each
+            for each in procfs.descendants(os.getpid(), self._strangers)
+            if each.session not in self._steward.notifier.sessions
+        ]
 
     def _stop_if_due(self, now: float) -> None:
         if self._kill_at is None and self._steward.reason_to_stop():
@@ -129,16 +153,18 @@ class Keeper:
         elif self._kill_at is not None and now >= self._kill_at:
             family.send(self._members(), signal.SIGKILL)
 
-    def _leftovers_hold(self, now: float) -> bool:
+    def _leftovers_hold(self, has_children: bool, now: float) -> bool:
         # A process that forks and exits can slip through one listing, as its child is handed to us.
-        members = self._members() or self._members()
+        members = (self._members() or self._members()) if has_children else []
         if self._kill_at is not None:
             return bool(members)
         on_gpu = {each.pid for each in members} if self._steward.unnamed_on_gpu else self._steward.on_gpu
         hold = family.hold_of(members, os.getsid(0), on_gpu) if self._holds_gpus else "none"
         if hold == "firm":
             self._held_at = now
-        elif hold == "none" or now > self._held_at + self._settings.leftover_grace:
+        # The grace ends only on a reading that shows the processes not to have reached the GPU.
+        graced = hold == "grace" and min(now, self._steward.read_at) <= self._held_at + self._settings.leftover_grace
+        if hold != "firm" and not graced and not self._steward.has_guests():
             return False
         if not self._steward.lingering and now > self._ended_at + _SETTLE_SECONDS:
             self._steward.lingering = True
@@ -157,7 +183,7 @@ class Keeper:
 
     def _await_signal(self) -> None:
         now = time.monotonic()
-        pause = min(1.0, self._referee.next_deadline - now)
+        pause = min(0.02 if self._unthreaded else 1.0, self._referee.next_deadline - now)
         if self._kill_at is not None:
             pause = min(pause, max(0.05, self._kill_at - now))
         elif self._released_at is None:

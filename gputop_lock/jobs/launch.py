@@ -105,6 +105,8 @@ class _Run:
 
     def front(self) -> int:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
+        self._strangers = {each.pid for each in procfs.descendants(os.getpid())}
         family.adopt_orphans()
         try:
             keeper_pid = os.fork()
@@ -139,7 +141,7 @@ class _Run:
                 return self._take_over(news)
 
     def _take_over(self, news: dict[str, int]) -> int:
-        pid = news.get("started") or next((each.pid for each in procfs.descendants(os.getpid())), None)
+        pid = news.get("started") or next((each.pid for each in procfs.descendants(os.getpid(), self._strangers)), None)
         return self._keeper(None, None).keep(pid, news.get("ended"))
 
     def tell(self, what: str, number: int) -> None:
@@ -159,7 +161,9 @@ class _Run:
         if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
             self._environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
         outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
-        locks = self._lease.grant.descriptors if self._lease.grant else []
+        locks = (
+            self._lease.grant.descriptors if self._lease.grant else [visit.fd] if (visit := self._lease.visit) else []
+        )
         pid, status, cause = None, None, ""
         try:
             pid = spawn(self._command.argv, self._environment, outputs, locks, self._mask)
@@ -177,7 +181,7 @@ class _Run:
     def _keeper(self, front: "_Run | None", pipe: reports.ReportPipe | None) -> Keeper:
         tracker = Tracker(self._lease.monitor.settings.alerts.loss_pattern, watched=bool(self._channels))
         steward = Steward(self._lease, tracker, self._command.stop_on, pipe)
-        return Keeper(self._lease, steward, tracker, self._channels, front)
+        return Keeper(self._lease, steward, tracker, self._channels, front, self._strangers)
 
     def _close_inlets(self) -> None:
         for channel in self._channels:

@@ -10,6 +10,7 @@ from gputop_lock.errors import BusyError, GpulockError, UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.notices import WaitLine, say
 from gputop_lock.locks.grant import Grant
+from gputop_lock.locks.guests import Visit
 from gputop_lock.locks.kernel import inherited_machine_lock
 from gputop_lock.locks.queue import CancelledError, Waiter
 from gputop_lock.locks.request import Request, resolve
@@ -32,7 +33,11 @@ class Lease:
     grant: Grant | None = None
     waited: float = 0.0
     unlocked: bool = False  # its user has the lock off
-    nested: bool = False  # part of another job, which answers for it
+    visit: Visit | None = None  # set for a guest in another job's grant, which answers for it
+
+    @property
+    def nested(self) -> bool:
+        return self.visit is not None
 
 
 def obtain(
@@ -52,8 +57,11 @@ def obtain(
     reading = reading or monitor.hardware.read()
     began = time.monotonic()
     try:
-        if outer := _enclosing_job(monitor):
-            return _within(outer, monitor, request, ticket.job, reading)
+        if (host := _enclosing_job(monitor)) and (visit := Visit.begin(monitor.folders.jobs, host)):
+            return _as_guest(host.job, visit, monitor, request, ticket.job, reading)
+        if inherited_machine_lock(monitor.folders.state):
+            demand = resolve(request, reading.gpus, monitor.settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
+            return _without_a_grant(monitor, request, ticket.job, _by_uuid(demand.pool[: demand.wanted], reading.gpus))
         return _through_the_queue(monitor, request, ticket, reading, while_waiting, already_there)
     except (CancelledError, KeyboardInterrupt):
         _log(monitor, ticket.job, "cancelled", "cancelled while waiting", BusyError.exit_status, began)
@@ -140,35 +148,35 @@ def _unlocked(monitor: Monitor, request: Request, job: Job) -> Lease:
     return Lease(monitor, job, (), variables, unlocked=True)
 
 
-def _enclosing_job(monitor: Monitor) -> Job | None:
+def _enclosing_job(monitor: Monitor) -> Ticket | None:
     """Queueing from inside a job would wait for that job, which waits for us."""
     named = monitor.board.claim(os.environ.get("GPULOCK_JOB", ""))
     if named and os.geteuid() in (named.job.uid, 0):
-        return named.job
+        return named
     mine = [claim for claim in monitor.board.claims() if claim.job.uid == os.geteuid() and claim.job.kind == "run"]
     if mine:  # the variable does not survive `env -i`
         ancestors = {Pid(each.pid, each.started) for each in procfs.lineage(os.getppid())}
         for claim in mine:
             if claim.namespace == procfs.pid_namespace() and ancestors & set(monitor.board.with_live(claim).roots):
-                return claim.job
-    return Job("", kind="flock") if inherited_machine_lock(monitor.folders.state) else None
+                return claim
+    return None
 
 
-def _within(outer: Job, monitor: Monitor, request: Request, job: Job, reading: Reading) -> Lease:
-    held = [gpu for gpu in reading.gpus if outer.covers(gpu)]
+def _as_guest(host: Job, visit: Visit, monitor: Monitor, request: Request, job: Job, reading: Reading) -> Lease:
+    held = [gpu for gpu in reading.gpus if gpu.uuid in host.gpus]
     try:
-        if outer.shared and (request.mem_mib or 0) > outer.need_mib:
+        if host.shared and (request.mem_mib or 0) > host.need_mib:
             raise UsageError("--mem is more than that job declared")
-        settings = replace(monitor.settings, min_free=0)
-        demand = resolve(request, held, settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        demand = resolve(request, held, replace(monitor.settings, min_free=0), os.environ.get("CUDA_VISIBLE_DEVICES"))
     except UsageError as error:
-        if not outer.id:
-            raise
-        labels = ",".join(gpu.label for gpu in held)
+        os.close(visit.fd)
+        where = f"inside job {host.id}, which holds GPU {','.join(gpu.label for gpu in held)}"
         detail = str(error).replace("this machine has", "it has")
-        raise UsageError(
-            f"inside job {outer.id}, which holds GPU {labels}, a nested job must fit that grant: {detail}"
-        ) from None
-    gpus = _by_uuid(demand.pool[: demand.wanted], held)
+        raise UsageError(f"{where}, a nested job must fit that grant: {detail}") from None
+    lease = _without_a_grant(monitor, request, job, _by_uuid(visit.choose(demand.pool, demand.wanted), held))
+    return replace(lease, variables=lease.variables | {"GPULOCK_JOB": host.id}, visit=visit)
+
+
+def _without_a_grant(monitor: Monitor, request: Request, job: Job, gpus: Sequence[Gpu]) -> Lease:
     job = replace(_starting_now(job), gpus=tuple(gpu.uuid for gpu in gpus))
-    return Lease(monitor, job, gpus, _variables(outer.id or job.id, gpus, request), nested=bool(outer.id))
+    return Lease(monitor, job, gpus, _variables(job.id, gpus, request))

@@ -27,6 +27,7 @@ class Channel:
                 termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
             self.resize()
         self.closed = self._carrying = False
+        self.loss: str | None = None  # why output could not be written
         self._carried, self._owed = 0, float("inf")
 
     def resize(self) -> bool:
@@ -43,12 +44,17 @@ class Channel:
             os.close(self._source)
             os.close(self._target)
 
-    def carry(self, see: Callable[[bytes], object]) -> None:
-        """Until the job's side is closed, or the reader's: then the job gets SIGPIPE, as it would have."""
+    def carry(self, see: Callable[[bytes], object], patience_ms: int | None = None) -> None:
+        """Until the job's side is closed, or the reader's: then the job gets SIGPIPE, as it would have.
+
+        With a patience, only for as long as output keeps coming.
+        """
         poll = select.poll()
         poll.register(self._source, select.POLLIN)
         with suppress(OSError):  # a pseudo-terminal ends with EIO
-            while poll.poll():
+            while True:
+                if not poll.poll(patience_ms):
+                    return
                 self._carrying = True
                 chunk = os.read(self._source, _CHUNK_BYTES)
                 if not chunk or not self._deliver(chunk):
@@ -66,7 +72,10 @@ class Channel:
             except BlockingIOError:
                 _ready(self._target, select.POLLOUT, None)
             except OSError as error:  # a closed terminal or a full disk loses output, but not the job
-                return error.errno not in (errno.EPIPE, errno.ECONNRESET)
+                if error.errno in (errno.EPIPE, errno.ECONNRESET):
+                    return False
+                self.loss = self.loss or (None if self.is_terminal else error.strerror)
+                break
         return True
 
     def mark_end(self) -> None:

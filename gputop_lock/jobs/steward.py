@@ -49,6 +49,7 @@ class Steward:
         self._progress = Progress()
         self.on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
         self.unnamed_on_gpu = False  # it has a process there whose pid is not a local one
+        self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
         self._usage = Usage()
         self._samples: tuple[Sample, ...] = ()
         self._hardware_alerts: tuple[Alert, ...] = ()
@@ -82,9 +83,14 @@ class Steward:
         job = self._lease.job
         return job.uptime + job.time_limit - procfs.uptime() if job.time_limit else float("inf")
 
+    def has_guests(self) -> bool:
+        return self._lease.grant is not None and self._lease.grant.has_guests()
+
     def release(self) -> None:
         if self._lease.grant:
             self._lease.grant.release()
+        elif self._lease.visit:
+            self._lease.visit.end()
         self._ended_at = self._ended_at or procfs.uptime()
         self._ended.set()
 
@@ -127,6 +133,7 @@ class Steward:
             self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == self._lease.job.id)
             self._usage = self._usage.after(own.gpus, self._lease.job, procfs.uptime())
             if own.gpus:
+                self.read_at = time.monotonic()
                 mine = [each for gpu in own.gpus for each in gpu.processes if each.job == self._lease.job.id]
                 self.on_gpu = frozenset(each.pid for each in mine)
                 self.unnamed_on_gpu = any(each.uid is None for each in mine)

@@ -16,11 +16,11 @@ from gputop_lock.locks.turns import Turn
 
 
 class _Drawer:
-    """One folder of tickets. They never change, so each is parsed once."""
+    """One folder of tickets. Each is parsed once; only a claim's name can come back with other content."""
 
     def __init__(self, folder: Folder, holds_claims: bool) -> None:
         self.folder, self._holds_claims = folder, holds_claims
-        self._parsed: dict[str, Ticket] = {}
+        self._parsed: dict[str, tuple[bytes, Ticket]] = {}
 
     def names(self) -> list[str]:
         names = [name for name in self.folder.names() if name.endswith(".json")]
@@ -35,9 +35,11 @@ class _Drawer:
             return None
         try:
             found, alive = os.fstat(fd), not try_lock(fd, fcntl.LOCK_SH)
-            ticket = self._parsed.get(name)
-            if ticket is None or ticket.job.uid != found.st_uid:
-                ticket = self._parse(name, fd, found)
+            content, ticket = self._parsed.get(name, (b"", None))
+            if ticket is None or self._holds_claims or ticket.job.uid != found.st_uid:
+                now = os.read(fd, found.st_size) if found.st_size <= tickets.MAX_READ_BYTES else b""
+                if ticket is None or (now, found.st_uid) != (content, ticket.job.uid):
+                    ticket = self._parse(name, now, found)
         except OSError:
             return None
         finally:
@@ -47,14 +49,14 @@ class _Drawer:
             return None
         return (ticket, found) if ticket else None
 
-    def _parse(self, name: str, fd: int, found: os.stat_result) -> Ticket | None:
+    def _parse(self, name: str, content: bytes, found: os.stat_result) -> Ticket | None:
         if not found.st_size:  # written on a full disk: a waiter keeps its place, a claim rests on its GPUs' locks
             return tickets.decode_ticket(Fields(None), name, found.st_uid) if tickets.parse_waiting_name(name) else None
-        fields = Fields.parse(os.read(fd, found.st_size) if found.st_size <= tickets.MAX_READ_BYTES else b"")
+        fields = Fields.parse(content)
         if not tickets.is_ours(fields):
             return plugin_ticket(fields, name, found, shared=self._holds_claims)
         if ticket := tickets.decode_ticket(fields, name, found.st_uid):
-            self._parsed[name] = ticket
+            self._parsed[name] = content, ticket
         return ticket
 
     def _bury(self, ticket: Ticket, found: os.stat_result) -> None:

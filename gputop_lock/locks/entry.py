@@ -17,6 +17,7 @@ from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job
 
 _MOST_EARLIER_PIDS = 32
+_CARD_CHECK_SECONDS = 10.0
 
 
 class Observer(Protocol):
@@ -41,6 +42,7 @@ class Entry:
         self._ticket, self._job = ticket, ticket.job
         self._observer, self._watcher = observer, watcher
         self._refusing: set[LockFile] = set()
+        self._checked_at = time.monotonic()
 
     def plain_holders(self) -> list[Job]:
         """Stand-ins for whoever has locked a file without a claim."""
@@ -54,7 +56,8 @@ class Entry:
         plain = self.plain_holders()
         machine = self._observer.declared(claims)
         verdict = admission.decide(self._job, earlier, machine.with_claims(plain))
-        if verdict.gpus is None:  # so a waiter behind running jobs never troubles the driver
+        if verdict.gpus is None:  # so a waiter behind running jobs seldom troubles the driver
+            self._check_for_lost_cards(claims, meanwhile)
             return Blocked(verdict.reason)
         if self._job.gpus:
             machine = self._observer.measured(claims, verdict.open, meanwhile)
@@ -63,6 +66,12 @@ class Entry:
         if verdict.gpus is None:
             return Blocked(verdict.reason, unwatchable=True)
         return self._claim(verdict.gpus, machine, won)
+
+    def _check_for_lost_cards(self, claims: Sequence[Ticket], meanwhile: Callable[[], object]) -> None:
+        """Or healthy GPUs would be kept for a job that can no longer start."""
+        if self._job.count > 1 and time.monotonic() > self._checked_at + _CARD_CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            self._require_enough_left(self._observer.measured(claims, self._job.gpus, meanwhile))
 
     def _require_enough_left(self, machine: Machine) -> None:
         lost = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.error]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gputop_lock.errors import GpulockError
 from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import MACHINE_LOCK, Folders
+from gputop_lock.locks.guests import shut_the_door
 from gputop_lock.locks.posting import Posting
 from gputop_lock.locks.tickets import Live, Ticket, encode_live
 
@@ -33,6 +34,13 @@ def lock_files(gpus: Sequence[str], shared: bool) -> list[LockFile]:
         machine,
         *(LockFile(gpu_lock_name(uuid), fcntl.LOCK_SH if shared else fcntl.LOCK_EX, uuid) for uuid in gpus),
     ]
+
+
+def make_lock_files(state: Folder, uuids: Sequence[str]) -> None:
+    """Early, or a plain `flock` would make one with its user's umask, closed to everyone else."""
+    with suppress(OSError):
+        for name in set(map(gpu_lock_name, uuids)).difference(state.names()):
+            os.close(state.open_or_make(name))
 
 
 def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | None:
@@ -71,6 +79,11 @@ class Grant:
     def cancelled(self) -> bool:
         with self._busy:
             return not self.released and self._claim.cancelled
+
+    def has_guests(self) -> bool:
+        """Once this is false it stays so."""
+        with self._busy:
+            return not self.released and not shut_the_door(self._claim.fd)
 
     def mend(self) -> None:
         """Makes and locks again whatever has been deleted. What fails now is tried at the next call."""

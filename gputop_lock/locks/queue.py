@@ -16,7 +16,7 @@ from gputop_lock.locks.marks import STALLED_AFTER_SECONDS
 from gputop_lock.locks.plain import plain_users, writers_to_yield_to
 from gputop_lock.locks.posting import Posting
 from gputop_lock.locks.tickets import Ticket, waiting_name
-from gputop_lock.locks.turns import Seat, take_seat
+from gputop_lock.locks.turns import Seat, Started, take_seat
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job
 
@@ -40,7 +40,6 @@ class Waiter:
         self._board, self._folders, self._observer = board, board.folders, observer
         self._ticket, self._job, self._already_there = ticket, ticket.job, already_there
         self._watcher = Watcher()
-        self._entry = Entry(board, ticket, observer, self._watcher)
         self._writers: set[int] | None = set() if already_there else None
         self._hold_until = 0.0
 
@@ -59,14 +58,17 @@ class Waiter:
 
     def _join(self) -> None:
         queue = [
-            Seat(each.turn, each.job.uid or 0, each.round_users, each.job.stalled)
+            Seat(each.turn, each.job.uid or 0, each.job.gpus, each.round_users, each.job.stalled)
             for each in self._board.waiting()
             if each.turn
         ]
-        seat = take_seat(os.geteuid(), time.time_ns(), queue)
+        running = [Started(each.arrival_ns, each.job.gpus) for each in self._board.claims()] if queue else []
+        seat = take_seat(os.geteuid(), self._job.gpus, time.time_ns(), queue, running)
         self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
         ticket = replace(self._ticket, file=self._file, turn=seat.turn, round_users=seat.round_users)
         self._posting = Posting(self._folders.waiting, ticket)
+        claim = replace(self._ticket, arrival_ns=seat.turn.arrival_ns)
+        self._entry = Entry(self._board, claim, self._observer, self._watcher)
 
     def _await_grant(self, deadline: float, tell: Tell) -> Grant:
         outcome: Grant | Blocked = Blocked("")
@@ -76,6 +78,9 @@ class Waiter:
             if woken or not isinstance(outcome, Blocked) or not self._still_ahead(outcome.ahead):
                 outcome = self._attempt()
             if isinstance(outcome, Grant):
+                if self._posting.cancelled:  # while it was waiting for the driver
+                    outcome.release()
+                    raise CancelledError("cancelled")
                 return outcome
             left = deadline - time.monotonic()
             if left > 0:

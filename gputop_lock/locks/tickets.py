@@ -34,6 +34,7 @@ class Ticket:
     file: str = ""
     turn: Turn | None = None  # only in our own waiting tickets
     round_users: tuple[int, ...] = ()
+    arrival_ns: int = 0  # in a claim: its waiting ticket's
     namespace: int | None = None  # in which its pids count
     roots: tuple[Pid, ...] = ()  # the job is these processes and their descendants
     supervisors: tuple[Pid, ...] = ()  # those of them that watch the job and are no part of its work
@@ -86,6 +87,7 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "ignoreBusy": job.ignore_busy,
         "uptime": job.uptime,
         "roundUsers": ticket.round_users,
+        "arrivalNs": ticket.arrival_ns,
         "namespace": ticket.namespace,
         "roots": ticket.roots,
         "supervisors": ticket.supervisors,
@@ -127,6 +129,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         file,
         in_name[0] if in_name else None,
         fields.wholes("roundUsers"),
+        arrival if type(arrival := fields.raw.get("arrivalNs")) is int else 0,
         fields.whole("namespace"),
         tuple(filter(None, map(_pid, fields.items("roots", 8)))),
         tuple(filter(None, map(_pid, fields.items("supervisors", 8)))),

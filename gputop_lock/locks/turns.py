@@ -1,6 +1,6 @@
-"""Where a new ticket joins the queue, so that users take turns. Pure."""
+"""Where a new ticket joins the queue, so that users take turns and nobody is passed for ever. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 MOST_USERS_IN_A_ROUND = 32  # keeps a ticket small
@@ -17,14 +17,22 @@ class Turn(NamedTuple):
 class Seat(NamedTuple):
     turn: Turn
     uid: int
+    gpus: tuple[str, ...]
     round_users: tuple[int, ...]  # who had a turn in this round when the ticket joined it, its owner included
     stalled: bool = False
 
 
-def take_seat(uid: int, now_ns: int, queue: Sequence[Seat]) -> Seat:
+class Started(NamedTuple):
+    arrival_ns: int
+    gpus: tuple[str, ...]
+
+
+def take_seat(uid: int, gpus: tuple[str, ...], now_ns: int, queue: Sequence[Seat], running: Sequence[Started]) -> Seat:
     """The head's round if the user has had no turn in it, else one past the user's last. `queue` is in order."""
-    head = next((seat for seat in queue if not seat.stalled), queue[-1] if queue else None)
-    number = max([head.turn.round if head else 0, *(seat.turn.round + 1 for seat in queue if seat.uid == uid)])
+    awake = [seat for seat in queue if not seat.stalled]
+    head = awake[0] if awake else queue[-1] if queue else None
+    own_next = (seat.turn.round + 1 for seat in queue if seat.uid == uid)
+    number = max([head.turn.round if head else 0, *own_next, *_rounds_not_to_pass(gpus, awake, running)])
     while True:
         # Without this memory, three users who each submit again as their job ends would keep a round open for ever.
         users = {user for seat in queue if seat.turn.round == number for user in (seat.uid, *seat.round_users)}
@@ -33,4 +41,17 @@ def take_seat(uid: int, now_ns: int, queue: Sequence[Seat]) -> Seat:
         number += 1
     # A clock that was set back must not let a newcomer pass.
     arrival = max([now_ns, *(seat.turn.arrival_ns + 1 for seat in queue)])
-    return Seat(Turn(min(number, _LAST_ROUND), min(arrival, _LAST_ARRIVAL)), uid, tuple(sorted({uid, *users})))
+    return Seat(Turn(min(number, _LAST_ROUND), min(arrival, _LAST_ARRIVAL)), uid, gpus, tuple(sorted({uid, *users})))
+
+
+def _rounds_not_to_pass(gpus: Sequence[str], queue: Sequence[Seat], running: Sequence[Started]) -> Iterator[int]:
+    """A head that is stuck on other GPUs holds its round open, and newcomers could go on joining it.
+
+    So nobody passes a GPU's longest waiter while a job that has passed it is running.
+    """
+    for uuid in gpus:
+        oldest = min((seat for seat in queue if uuid in seat.gpus), key=lambda seat: seat.turn.arrival_ns, default=None)
+        if oldest and any(
+            job.arrival_ns > oldest.turn.arrival_ns and set(job.gpus) & set(oldest.gpus) for job in running
+        ):
+            yield oldest.turn.round

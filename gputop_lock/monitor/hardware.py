@@ -8,6 +8,7 @@ from gputop_lock.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.admission import Machine
 from gputop_lock.locks.board import Board
+from gputop_lock.locks.grant import make_lock_files
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.attribution import attribute
@@ -36,6 +37,7 @@ class Hardware:
         if reading.driver.state == "ok" and not only and time.monotonic() - self._published_at >= REFRESH_SECONDS:
             self._published_at = time.monotonic()
             publish_inventory(self._folders, reading.gpus)
+            make_lock_files(self._folders.state, [gpu.uuid for gpu in reading.gpus if gpu.uuid])
         return reading
 
     def _completed(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
@@ -65,4 +67,7 @@ class QueueObserver:
         gpus = reading.gpus if reading.fresh else [gpu.without_readings() for gpu in reading.gpus]
         if any(gpu.processes for gpu in gpus):
             gpus = attribute(gpus, [self._board.with_live(claim) for claim in claims])
-        return self.declared(claims)._replace(gpus=self._bare | {gpu.uuid: gpu for gpu in gpus})
+        now = {gpu.uuid: gpu for gpu in gpus if not gpu.split}
+        for uuid in (only or self._bare) if reading.driver.state == "ok" else ():
+            now.setdefault(uuid, replace(self._bare[uuid], error="gone, as after a change of MIG mode"))
+        return self.declared(claims)._replace(gpus=self._bare | now)

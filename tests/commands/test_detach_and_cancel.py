@@ -112,3 +112,19 @@ def test_an_unknown_or_ambiguous_id_is_an_error(machine):
     for verb in ("logs", "wait", "cancel"):
         for prefix in ("zzz", "", "../x"):
             assert machine.gpulock(verb, prefix).returncode == 2
+
+
+def test_a_waiter_that_is_cancelled_while_the_driver_hangs_never_starts(one_gpu):
+    holder, waiter = one_gpu.hold().running(), one_gpu.hold().queued()
+    one_gpu.driver.faults("nvmlDeviceGetCount * hang 5000")
+    holder.finish()
+    assert one_gpu.gpulock("cancel", waiter.id).returncode == 0
+    assert waiter.process.wait(PATIENCE) == 75 and not waiter.started
+
+
+def test_a_detached_job_can_be_cancelled_with_the_lock_off(machine):
+    machine.gpulock("off")
+    job = detach(machine, "-c", "touch ready; sleep 600")
+    wait_for((machine.work / "ready").exists)
+    assert machine.gpulock("cancel", job).returncode == 0
+    assert machine.gpulock("wait", job).returncode == 143

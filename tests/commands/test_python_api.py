@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support import PATIENCE, need, wait_for
+from tests.support.machine import is_alive
 
 FAKE_CUDA = """
 static int ready;
@@ -108,3 +109,33 @@ def test_a_second_grant_is_for_the_gpu_that_cuda_was_initialised_on(machine, cud
 with gputop_lock.acquire() as grant:
     print(grant.gpus)"""
     assert python(machine, cuda + code).communicate() == ("(2,)\n", "")
+
+
+def test_at_the_time_limit_stubborn_children_go_before_the_lock_does(one_gpu):
+    one_gpu.settings("kill_grace = 1")
+    code = """import subprocess
+with gputop_lock.acquire(time=1):
+    subprocess.Popen("trap '' TERM; echo $$; exec sleep 600", shell=True)
+    input()"""
+    process = python(one_gpu, code)
+    child = int(process.stdout.readline())
+    assert process.wait(PATIENCE) == -signal.SIGTERM
+    wait_for(lambda: not is_alive(child))
+
+
+def test_asking_again_and_again_piles_up_nothing(machine):
+    machine.hold("--gpus", "all").running()
+    code = """import contextlib
+for attempt in range(30):
+    with contextlib.suppress(gputop_lock.BusyError), gputop_lock.acquire(wait=0):
+        pass
+    print(len(os.listdir("/proc/self/fd")))"""
+    counts = list(map(int, python(machine, code).communicate()[0].split()))
+    assert len(counts) == 30 and counts[-1] <= counts[0]
+
+
+def test_a_second_thread_cannot_slip_into_the_first_ones_grant(machine):
+    code = """from concurrent.futures import ThreadPoolExecutor
+with gputop_lock.acquire():
+    print(ThreadPoolExecutor().submit(lambda: gputop_lock.acquire().__enter__()).exception())"""
+    assert "another thread" in python(machine, code).communicate()[0]

@@ -253,3 +253,30 @@ for detailed in (False, True):
     [gpu] = NvmlSource().read(detailed=detailed).gpus
     print(gpu.fan_percent, gpu.core_mhz, gpu.core_max_mhz, *sorted(str(each.util) for each in gpu.processes))"""
     assert machine.call(sys.executable, "-c", code).stdout == "None None None None None\n40 1200 1980 0 30\n"
+
+
+def test_a_driver_that_is_always_slow_still_feeds_the_history(one_gpu):
+    one_gpu.driver.faults("nvmlDeviceGetPowerUsage * hang 1500")
+    one_gpu.start("run", "--", "simjob", "900", "77", "600")
+    history = one_gpu.dir / "history.jsonl"
+    wait_for(lambda: history.exists() and '"util":77' in history.read_text())
+
+
+def test_a_waiter_that_a_lost_card_has_made_impossible_keeps_no_gpus(machine):
+    machine.hold().running()
+    large, small = machine.hold("--gpus", "4").queued(), machine.hold().queued()
+    machine.driver.faults("* 3 error 15")
+    assert large.process.wait() == 2 and small.devices == "1"
+
+
+def test_a_mig_instance_that_has_gone_is_not_handed_out(machine):
+    machine.driver.gpus("temp=40", "parent=0 total=20000")
+    holder, waiter = machine.hold().running(), machine.hold().queued()
+    machine.driver.gpus(1)
+    holder.finish()
+    assert waiter.process.wait() == 2 and "MIG mode" in waiter.process.stderr.read()
+
+
+def test_every_gpus_lock_file_is_there_before_a_plain_flock_could_make_it(machine):
+    machine.status(uid=ML1)
+    assert [path.stat().st_mode & 0o7777 for path in machine.dir.glob("gpu-*.lock")] == [0o1666] * 4

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop_lock.locks.admission import Machine, decide, in_the_way, plan
-from gputop_lock.locks.turns import take_seat
+from gputop_lock.locks.turns import Started, take_seat
 from gputop_lock.model import Gpu, GpuProcess, Job
 
 ME, COLLEAGUE, SERVICE = 1001, 1002, 120
@@ -113,11 +113,16 @@ class Simulation:
         self.random, self.now, self.serial = random.Random(seed), 0.0, 0
         self.waiting, self.running, self.started = [], [], {}  # (seat, job, seconds), (end, job), id: time
 
+        self.arrivals = {}
+
     def submit(self, uid, seconds, **fields):
         self.serial += 1
         self.now += 0.001
         new = job(f"j{self.serial}", uid=uid, uptime=self.now, **fields)
-        self.waiting.append((take_seat(uid, int(self.now * 1e9), [each[0] for each in self.waiting]), new, seconds))
+        running = [Started(self.arrivals[claim.id], claim.gpus) for _, claim in self.running]
+        seat = take_seat(uid, new.gpus, int(self.now * 1e9), [each[0] for each in self.waiting], running)
+        self.arrivals[new.id] = seat.turn.arrival_ns
+        self.waiting.append((seat, new, seconds))
         self.waiting.sort(key=lambda each: each[0].turn)
         return new
 
@@ -194,6 +199,29 @@ def test_users_who_come_back_as_their_job_ends_do_not_keep_a_round_open():
         if (ended := sim.end_next()).uid != ME:
             sim.submit(ended.uid, 10, count=4)
     assert second.id in sim.started
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_head_that_is_stuck_on_another_gpu_does_not_let_newcomers_pass_for_ever(seed):
+    sim = Simulation(seed)
+    sim.submit(COLLEAGUE, 10**9, gpus=("d",))
+    sim.admit()
+    sim.submit(ME, 10, gpus=("d",))
+    users = [2001, 2001, 2002, 2003, 2004, 2005][: 2 + seed % 5]
+
+    def come_again(uid):
+        sim.submit(uid, sim.random.randint(5, 50), gpus=sim.random.choice([("a",), ("a", "d"), ("a", "b")]))
+        sim.admit()
+
+    for uid in users:
+        come_again(uid)
+    mine = [sim.submit(ME, 10, gpus=("a",)) for _ in range(5)]
+    for _ in range(150):
+        if (ended := sim.end_next()).uid in users:
+            come_again(ended.uid)
+        if mine[-1].id in sim.started:
+            break
+    assert sim.now < 10**9 and mine[-1].id in sim.started
 
 
 @pytest.mark.parametrize("served_first", [0, 1, 57])

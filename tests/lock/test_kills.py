@@ -45,6 +45,14 @@ def test_output_and_the_record_outlive_either_of_gpulocks_processes(one_gpu, vic
     os.close(writer)
 
 
+def test_after_a_takeover_the_callers_own_helpers_are_no_part_of_the_job(one_gpu):
+    line = "exec gpulock run -c 'echo $PPID; read -r _; true' > >(cat)"
+    front = one_gpu.spawn("bash", "-c", line, stdin=subprocess.PIPE)
+    kill(int(front.stdout.readline()))
+    front.communicate("\n", timeout=PATIENCE)
+    assert front.returncode == 0 and one_gpu.is_free()
+
+
 def test_a_killed_job_frees_its_gpu(one_gpu):
     job, waiter = one_gpu.hold().running(), one_gpu.hold().queued()
     kill(job.pid)
@@ -84,7 +92,9 @@ def test_a_child_that_leaves_the_session_holds_for_the_grace_period_only(one_gpu
     assert event.seconds >= 3 and is_alive(daemon) and one_gpu.is_free()
 
 
-def test_a_child_that_leaves_the_session_holds_for_as_long_as_it_is_on_the_gpu(one_gpu):
+@pytest.mark.parametrize("delay_ms", [0, 700])
+def test_a_child_that_leaves_the_session_holds_for_as_long_as_it_is_on_the_gpu(one_gpu, delay_ms):
+    one_gpu.driver.faults(f"nvmlDeviceGetPowerUsage * hang {delay_ms}")
     one_gpu.settings("leftover_grace = 4")
     worker = int(one_gpu.gpulock("run", "-c", "setsid simjob 100 50 600 >/dev/null 2>&1 & echo $!").stdout)
     assert one_gpu.gpulock("run", "--ignore-busy", "--wait", "7", "--", "true").returncode == 75

@@ -5,6 +5,9 @@ import signal
 
 import pytest
 
+from gputop_lock.locks.posting import Posting
+from gputop_lock.locks.tickets import Ticket
+from gputop_lock.model import Job
 from tests.support import PATIENCE, wait_for
 from tests.support.machine import ML1, ML2, ML3
 
@@ -190,3 +193,13 @@ def test_the_switch_is_one_users_and_is_remembered(one_gpu):
     assert not one_gpu.is_free(uid=ML2)
     one_gpu.gpulock("on", uid=ML1)
     assert not one_gpu.is_free(uid=ML1)
+
+
+def test_a_claim_that_is_published_again_under_its_name_is_read_again(machine):
+    machine.folders.prepare()
+    board, seen = machine.board(), []
+    for gpu in ("GPU-a", "GPU-b"):
+        claim = Posting(machine.folders.jobs, Ticket(Job("k3", gpus=(gpu,)), "k3.json"))
+        seen += board.claims()[0].job.gpus
+        claim.withdraw()
+    assert seen == ["GPU-a", "GPU-b"]

@@ -164,6 +164,32 @@ def test_a_nested_job_runs_at_once_if_it_fits_and_fails_at_once_if_not(machine):
     assert done.stderr.count("a nested job must fit that grant") == 2
 
 
+def test_nested_jobs_that_run_together_spread_over_the_grant(machine):
+    meet = "touch at-$$; until [ $(ls at-* | wc -l) = 2 ]; do sleep 0.05; done"
+    inner = f"gpulock run --gpus 1 -c 'echo $CUDA_VISIBLE_DEVICES; {meet}'"
+    assert sorted(machine.gpulock("run", "--gpus", "2", "-c", f"{inner} & {inner}; wait").stdout.split()) == ["0", "1"]
+
+
+def test_a_nested_job_keeps_the_grant_wherever_its_process_is(one_gpu):
+    """As in a pane of a tmux server that a job has started."""
+    outer = one_gpu.hold().running()
+    inner = one_gpu.hold(env={"GPULOCK_JOB": outer.id}).running()
+    assert outer.finish() == 0 and not one_gpu.is_free()
+    assert inner.finish() == 0
+    wait_for(one_gpu.is_free)
+
+
+def test_output_that_cannot_be_written_is_a_failure(machine):
+    done = machine.call("sh", "-c", "gpulock run -- head -c 1000000 /dev/zero >/dev/full")
+    assert done.returncode == 125 and "output was lost: No space left" in done.stderr
+
+
+def test_a_job_runs_on_when_its_keeper_can_have_no_more_threads(machine):
+    line = "ulimit -u 4; exec gpulock run -- sh -c 'exec head -c 500000 /dev/zero >&2'"
+    done = machine.call("bash", "-c", line, uid=30_000 + os.getpid() % 30_000)
+    assert (done.returncode, done.stderr) == (0, "\0" * 500_000)
+
+
 def test_a_job_id_left_in_the_environment_is_no_way_around_the_queue(one_gpu):
     holder = one_gpu.hold().running()
     ended = holder.id

@@ -1,0 +1,85 @@
+"""What a full-screen program costs to open and to keep open."""
+
+import os
+import select
+import statistics
+import termios
+import time
+from contextlib import contextmanager
+
+import psutil
+
+from tests.bench.peers.load import cpu_seconds
+from tests.support import need
+
+OURS, PEER = ("gpulock-tui",), ("nvitop", "--interval", "1")
+COLUMNS, ROWS, OPENINGS, SETTLE_SECONDS = 160, 50, 7, 5
+FIRST_READING = b"H100"
+
+
+def read(terminal, seconds, until=None):
+    seen, deadline = b"", time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and not (until is not None and until in seen and seen):
+        if select.select([terminal], [], [], left)[0]:
+            seen += os.read(terminal, 1 << 16)
+    assert until is None or until in seen, f"never drew {until}"
+    return seen
+
+
+@contextmanager
+def opened(machine, command):
+    """The process, its terminal, and the seconds to its first frame with readings."""
+    terminal, inner = os.openpty()
+    termios.tcsetwinsize(inner, (ROWS, COLUMNS))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
+    began = time.monotonic()
+    process = machine.spawn(
+        need("setsid"), "--ctty", *command, env={"TERM": "xterm-256color"}, start_new_session=False, **streams
+    )
+    os.close(inner)
+    try:
+        read(terminal, 20, FIRST_READING)
+        yield psutil.Process(process.pid), terminal, time.monotonic() - began
+    finally:
+        process.kill()
+        process.wait()
+        os.close(terminal)
+
+
+def first_frame(machine, command):
+    with opened(machine, command) as (_, _, seconds):
+        return seconds
+
+
+def steady_cost(machine, command, seconds):
+    with opened(machine, command) as (process, terminal, _):
+        read(terminal, SETTLE_SECONDS)
+        before = cpu_seconds(process)
+        written = len(read(terminal, seconds))
+        return 100 * (cpu_seconds(process) - before) / seconds, process.memory_info().rss / 2**20, written / seconds
+
+
+def key_delays(machine):
+    """From `?` to the help on the screen."""
+    delays = []
+    with opened(machine, OURS) as (_, terminal, _):
+        for _ in range(15):
+            read(terminal, 0.3)
+            began = time.monotonic()
+            os.write(terminal, b"?")
+            read(terminal, 5, b"Keys")
+            delays.append(1000 * (time.monotonic() - began))
+            read(terminal, 0.1)
+            os.write(terminal, b"?")
+    return delays
+
+
+def compare(machine, seconds, report):
+    openings = [[first_frame(machine, command) for command in (OURS, PEER)] for _ in range(OPENINGS)]
+    report("first frame, s", *map(statistics.median, zip(*openings, strict=True)))
+    costs = [steady_cost(machine, command, seconds) for command in (OURS, PEER)]
+    for measure, *values in zip(("dashboard, % of a core", "memory, MiB", "bytes a second"), *costs, strict=True):
+        report(measure, *values)
+    delays = key_delays(machine)
+    report("key to screen, median ms", statistics.median(delays))
+    report("key to screen, slowest ms", max(delays))

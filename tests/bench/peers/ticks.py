@@ -1,0 +1,139 @@
+"""Runs the dashboard's tick (read, record, draw) as fast as it goes, on a clock that moves a second each time.
+
+Tickets are real and flocked, and each job has a real process on a simulated GPU, but this process holds them all.
+"""
+
+import gc
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from gputop_lock.config import Settings
+from gputop_lock.folders import Folders
+from gputop_lock.jobs.identity import describe, pid_of
+from gputop_lock.locks.posting import Posting
+from gputop_lock.locks.request import Request
+from gputop_lock.locks.tickets import Live, encode_live, waiting_name
+from gputop_lock.locks.turns import Turn
+from gputop_lock.model import Event, Progress
+from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records import ledger
+from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.scene import Memo
+from gputop_lock.render.dashboard.screen import draw
+from gputop_lock.render.dashboard.view import View
+from tests.support.driver import uuid
+
+FULL_HISTORY_TICKS, SOAK_TICKS = 1100, 100_000
+
+
+class Server:
+    def __init__(self):
+        self.now = time.time()
+        time.time = lambda: self.now
+        self.folders, self.running, self.waiting = Folders.locate(), [], []
+        self.folders.prepare()
+        self.monitor, self.view, self.memo = Monitor(Settings(), self.folders), View(), Memo()
+        self.chance = random.Random(1)
+
+    def ticket(self, **fields):
+        ticket = describe(Request(), f"python train.py --seed {self.chance.randrange(10**6)}")
+        return replace(ticket, job=replace(ticket.job, since=self.now, need_mib=400, shared=True, **fields))
+
+    def start_job(self):
+        process, gpu = subprocess.Popen(["sleep", "9999"]), self.chance.randrange(8)
+        Path(os.environ["NVML_SIM"], "procs", str(process.pid)).write_text(
+            f"gpu={gpu} mem={self.chance.randint(300, 900)} util=9"
+        )
+        ticket = self.ticket(gpus=(uuid(gpu),))
+        claim = Posting(self.folders.jobs, replace(ticket, file=f"{ticket.job.id}.json", roots=(pid_of(process.pid),)))
+        self.running.append((claim, process))
+        self.report(claim)
+
+    def report(self, claim):
+        progress = Progress(int(self.now), self.chance.random(), curve=tuple(self.chance.random() for _ in range(60)))
+        self.folders.jobs.replace(f"{claim.ticket.job.id}.live", encode_live(Live(progress=progress)))
+
+    def end_job(self):
+        claim, process = self.running.pop(self.chance.randrange(len(self.running)))
+        process.kill()
+        process.wait()
+        Path(os.environ["NVML_SIM"], "procs", str(process.pid)).unlink()
+        claim.withdraw()
+        self.folders.jobs.remove(f"{claim.ticket.job.id}.live")
+        ledger.record(
+            self.folders, Event(self.now, "ran", job=claim.ticket.job.id, cmd=claim.ticket.job.cmd, seconds=9)
+        )
+
+    def add_waiter(self):
+        ticket = self.ticket(gpus=tuple(map(uuid, range(8))))
+        ticket = replace(ticket, job=replace(ticket.job, shared=False))
+        self.waiting.append(
+            Posting(self.folders.waiting, replace(ticket, file=waiting_name(Turn(0, time.time_ns()), ticket.job.id)))
+        )
+
+    def fill(self, jobs, waiters):
+        while len(self.running) < jobs:
+            self.start_job()
+        while len(self.waiting) < waiters:
+            self.add_waiter()
+
+    def tick(self, reporting):
+        """The CPU seconds of the dashboard's part, after this many jobs have reported a new loss."""
+        self.now += 1.005
+        for waiter in self.waiting:
+            waiter.touch()
+        for claim, _ in self.chance.sample(self.running, reporting):
+            self.report(claim)
+        began = time.process_time()
+        snapshot = self.monitor.snapshot()
+        self.monitor.record(snapshot)
+        self.view = replace(self.view, job_colours=colours.assign(self.view.job_colours, snapshot))
+        draw(snapshot, self.view, 160, 50, self.memo)
+        assert (len(snapshot.running), len(snapshot.waiting)) == (len(self.running), len(self.waiting))
+        return time.process_time() - began
+
+
+def scale(server):
+    costs = []
+    for jobs, waiters in ((16, 50), (160, 500)):
+        server.fill(jobs, waiters)
+        for _ in range(620):  # until the history is all of this load
+            server.tick(0)
+        costs.append(1000 * sum(server.tick(jobs) for _ in range(100)) / 100)
+    yield "tick with 160 jobs and 500 waiters against 16 and 50, ms", costs[1], costs[0]
+
+
+def soak(server):
+    me = psutil.Process()
+
+    def holdings():
+        gc.collect()
+        time.sleep(0.1)  # for the last reading's thread to end
+        return me.memory_info().rss / 2**20, me.num_fds(), me.num_threads()
+
+    server.fill(16, 4)
+    for tick in range(-FULL_HISTORY_TICKS, SOAK_TICKS):
+        if tick == 0:
+            before = holdings()
+        if tick % 20 == 0:
+            server.end_job()
+            server.waiting.pop(0).withdraw()
+            server.fill(16, 4)
+        server.tick(1)
+    for what, first, last in zip(("MiB", "descriptors", "threads"), before, holdings(), strict=True):
+        yield f"growth over {SOAK_TICKS:,} ticks, {what}", last - first
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for row in {"scale": scale, "soak": soak}[sys.argv[1]](Server()):
+        print(json.dumps(row), flush=True)
