@@ -33,7 +33,7 @@ def sweep_plot(values: Mapping[int, float], minimize: bool, width: int, colour: 
     figure.plot_size(width, _ROWS + 4)
     figure.title(f"value by trial, and the best so far{' (log scale)' * logarithmic}")
     stairs = [number for number in numbers for _ in range(2)][1:], [share for share in best for _ in range(2)][:-1]
-    figure.draw(figure.signal(*stairs, marker="braille").lines())
+    figure.draw(figure.signal(*stairs, marker="·").lines())
     figure.draw(figure.signal(numbers, shares, marker="●"))
     figure.ruler("x").ticks(ticks, list(map(str, ticks)))
     figure.ruler("y").lim(0, 1)
