@@ -18,8 +18,8 @@ _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 class Folder:
     """Opened afresh for each access, so a folder that was deleted and made again just works.
 
-    No link is followed and no FIFO is waited for. O_CREAT is never used: with fs.protected_regular, it fails on a
-    colleague's file.
+    No link is followed to a file, nor on the way to one that is written, and no FIFO is waited for. O_CREAT is never
+    used: with fs.protected_regular, it fails on a colleague's file.
     """
 
     def __init__(self, name: str, parent: Folder | None = None) -> None:
@@ -45,24 +45,28 @@ class Folder:
     def names(self) -> list[str]:
         """Empty if the folder is missing or unreadable."""
         try:
-            with closing(self.descriptor()) as folder:
+            with closing(os.open(self.path, _AS_FOLDER)) as folder:
                 return os.listdir(folder)
         except OSError:
             return []
 
     def stat(self, name: str) -> os.stat_result | None:
         try:
-            with closing(self.descriptor()) as folder:
-                return os.stat(name, dir_fd=folder, follow_symlinks=False)
+            return os.lstat(f"{self.path}/{name}")
         except OSError:
             return None
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
         """An existing regular file. One to be written must have no other name, or it could be anyone's file."""
-        fd = self._open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        return self.open_and_stat(name, flags)[0]
+
+    def open_and_stat(self, name: str, flags: int = os.O_RDONLY) -> tuple[int, os.stat_result]:
+        reading, flags = flags & os.O_ACCMODE == os.O_RDONLY, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        # A link in place of a folder could make a reader see only what it can see anyway.
+        fd = os.open(f"{self.path}/{name}", flags) if reading else self._open(name, flags)
         found = os.fstat(fd)
-        if stat.S_ISREG(found.st_mode) and (flags & os.O_ACCMODE == os.O_RDONLY or found.st_nlink <= 1):
-            return fd
+        if stat.S_ISREG(found.st_mode) and (reading or found.st_nlink <= 1):
+            return fd, found
         os.close(fd)
         raise OSError(errno.EINVAL, "Not a plain file", f"{self.path}/{name}")
 
@@ -77,9 +81,11 @@ class Folder:
     def read(self, name: str, limit: int) -> tuple[bytes, os.stat_result] | None:
         """None for anything but a readable regular file within the limit."""
         try:
-            with closing(self.open(name)) as fd:
-                found = os.fstat(fd)
+            fd, found = self.open_and_stat(name)
+            try:
                 return (os.read(fd, found.st_size), found) if found.st_size <= limit else None
+            finally:
+                os.close(fd)
         except OSError:
             return None
 

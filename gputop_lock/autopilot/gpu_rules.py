@@ -13,7 +13,7 @@ from gputop_lock.units import format_duration, format_size
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
 HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
 _FLICKER_SECONDS = 5.0
-_GROWTH_SECONDS, _GROWTH_MIB = 60.0, 32
+GROWTH_SECONDS, _GROWTH_MIB = 60.0, 32
 
 
 def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
@@ -63,7 +63,7 @@ def _memory(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
 def _growing(gpu: Gpu, evidence: Evidence) -> bool:
     """In steps, and near the top: a server that fills the card at its start does so at once."""
     floor = 0.85 * (gpu.total_mib or 0)
-    sizes = [gpu.used_mib or 0, *(sample.used_mib or 0 for _, sample in evidence.past(gpu, _GROWTH_SECONDS))]
+    sizes = [gpu.used_mib or 0, *(sample.used_mib or 0 for _, sample in evidence.past(gpu, GROWTH_SECONDS))]
     sizes = [size for size in reversed(sizes) if size >= floor]
     records = [max(sizes[: end + 1]) for end in range(len(sizes))]
     return sum(later > earlier for earlier, later in pairwise(records)) >= 2 and sizes[-1] - sizes[0] >= _GROWTH_MIB

@@ -1,7 +1,7 @@
 """All alerts of a Snapshot. They follow from it and its history alone, so every viewer finds the same."""
 
 from gputop_lock.autopilot.evidence import Evidence
-from gputop_lock.autopilot.gpu_rules import gpu_alerts
+from gputop_lock.autopilot.gpu_rules import GROWTH_SECONDS, gpu_alerts
 from gputop_lock.autopilot.job_rules import job_alerts
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Snapshot
@@ -13,6 +13,15 @@ def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
     found = [alert for gpu in snapshot.gpus for alert in gpu_alerts(gpu, evidence, limits)]
     found += [alert for job in snapshot.running for alert in job_alerts(job, evidence, limits)]
     return tuple(sorted({alert.key: alert for alert in found}.values(), key=lambda alert: -alert.severity))
+
+
+def lookback(snapshot: Snapshot, limits: AlertSettings) -> float:
+    """How many seconds of history can matter to `judge`, given the readings now. A healthy machine needs little."""
+    for gpu in snapshot.gpus:
+        resting = gpu.util == 0 or (gpu.power_w or 0) * 100 <= (gpu.power_limit_w or 0) * limits.hang_power_percent
+        if gpu.ecc_errors or (gpu.temp_c or 0) >= limits.thermal_c - 2 or (resting and snapshot.holders(gpu)):
+            return float("inf")
+    return max(GROWTH_SECONDS, limits.starved_after)
 
 
 def news(snapshot: Snapshot) -> list[Alert]:

@@ -33,7 +33,7 @@ def configure(parser: Parser) -> None:
 def main(args: argparse.Namespace) -> int:
     settings = load_settings()
     if args.log is None:
-        snapshot = Monitor(settings, Folders.locate()).snapshot(events=False)
+        snapshot = Monitor(settings, Folders.locate()).glance()
         live = snapshot, assess(snapshot, settings.alerts)
         print(json.dumps(analysis.live_json(*live)) if args.json else analysis.live_text(*live))
         return 0

@@ -1,5 +1,6 @@
 """Picks the verb, and turns whatever comes of it into an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,29 +8,8 @@ from contextlib import suppress
 from importlib import import_module
 
 from gputop_lock import __version__
+from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError
-
-VERBS = {
-    "run": "wait for GPUs, then run a command on them",
-    "status": "show the GPUs, who holds them, who waits, and warnings",
-    "cancel": "end my waiting or running jobs",
-    "logs": "print the output of a detached job",
-    "wait": "wait for jobs to end, and return their status",
-    "reserve": "hold GPUs for interactive work, or for a running process",
-    "on": "turn the lock on for me",
-    "off": "turn the lock off for me: my commands run at once",
-    "analyze": "give advice on the live GPUs, or a verdict on a training log",
-    "check": "say whether a shell line is a GPU job, and why",
-    "hook": "the guard for coding agents",
-    "band": "print holders and waiters for a prompt or the tmux status bar",
-    "batch": "run a manifest of many tasks, here or on Slurm",
-    "sweep": "search parameters with Optuna, here or on Slurm",
-    "history": "plot the GPUs' past, or keep recording it",
-    "report": "sum up GPU use by user and by job",
-    "metrics": "print or serve Prometheus metrics",
-    "stream": "print snapshots for another machine's --host; ends when stdin closes",
-    "doctor": "check the driver, the folders and the settings",
-}
 
 
 def main() -> None:
@@ -38,6 +18,7 @@ def main() -> None:
             os.fstat(fd)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    gc.set_threshold(20_000)  # importing makes many objects and no garbage
     arguments = sys.argv[1:]
     status = _guarded(arguments)
     if arguments[:1] == ["hook"] and status == EXIT_USAGE:
@@ -106,7 +87,7 @@ def _unknown(verb: str) -> str:
 
 
 def _overview() -> str:
-    verbs = "\n".join(f"  {verb:<9}{summary}" for verb, summary in VERBS.items())
+    verbs = "\n".join(f"  {verb:<12}{summary}" for verb, summary in VERBS.items())
     return (
         "usage: gpulock [COMMAND] [OPTIONS]\n\nA fair lock for shared NVIDIA GPUs. `gpulock-tui` is its dashboard.\n\n"
         f"{verbs}\n\nexample:\n  gpulock run --gpus 2 -- torchrun --nproc_per_node 2 train.py\n\n"

@@ -28,6 +28,9 @@ class Parser(argparse.ArgumentParser):
     def examples(self, *lines: str) -> None:
         self.epilog = "\n  ".join([f"example{'s' * (len(lines) > 1)}:", *lines])
 
+    def options(self) -> list[str]:
+        return [name for action in self._actions if action.help != argparse.SUPPRESS for name in action.option_strings]
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{clean(message)} (see `{self.prog} --help`)")
 

@@ -34,7 +34,7 @@ def _span(spelled: str) -> float:
 
 def main(args: argparse.Namespace) -> int:
     folders = Folders.locate()
-    snapshot = Monitor(load_settings(), folders).snapshot(events=False)
+    snapshot = Monitor(load_settings(), folders).glance()
     for problem in snapshot.problems:
         print(f"gpulock: {problem}", file=sys.stderr)
     since = snapshot.at - args.since

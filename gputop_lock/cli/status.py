@@ -23,7 +23,7 @@ def main(args: argparse.Namespace) -> int:
     settings = load_settings()
     if args.host:
         return _others(args.host, settings.remote_command, args.json)
-    snapshot = Monitor(settings, Folders.locate()).snapshot(events=False)
+    snapshot = Monitor(settings, Folders.locate()).glance()
     print(json.dumps(status_json(snapshot, settings)) if args.json else status_text(snapshot, settings))
     return 0
 

@@ -183,7 +183,8 @@ class Keeper:
 
     def _await_signal(self) -> None:
         now = time.monotonic()
-        pause = min(0.02 if self._unthreaded else 1.0, self._referee.next_deadline - now)
+        idle = 1.0 if self._status is not None else 60.0  # while the command runs, all that matters is a signal
+        pause = min(0.02 if self._unthreaded else idle, self._referee.next_deadline - now)
         if self._kill_at is not None:
             pause = min(pause, max(0.05, self._kill_at - now))
         elif self._released_at is None:

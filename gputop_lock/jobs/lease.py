@@ -69,7 +69,7 @@ def obtain(
     except GpulockError as error:
         _log(monitor, ticket.job, "refused", str(error), error.exit_status, began)
         if isinstance(error, BusyError):
-            raise BusyError(refusal(monitor.snapshot(1, events=False), str(error), request.wait)) from None
+            raise BusyError(refusal(monitor.glance(1), str(error), request.wait)) from None
         raise
 
 

@@ -30,11 +30,12 @@ class _Drawer:
 
     def read(self, name: str) -> tuple[Ticket, os.stat_result] | None:
         try:
-            fd = self.folder.open(name)
+            fd, found = self.folder.open_and_stat(name)
         except OSError:
             return None
+        alive = False
         try:
-            found, alive = os.fstat(fd), not try_lock(fd, fcntl.LOCK_SH)
+            alive = not try_lock(fd, fcntl.LOCK_SH)
             content, ticket = self._parsed.get(name, (b"", None))
             if ticket is None or self._holds_claims or ticket.job.uid != found.st_uid:
                 now = os.read(fd, found.st_size) if found.st_size <= tickets.MAX_READ_BYTES else b""
@@ -43,7 +44,7 @@ class _Drawer:
         except OSError:
             return None
         finally:
-            unlock(fd)
+            (os.close if alive else unlock)(fd)
         if ticket and not alive and ticket.job.kind != "plugin":
             self._bury(ticket, found)
             return None

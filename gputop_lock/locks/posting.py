@@ -50,11 +50,8 @@ class Posting:
         unlock(self.fd)
 
 
-def mark_cancelled(folder: Folder, file: str) -> bool:
-    """False if the ticket has gone, or is not the caller's."""
-    with suppress(OSError), closing(folder.open(file)) as fd:
-        found = os.fstat(fd)
-        if found.st_uid == os.geteuid() and found.st_nlink == 1:
+def mark_cancelled(folder: Folder, file: str) -> None:
+    """Does nothing if the ticket has gone, or is not the caller's."""
+    with suppress(OSError), closing(folder.open(file, os.O_WRONLY)) as fd:
+        if os.fstat(fd).st_uid == os.geteuid():
             os.fchmod(fd, CANCELLED_MODE)
-            return True
-    return False

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -181,7 +182,7 @@ def decode_live(fields: Fields) -> Live:
         step=fields.whole("step"),
         loss=_loss(fields.raw.get("loss")),
         first_loss=_loss(fields.raw.get("firstLoss")),
-        curve=tuple(loss for loss in map(_loss, fields.items("curve", 120)) if loss is not None),
+        curve=_curve(fields.items("curve", 120)),
         findings=tuple(
             Finding(kind, findings.text(kind, 200))
             for kind in ("nan", "diverging", "oom", "crash")
@@ -193,6 +194,13 @@ def decode_live(fields: Fields) -> Live:
         note=fields.text("note", 100),
     )
     return Live(_pid(fields.raw.get("command")), _pid(fields.raw.get("keeper")), fields.flag("lingering"), progress)
+
+
+def _curve(values: list[Any]) -> tuple[float, ...]:
+    with suppress(TypeError, OverflowError):
+        if math.fsum(map(abs, values)) < 1e300:
+            return tuple(map(float, values))
+    return ()
 
 
 def _loss(value: Any) -> float | None:

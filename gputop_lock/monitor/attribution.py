@@ -27,9 +27,9 @@ def _marked(process: GpuProcess, gpu: Gpu, roots: dict[Pid, list[Ticket]], claim
     started = process.started or procfs.start_of(process.pid)
     kin = [
         claim
-        for ancestor, uid in (_lineage(process.pid, started) if started else ())
+        for ancestor in (_lineage(process.pid, started) if started else ())
         for claim in roots.get(ancestor, ())
-        if claim.job.uid in (uid, 0)  # a ticket can't lay claim to a colleague's processes
+        if claim.job.uid in (0, _owner(ancestor))  # a ticket can't lay claim to a colleague's processes
     ]
     here = [claim for claim in kin if claim.job.covers(gpu)]
     if process.uid is None and here:  # in a container, the job's own GPU vouches for the pid
@@ -52,6 +52,11 @@ def _works_for(process: GpuProcess, claim: Ticket) -> bool:
     return alone and faceless and process.compute and process.pid not in claim.earlier_pids
 
 
-@lru_cache(maxsize=4096)
-def _lineage(pid: int, _started: int) -> tuple[tuple[Pid, int | None], ...]:
-    return tuple((Pid(each.pid, each.started), procfs.owner(each.pid)) for each in procfs.lineage(pid))
+@lru_cache(maxsize=1024)
+def _lineage(pid: int, _started: int) -> tuple[Pid, ...]:
+    return tuple(Pid(each.pid, each.started) for each in procfs.lineage(pid))
+
+
+@lru_cache(maxsize=1024)
+def _owner(process: Pid) -> int | None:
+    return procfs.owner(process.pid)

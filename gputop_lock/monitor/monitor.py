@@ -2,18 +2,19 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from gputop_lock.autopilot.rules import judge, news
+from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
-from gputop_lock.folders import Folders
+from gputop_lock.folders import MACHINE_LOCK, Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import plain_users
 from gputop_lock.locks.tickets import Ticket
-from gputop_lock.model import Event, Sample, Snapshot
+from gputop_lock.model import Event, Gpu, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.lineup import with_queue
@@ -41,14 +42,33 @@ class Monitor:
         self._writer = HistoryWriter(folders.state)
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
-        self._fresh = False
+        self._fresh = self._prepared = False
+        self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
         """Waits at most `patience` seconds for the driver."""
+        snapshot = self._present(patience)
+        history = self._history.read(snapshot.at, _labels(snapshot))
+        return self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
+
+    def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
+        """For a single print-out: no events, and only as much history as the alerts need."""
+        snapshot = self._present(patience)
+        span = lookback(snapshot, self.settings.alerts)
+        return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
+
+    def _judged(self, snapshot: Snapshot, history: tuple[Sample, ...], events: tuple[Event, ...]) -> Snapshot:
+        snapshot = replace(snapshot, history=history, events=events)
+        return replace(snapshot, alerts=judge(self._confirmed(snapshot), self.settings.alerts))
+
+    def _present(self, patience: float) -> Snapshot:
         problems = self._pattern_problems
         try:
-            self.folders.prepare()
+            if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
+                self._prepared = False
+                self.folders.prepare()
+                self._prepared = True
         except GpulockError as error:
             problems = (str(error), *problems)
         reading = self.hardware.read(patience, detailed=self.detailed)
@@ -65,35 +85,40 @@ class Monitor:
             reading.driver,
             attribute(reading.gpus, [*claims, *holders]),
             tuple(each.job for each in (*claims, *holders)),
-            history=self._history.read(now, {gpu.uuid: gpu.label for gpu in reading.gpus}),
-            events=self._events.read(now) if events else (),
             cap_percent=self.settings.max_memory_percent,
             problems=problems,
             simulated=self._simulated,
         )
         queue = [each.job for each in waiting], [each.job for each in others]
-        snapshot = with_queue(snapshot, *queue, self.settings.busy_memory)
-        return replace(snapshot, alerts=judge(self._confirmed(snapshot), self.settings.alerts))
+        return with_queue(snapshot, *queue, self.settings.busy_memory)
 
     def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float) -> Snapshot:
         """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it."""
         reading = self.hardware.read(patience, only=claim.job.gpus) if claim.job.gpus else None
         own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
-        gpus, claims = attribute(own, [claim]), [claim]
-        if any(not process.job for gpu in gpus for process in gpu.processes):
-            claims += [self.board.with_live(each) for each in self.board.claims() if each.job.id != claim.job.id]
-            gpus = attribute(own, claims)
+        claims = [claim, *self._neighbours(claim, own)]
         waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)
         snapshot = Snapshot(
             time.time(),
             host_name(),
             os.geteuid(),
-            gpus=gpus,
+            gpus=attribute(own, claims),
             running=tuple(each.job for each in claims),
             waiting=tuple(each.job for each in waiters),
             history=history,
         )
         return replace(snapshot, alerts=judge(snapshot, self.settings.alerts))
+
+    def _neighbours(self, claim: Ticket, gpus: Sequence[Gpu]) -> list[Ticket]:
+        """The other jobs on these GPUs, looked up again only when the processes there have changed."""
+        pids = {process.pid for gpu in gpus for process in gpu.processes}
+        if pids != self._last_neighbours[0]:
+            others = [each for each in self.board.claims() if each.job.id != claim.job.id]
+            self._last_neighbours = (
+                pids,
+                [self.board.with_live(each) for each in others if any(map(each.job.covers, gpus))],
+            )
+        return self._last_neighbours[1]
 
     def _confirmed(self, snapshot: Snapshot) -> Snapshot:
         """Old readings may be shown with their age, but are neither judged nor recorded."""
@@ -121,3 +146,7 @@ class Monitor:
 
     def set_enabled(self, enabled: bool) -> None:
         switch.set_enabled(self.folders, enabled)
+
+
+def _labels(snapshot: Snapshot) -> dict[str, str]:
+    return {gpu.uuid: gpu.label for gpu in snapshot.gpus}

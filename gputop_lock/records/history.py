@@ -102,10 +102,11 @@ class HistoryReader:
         self._samples: tuple[Sample, ...] = ()
         self._offset, self._ending = 0, b""
 
-    def read(self, now: float, labels: Mapping[str, str]) -> tuple[Sample, ...]:
+    def read(self, now: float, labels: Mapping[str, str], span: float = SPAN_SECONDS) -> tuple[Sample, ...]:
+        """What an earlier call with a shorter span has passed over does not come back."""
         if labels and labels != self._decoder.labels:
             self._decoder, self._samples, self._offset, self._ending = SampleDecoder(labels), (), 0, b""
-        oldest, newest = now - SPAN_SECONDS - 2 * STEP_SECONDS, now + _FUTURE_SECONDS
+        oldest, newest = now - min(span, SPAN_SECONDS) - 2 * STEP_SECONDS, now + _FUTURE_SECONDS
         samples = self._samples
         if lines := self._new_lines():
             by_time = {sample.at: sample for sample in samples}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gputop_lock.autopilot.rules import judge, news
+from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Gpu, GpuProcess, Job, Progress, Snapshot
 from gputop_lock.records.samples import sample_of
@@ -34,6 +34,9 @@ class Life:
             gpus = (replace(HEALTHY, **readings),)
             snapshot = Snapshot(self.now, "", 0, gpus=gpus, running=running, waiting=self.waiting, history=self.history)
             self.snapshot = replace(snapshot, alerts=judge(snapshot, self.limits))
+            span = lookback(snapshot, self.limits)
+            needed = tuple(each for each in self.history if self.now - each.at <= span)
+            assert judge(replace(snapshot, history=needed), self.limits) == self.snapshot.alerts
             self.logged += news(self.snapshot)
             self.history = (*self.history[-300:], sample_of(self.snapshot))
         return [(alert.kind, alert.level) for alert in self.snapshot.alerts]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gputop_lock.cli.main import VERBS
+from gputop_lock.cli.verbs import VERBS
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,24 @@
+"""The verbs of `gpulock`. Each has a module of its name here, with `configure(parser)` and `main(args)`."""
+
+VERBS = {
+    "run": "wait for GPUs, then run a command on them",
+    "status": "show the GPUs, who holds them, who waits, and warnings",
+    "cancel": "end my waiting or running jobs",
+    "logs": "print the output of a detached job",
+    "wait": "wait for jobs to end, and return their status",
+    "reserve": "hold GPUs for interactive work, or for a running process",
+    "on": "turn the lock on for me",
+    "off": "turn the lock off for me: my commands run at once",
+    "analyze": "give advice on the live GPUs, or a verdict on a training log",
+    "check": "say whether a shell line is a GPU job, and why",
+    "hook": "the guard for coding agents",
+    "band": "print holders and waiters for a prompt or the tmux status bar",
+    "batch": "run a manifest of many tasks, here or on Slurm",
+    "sweep": "search parameters with Optuna, here or on Slurm",
+    "history": "plot the GPUs' past, or keep recording it",
+    "report": "sum up GPU use by user and by job",
+    "metrics": "print or serve Prometheus metrics",
+    "stream": "print snapshots for another machine's --host; ends when stdin closes",
+    "completion": "print the completion script for bash, zsh or fish",
+    "doctor": "check the driver, the folders and the settings",
+}
