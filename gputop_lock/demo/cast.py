@@ -18,6 +18,7 @@ class Part(NamedTuple):
     steps_per_second: float = 0.0  # 0 for a job that prints no loss
     ending: Literal["well", "nan", "oom"] = "well"
     patient: bool = True
+    workers: int = 0  # child processes, as of a DataLoader
 
     def mib_at(self, age: float) -> int:
         """Weights are loaded, activations follow, and long trainings let go of some while they evaluate."""
@@ -56,7 +57,9 @@ class Past(NamedTuple):
 
 
 PARTS = {
-    "sft": Part("finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10),
+    "sft": Part(
+        "finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10, workers=3
+    ),
     "dpo": Part("align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
     "pretrain": Part("pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
     "embed": Part("embed.py --workers 0", (2,), 21 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),

@@ -16,6 +16,7 @@ from gputop_lock.model import Driver, Gpu, GpuProcess
 TOTAL_MIB = 80 * GIB
 # Degrees that each card gains at full load. The second is badly cooled, so that there is something to warn of.
 _HEATING = (40, 55, 38, 41)
+_IDLE = 0x1  # of NVML's clock event reasons
 
 
 class Load(NamedTuple):
@@ -30,10 +31,14 @@ def gpus_at(now: float, loads: Sequence[Load]) -> tuple[Gpu, ...]:
 
 def _gpu(index: int, now: float, loads: Sequence[Load]) -> Gpu:
     here = [load for load in loads if index in load.part.devices]
-    processes = tuple(replace(load.process, used_mib=load.part.mib_at(now - load.began)) for load in here)
+    processes = tuple(
+        replace(process, used_mib=part.mib_at(now - began), util=round(part.util_at(now - began, index)))
+        for part, began, process in here
+    )
     used = min(TOTAL_MIB, sum(process.used_mib or 0 for process in processes))
     util = min(100.0, sum(load.part.util_at(now - load.began, index) for load in here))
     warmth = sum(load.part.util / 100 * min(1.0, (now - load.began) / 20) for load in here)
+    temp_c = round(30 + _HEATING[index] * warmth + math.sin(now / 11 + index))
     return Gpu(
         index,
         f"GPU-simulated-{index}",
@@ -42,11 +47,18 @@ def _gpu(index: int, now: float, loads: Sequence[Load]) -> Gpu:
         total_mib=TOTAL_MIB,
         free_mib=TOTAL_MIB - used,
         util=round(util),
-        temp_c=round(30 + _HEATING[index] * warmth + math.sin(now / 11 + index)),
+        temp_c=temp_c,
         power_w=70 + 5.6 * util + 3 * math.sin(now + index),
         power_limit_w=700,
         slowdown_c=87,
+        clock_reasons=0 if util else _IDLE,
+        ecc_errors=0,
         processes=processes,
+        fan_percent=min(100, 30 + max(0, temp_c - 40) * 3 // 2),
+        core_mhz=1980 - 15 * max(0, temp_c - 70) if util else 345,
+        core_max_mhz=1980,
+        memory_mhz=2619,
+        memory_max_mhz=2619,
     )
 
 

@@ -13,12 +13,14 @@ from typing import IO
 
 from gputop_lock.config import AlertSettings, Settings
 from gputop_lock.demo.cast import TERMINALS
+from gputop_lock.demo.chronicle import made_up_samples
 from gputop_lock.demo.gpus import SimulatedGpus
 from gputop_lock.errors import GpulockError
 from gputop_lock.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records.archive import Past
 
 HOST = "demo"
 READY = "ready"
@@ -36,6 +38,7 @@ class DemoMonitor(Monitor):
         self._director = director
         self._head_starts: dict[str, float] | None = None
         self._trouble: tuple[str, ...] = ()
+        self._opening: Snapshot | None = None
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
         """The first waits for the opening. Its jobs are shown as old as the charts make them."""
@@ -43,15 +46,25 @@ class DemoMonitor(Monitor):
             self._trouble = (f"the demo's jobs did not start: {word or 'no reason given'}",)
         snapshot = super().snapshot(patience, events=events)
         if self._head_starts is None:
+            self._opening = snapshot
             by_session = {terminal.session: terminal.head_start for terminal in TERMINALS}
             self._head_starts = {job.id: by_session.get(job.session, 0) for job in snapshot.running}
         aged = (replace(job, since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
         running = tuple(sorted(aged, key=lambda job: job.since))
         return replace(snapshot, host=HOST, running=running, problems=self._trouble + snapshot.problems)
 
+    def with_made_up_past(self, recorded: Past) -> Past:
+        """A made-up week, then the ten minutes before the opening, then what has been recorded since."""
+        if (opening := self._opening) is None:
+            return recorded
+        start = opening.history[0].at if opening.history else opening.at
+        since = (sample._replace(at=max(sample.at, opening.at)) for sample in recorded.samples)
+        earlier = made_up_samples(opening.at - recorded.span, start, recorded.step)
+        return recorded._replace(samples=(*earlier, *opening.history, *since))
+
 
 @contextmanager
-def staged() -> Iterator[Monitor]:
+def staged() -> Iterator[DemoMonitor]:
     """The director lives for as long as the pipe to it is open, so it clears up even after a `kill -9` here."""
     try:
         folder = tempfile.mkdtemp(prefix="gpulock-demo-")

@@ -15,6 +15,7 @@ def main() -> None:
     name, _, head_start = os.environ[PART_VARIABLE].partition(" ")
     part, age = PARTS[name], float(head_start or 0)
     began = time.time() - age
+    _start_workers(part.workers)
     marker = f"{PRESENT}/{os.getpid()} {name} {began}"
     with open(marker, "x"):
         pass
@@ -25,6 +26,16 @@ def main() -> None:
     if part.ending == "oom":
         sys.exit("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 4.50 GiB")
     sys.exit(part.ending == "nan")
+
+
+def _start_workers(count: int) -> None:
+    """They do nothing, and end with this process."""
+    lifeline, held = os.pipe()
+    for _ in range(count):
+        if os.fork() == 0:
+            os.close(held)
+            os.read(lifeline, 1)
+            os._exit(0)
 
 
 def _work(part: Part, began: float) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from functools import lru_cache
 
 import psutil
 
@@ -79,7 +80,7 @@ def _facts(which: Pid, process: psutil.Process, timed: bool) -> ProcessFacts | N
             process.ppid(),
             uid,
             procfs.user_name(uid),
-            procfs.command(which.pid) or clean(process.name()),
+            _command(which, process.name()),
             process.status(),
             procfs.start_time(started),
             process.num_threads(),
@@ -88,6 +89,12 @@ def _facts(which: Pid, process: psutil.Process, timed: bool) -> ProcessFacts | N
         )
         return facts if _lives(which) else None  # asked last, so that all of it is about one process
     return None
+
+
+@lru_cache(maxsize=_MOST_PROCESSES)
+def _command(which: Pid, name: str) -> str:
+    """Masking is slow. A process that becomes another program changes its name too."""
+    return procfs.command(which.pid) or clean(name)
 
 
 def _in_full(which: Pid, details: Details, with_environment: bool) -> Details:

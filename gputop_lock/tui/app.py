@@ -1,110 +1,78 @@
-"""The Textual app: takes snapshots and keys, keeps the View, and has the screen drawn."""
+"""The half of the app that listens: keys, the mouse and the command palette."""
 
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import ClassVar, Protocol
+from functools import partial
+from typing import Any, ClassVar
 
 from textual import events
-from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
-from textual.message import Message
+from textual.app import SystemCommand
+from textual.binding import BindingType
+from textual.screen import Screen
 
 from gputop_lock.errors import GpulockError
-from gputop_lock.model import Snapshot
-from gputop_lock.render.dashboard import colours
-from gputop_lock.render.dashboard.changes import Toast, news
-from gputop_lock.render.dashboard.scene import Memo
-from gputop_lock.render.dashboard.screen import draw, notice
-from gputop_lock.render.dashboard.view import Placed, View, pane_at
+from gputop_lock.render.dashboard import targets
+from gputop_lock.render.dashboard.changes import Toast
+from gputop_lock.render.dashboard.rows import ink_at
+from gputop_lock.render.dashboard.view import Page, PageKind, Placed, Question, pane_at
 from gputop_lock.text import clean
-from gputop_lock.tui.canvas import Canvas
+from gputop_lock.threads import start_daemon
+from gputop_lock.tui import keys
+from gputop_lock.tui.feed import READ_ONLY
+from gputop_lock.tui.viewer import Viewer
 
-TOAST_SECONDS = {"information": 3, "warning": 6, "error": 6}
-FAR = 10**9
-
-
-class Feed(Protocol):
-    """Where snapshots come from. No call may wait for the driver."""
-
-    @property
-    def latest(self) -> Snapshot | None: ...
-
-    def listen(self, wake: Callable[[], object]) -> None:
-        """`wake` is called, on any thread, whenever `latest` has changed."""
-
-    def refresh(self) -> None: ...
-
-    def set_enabled(self, enabled: bool) -> None: ...
+_LONGEST_FILTER = 100
 
 
-class Arrived(Message):
-    """Carries no snapshot, so a backlog of these still costs one frame."""
-
-
-class Dashboard(App[None]):
+class Dashboard(Viewer):
     CSS_PATH = "app.tcss"
     TITLE = "gpulock"
-    ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q,c", "quit"),
-        Binding("ctrl+c", "quit", priority=True),
-        Binding("r", "read_now"),
-        Binding("t", "switch_lock"),
-        Binding("m", "mine_only"),
-        Binding("question_mark", "toggle_help"),
-        Binding("escape", "step_back"),
-        Binding("tab,right", "cycle(1)", priority=True),
-        Binding("shift+tab,left", "cycle(-1)", priority=True),
-        Binding("down,j", "move(1)"),
-        Binding("up,k", "move(-1)"),
-        Binding("pagedown", "page(1)"),
-        Binding("pageup", "page(-1)"),
-        Binding("end", f"move({FAR})"),
-        Binding("home", f"move(-{FAR})"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.BINDINGS
 
-    def __init__(self, feed: Feed, interval: float = 1.0) -> None:
-        super().__init__()
-        self.theme = "ansi-dark"  # leaves the background and the text colour to the terminal, whether dark or light
-        self.feed = feed
-        self.snapshot: Snapshot | None = None
-        self.view = View(interval=interval, colour=not self.no_color)
-        self.panes: list[Placed] = []
-        self.canvas = Canvas()
-        self._memo = Memo()
+    @property
+    def _in_front(self) -> bool:
+        return self.screen is self.canvas.screen
 
-    def compose(self) -> ComposeResult:
-        yield self.canvas
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for command in keys.COMMANDS:
+            said = f"{command.key_display or command.key} · {command.tooltip}"
+            yield SystemCommand(command.description, said, partial(self.run_action, command.action))
+        # Textual's list of keys would only repeat the help.
+        yield from (command for command in super().get_system_commands(screen) if command.title != "Keys")
 
-    def on_mount(self) -> None:
-        self.feed.listen(lambda: self.post_message(Arrived()))
-        self.on_arrived()
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """For the bindings with priority, which `on_key` never sees."""
+        if action in ("cycle", "command_palette"):
+            return self._in_front and not (self.view.question or self.view.typing)
+        return True
 
-    def on_arrived(self) -> None:
-        old, new = self.snapshot, self.feed.latest
-        if new is None or new is old:
+    def on_key(self, event: events.Key) -> None:
+        """An open question takes every key, and a filter all that it has a use for."""
+        view = self.view
+        if not self._in_front:
             return
-        self.snapshot = new
-        self._look(replace(self.view, job_colours=colours.assign(self.view.job_colours, new)))
-        for toast in news(old, new) if old else ():
-            self._toast(toast)
-
-    def on_resize(self, event: events.Resize) -> None:
-        self.canvas.forget()
-        self.call_later(lambda: self._look(self.view))
-
-    def _look(self, view: View) -> None:
-        width, height = self.size
-        if self.snapshot is None:
-            frame = notice("Reading the GPUs…", width, height)
+        if view.question:
+            self._answer(view.question, event.key)
+        elif view.typing and event.key in ("enter", "backspace", "ctrl+u"):
+            text = {"enter": view.filter.strip(), "backspace": view.filter[:-1], "ctrl+u": ""}[event.key]
+            self.look(replace(view, filter=text, typing=event.key != "enter"))
+        elif view.typing and event.is_printable:
+            self._type(event.character or "")
         else:
-            frame = draw(self.snapshot, view, width, height, self._memo)
-        self.view, self.panes = view, frame.panes
-        self.canvas.show(frame.rows)
+            return
+        event.prevent_default()
 
-    def _toast(self, toast: Toast) -> None:
-        seconds = TOAST_SECONDS[toast.level]
-        self.notify(toast.message, title=toast.title, severity=toast.level, timeout=seconds, markup=False)
+    def on_paste(self, event: events.Paste) -> None:
+        if self.view.typing:
+            self._type(event.text)
+
+    def _type(self, text: str) -> None:
+        self.look(replace(self.view, filter=(self.view.filter + clean(text))[:_LONGEST_FILTER]))
+
+    def action_filter(self) -> None:
+        if self.view.page.can_filter:
+            self.look(replace(self.view, typing=True))
 
     def action_read_now(self) -> None:
         self.feed.refresh()
@@ -117,41 +85,116 @@ class Dashboard(App[None]):
         try:
             self.feed.set_enabled(enabled)
         except (GpulockError, OSError) as error:
-            self._toast(Toast("The lock was not switched", clean(str(error)), "error"))
+            self.toast(Toast("The lock was not switched", clean(str(error)), "error"))
             return
-        self.on_arrived()
+        self.look(self.view)
         if enabled:
-            self._toast(Toast("Lock on", "Your commands wait their turn.", "information"))
+            self.toast(Toast("Lock on", "Your commands wait their turn.", "information"))
         else:
-            self._toast(Toast("Lock off for you", "Your commands run at once.", "warning"))
+            self.toast(Toast("Lock off for you", "Your commands run at once.", "warning"))
+
+    def action_open(self) -> None:
+        page = targets.under_cursor(self.view, self.panes)
+        if page and (page.kind != "main" or any(each.name == page.key and each.snapshot for each in self.feed.hosts)):
+            self.look(self.view.opened(page))
+
+    def action_toggle_page(self, kind: PageKind) -> None:
+        if self.view.page.kind == kind:
+            self.look(replace(self.view, filter="").back())
+            return
+        if kind != "help" and self.view.page.kind == "hosts":
+            self.action_open()
+        if self.snapshot or (kind == "help" and self.feed.hosts):
+            view = self.view.opened(Page(kind))
+            if (
+                kind == "history"
+                and self.snapshot
+                and (gpu := targets.gpu_in_mind(self.snapshot, self.view, self.panes))
+            ):
+                view = replace(view, cursors={"gpus": gpu})
+            self.look(view)
+
+    def action_end(self) -> None:
+        target = targets.under_cursor(self.view, self.panes)
+        if self.view.page.kind in ("job", "process") and (target is None or target.kind != "process"):
+            target = self.view.page
+        asked: Question | str = READ_ONLY
+        if self.snapshot and not self.feed.hosts:
+            asked = targets.question_about(target, self.snapshot, self.extras.details)
+        self.clear_notifications()
+        if isinstance(asked, Question):
+            self.look(replace(self.view, question=asked))
+        elif self.snapshot or self.feed.hosts:
+            self.toast(Toast("Nothing was ended", asked, "warning"))
+
+    def _answer(self, question: Question, key: str) -> None:
+        if key in question.choices or key in ("escape", "n", "q", "x"):
+            self.look(replace(self.view, question=None))
+        if key not in question.choices:
+            return
+        if question.target.kind == "job":
+            self.toast(Toast("Cancelling", f"Job {question.target.key} has been told to end.", "information"))
+            self._carry_out(partial(self.feed.cancel, question.target.key), f"Job {question.target.key} is cancelled.")
+        elif process := targets.pid_of(question.target.key):
+            name = question.choices[key]
+            send = partial(self.feed.send, process, signal.Signals[f"SIG{name}"])
+            self._carry_out(send, f"{name} was sent to process {process.pid}.")
+
+    def _carry_out(self, deed: Callable[[], object], outcome: str) -> None:
+        def work() -> None:
+            try:
+                deed()
+            except (GpulockError, OSError) as error:
+                self.toast(Toast("Not done", clean(str(error)), "error"))
+            else:
+                self.toast(Toast("Done", outcome, "information"))
+            self.feed.refresh()
+
+        start_daemon("ending", work)
 
     def action_mine_only(self) -> None:
-        self._look(replace(self.view, mine_only=not self.view.mine_only))
+        self.look(replace(self.view, mine_only=not self.view.mine_only))
 
-    def action_toggle_help(self) -> None:
-        self._look(replace(self.view, help=not self.view.help))
+    def action_zoom(self) -> None:
+        self.look(self.view.zoomed())
+
+    def action_sort(self, step: int) -> None:
+        if self.view.page.kind in ("processes", "gpu"):
+            from gputop_lock.render.dashboard.process_table import SORTS
+
+            names = list(SORTS)
+            self.look(self.view.sorted_by(names[(names.index(self.view.sort) + step) % len(names)]))
 
     def action_step_back(self) -> None:
         self.clear_notifications()
-        self._look(replace(self.view, help=False) if self.view.help else replace(self.view, cursors={}, tops={}))
+        self.look(self.view.back())
 
     def action_cycle(self, step: int) -> None:
-        self._look(self.view.cycled(self.panes, step))
+        self.look(self.view.cycled(self.panes, step))
 
     def action_move(self, step: int) -> None:
-        self._move(self.view.focused(self.panes), step)
+        if pane := self.view.focused(self.panes):
+            self.look(self.view.moved(pane, step))
 
     def action_page(self, direction: int) -> None:
         if pane := self.view.focused(self.panes):
-            self._move(pane, direction * pane.height)
-
-    def _move(self, pane: Placed | None, step: int) -> None:
-        if pane:
-            self._look(self.view.moved(pane, step))
+            self.action_move(direction * pane.height)
 
     def on_click(self, event: events.Click) -> None:
-        if pane := self._pane_under(event):
-            self._look(self.view.clicked(pane, event.screen_x, event.screen_y))
+        if event.widget not in (self.canvas, self.canvas.screen) or event.screen_y >= len(self.canvas.rows):
+            return
+        match ink_at(self.canvas.rows[event.screen_y], event.screen_x).click.split():
+            case ["key", key]:
+                self.simulate_key(key)
+            case ["sort", column]:
+                self.look(self.view.sorted_by(column))
+            case ["span", seconds]:
+                self.look(replace(self.view, span=float(seconds)))
+            case _ if pane := self._pane_under(event):
+                on_a_row = pane.name == "charts" or pane.key_at(event.screen_x, event.screen_y)
+                self.look(replace(self.view, typing=False).clicked(pane, event.screen_x, event.screen_y))
+                if event.chain == 2 and on_a_row:
+                    self.action_open()
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
         self._wheel(event, 1)
@@ -161,8 +204,8 @@ class Dashboard(App[None]):
 
     def _wheel(self, event: events.MouseEvent, step: int) -> None:
         if pane := self._pane_under(event):
-            self.view = self.view.focusing(pane)
-            self._move(pane, step)
+            self.look(self.view.focusing(pane).moved(pane, step))
 
     def _pane_under(self, event: events.MouseEvent) -> Placed | None:
-        return pane_at(self.panes, event.screen_x, event.screen_y) if self.screen is self.canvas.screen else None
+        usable = self._in_front and not self.view.question
+        return pane_at(self.panes, event.screen_x, event.screen_y) if usable else None

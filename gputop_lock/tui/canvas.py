@@ -1,24 +1,26 @@
 """The one widget that shows the dashboard's rows, and sends the terminal only the cells that changed."""
 
-from functools import lru_cache
+from functools import cached_property
 
-from rich.color import Color
 from rich.segment import Segment
-from rich.style import Style
+from textual.color import Color
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_lock.render.dashboard.changes import patches
-from gputop_lock.render.dashboard.ink import GREY, Ink
+from gputop_lock.render.dashboard.ink import ACCENT, BAD, GOOD, WARN
 from gputop_lock.render.dashboard.rows import Row
+from gputop_lock.tui.styles import Styles
 
-
-@lru_cache(maxsize=512)
-def _style(ink: Ink, colour: bool) -> Style:
-    front, back = (Color.from_ansi(each) if colour and each is not None else None for each in (ink.colour, ink.behind))
-    dim = ink.dim or (not colour and ink.colour == GREY)
-    return Style(color=front, bgcolor=back, bold=ink.bold or None, dim=dim or None, reverse=ink.reverse or None)
+# A theme sets the text and the colours that say how things stand. Jobs keep their own.
+_THEMED = {
+    None: "foreground",
+    ACCENT.colour: "text-primary",
+    GOOD.colour: "text-success",
+    WARN.colour: "text-warning",
+    BAD.colour: "text-error",
+}
 
 
 class Canvas(Widget):
@@ -29,42 +31,51 @@ class Canvas(Widget):
     def __init__(self) -> None:
         super().__init__()
         self.rows: list[Row] = []
+        self._forgotten = False
+
+    @cached_property
+    def _inks(self) -> Styles:
+        colour, system, theme = not self.app.no_color, self.app.console.color_system, self.app.current_theme
+        if theme.ansi or not colour:
+            return Styles(colour, system)
+        shades = theme.to_color_system().generate()
+        paper = Color.parse(shades["background"])
+        themed = {ink: (paper + Color.parse(shades[role])).rich_color for ink, role in _THEMED.items()}
+        # Among 256 colours a dark tint would turn garish; there are greys enough.
+        return Styles(colour, system, (paper if system == "truecolor" else paper.monochrome).rich_color, themed)
+
+    def restyle(self) -> None:
+        vars(self).pop("_inks", None)
+        self.refresh()
 
     def show(self, rows: list[Row]) -> None:
         old, self.rows = self.rows, rows
-        if len(old) != len(rows):
+        if self._forgotten or len(old) != len(rows):
+            self._forgotten = False
             self.refresh()
             return
         changed = [y for y, row in enumerate(rows) if row != old[y]]
         if not changed:
             return
-        if self._is_uncovered():
-            self._write([(y, old[y], rows[y]) for y in changed])
+        if self._is_uncovered() and (driver := self.app._driver):
+            # Textual resends a line from its left edge for any change, which is several times the bytes and the work.
+            driver.write(self._inks.written((y, *patch) for y in changed for patch in patches(old[y], rows[y])))
         else:
             self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
 
     def forget(self) -> None:
         """Makes the next `show` a full repaint, for when the terminal no longer holds the last one."""
-        self.rows = []
+        self._forgotten = True
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        # Textual's own line cache is passed over: it would not know of the cells that `_write` changed.
+        # Textual's own line cache is passed over: it would not know of the cells that `show` wrote.
         return [self.render_line(y).crop_extend(crop.x, crop.right, None) for y in crop.line_range]
 
     def render_line(self, y: int) -> Strip:
         row = self.rows[y] if y < len(self.rows) else []
-        return Strip([Segment(text, _style(ink, not self.app.no_color)) for text, ink in row if text])
+        return Strip([Segment(text, self._inks[ink]) for text, ink in row if text])
 
     def _is_uncovered(self) -> bool:
-        return self.app.screen is self.screen and not self.app.is_headless and not self.screen.query("Toast")
-
-    def _write(self, changes: list[tuple[int, Row, Row]]) -> None:
-        """Textual resends a line from its left edge for any change, which is several times the bytes and the work."""
-        console, colour = self.app.console, not self.app.no_color
-        output = [
-            (f"\x1b[{y + 1};{x + 1}H" if x >= 0 else "") + Strip([Segment(text, _style(ink, colour))]).render(console)
-            for y, old, new in changes
-            for x, text, ink in patches(old, new)
-        ]
-        if driver := self.app._driver:
-            driver.write("".join(output))
+        """Toasts are the only widgets that are ever inside another on this screen."""
+        app, screen = self.app, self.screen
+        return app.screen is screen and not app.is_headless and not any(each._nodes for each in screen._nodes)

@@ -1,29 +1,106 @@
-"""This machine's snapshots, as the app wants them: only ever the newest."""
+"""Where the app gets what it shows, and this machine as such a source."""
 
+from __future__ import annotations
+
+import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.locks.board import Board
+from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import Snapshot
+from gputop_lock.monitor.details import Details, Wish
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
+from gputop_lock.records.archive import Past, read_archive
+from gputop_lock.tui.errand import Errand
+
+if TYPE_CHECKING:
+    from gputop_lock.monitor.inspection import Inspector
+    from gputop_lock.monitor.remote.host import Host
+
+READ_ONLY = "Other servers are read-only: log in there to change anything."
 
 
-class LocalFeed:
-    def __init__(self, monitor: Monitor, interval: float) -> None:
+class Feed:
+    """Has nothing, and changes nothing. Only `cancel` and `send` may keep their caller waiting."""
+
+    def __init__(self) -> None:
         self.latest: Snapshot | None = None
-        self.sampler = Sampler(monitor, interval, self._deliver)
-        self._monitor = monitor
-        self._wake: Callable[[], object] = lambda: None
-        self._switched: tuple[float, bool] | None = None
-        self._guard = threading.Lock()
+        self.hosts: tuple[Host, ...] = ()  # other servers; `latest` is then of the one that is open
+        self._wake: Callable[[Exception | None], object] = lambda _: None
 
-    def listen(self, wake: Callable[[], object]) -> None:
+    def listen(self, wake: Callable[[Exception | None], object]) -> None:
+        """`wake` is called, on any thread, whenever there is something new to show, or reading it has failed."""
         self._wake = wake
 
     def refresh(self) -> None:
+        pass
+
+    def open(self, host: str) -> None:
+        """Makes `latest` that host's, as of now; "" for none."""
+
+    def past(self, span: float) -> Past | None:
+        """The long history, once it has been read. Asked for every frame, with 0 while none is wanted."""
+        return None
+
+    def details(self, subject: Hashable, wish: Wish | None) -> Details | None:
+        """Likewise, with no wish while none are wanted."""
+        return None
+
+    def set_enabled(self, enabled: bool) -> None:
+        raise UsageError(READ_ONLY)
+
+    def cancel(self, job_id: str) -> None:
+        raise UsageError(READ_ONLY)
+
+    def send(self, process: Pid, number: signal.Signals) -> None:
+        raise UsageError(READ_ONLY)
+
+
+class LocalFeed(Feed):
+    """Keeps only the newest snapshot. What few viewers need is imported late, to keep the first frame quick."""
+
+    def __init__(self, monitor: Monitor, interval: float, extend: Callable[[Past], Past] = lambda past: past) -> None:
+        """`extend` may add to the long history."""
+        super().__init__()
+        self.sampler = Sampler(monitor, interval, self._deliver)
+        self._monitor, self._extend = monitor, extend
+        self._switched: tuple[float, bool] | None = None
+        self._guard = threading.Lock()
+        self._pasts: Errand[Past] = Errand("history", lambda error: self._wake(error))
+        self._details: Errand[Details] = Errand("details", lambda error: self._wake(error))
+        self._inspector: Inspector | None = None
+
+    def refresh(self) -> None:
         self.sampler.refresh()
+
+    def past(self, span: float) -> Past | None:
+        if not span or (snapshot := self.latest) is None:
+            return None
+        labels = {gpu.uuid: gpu.label for gpu in snapshot.gpus}
+        stamp = snapshot.at // min(60, span / 240), labels
+        folders = self._monitor.folders
+        return self._pasts.get(span, stamp, lambda: self._extend(read_archive(folders, span, snapshot.at, labels)))
+
+    def details(self, subject: Hashable, wish: Wish | None) -> Details | None:
+        was_detailed, self._monitor.detailed = self._monitor.detailed, wish is not None
+        if wish is None or self.latest is None:
+            return None
+        if not was_detailed:
+            self.refresh()
+        return self._details.get(subject, self.latest.at, lambda: self._inspect(wish))
+
+    def _inspect(self, wish: Wish) -> Details:
+        from gputop_lock.monitor.inspection import Inspector
+        from gputop_lock.tui.output import output_of
+
+        self._inspector = self._inspector or Inspector(self._monitor.folders)
+        return self._inspector.read(wish)._replace(output=output_of(wish.job))
 
     def set_enabled(self, enabled: bool) -> None:
         """Shows at once, even while the driver holds up the next snapshot."""
@@ -32,9 +109,24 @@ class LocalFeed:
             self._switched = time.time(), enabled
             self.latest = self.latest and replace(self.latest, enabled=enabled)
 
+    def cancel(self, job_id: str) -> None:
+        from gputop_lock.jobs.cancel import cancel
+        from gputop_lock.jobs.lookup import live_tickets
+
+        board = Board(self._monitor.folders)
+        if (ticket := live_tickets(board).get(job_id)) is None:
+            raise GpulockError(f"job {job_id} has already ended")
+        if cancel(board, [ticket], self._monitor.settings.kill_grace):
+            raise GpulockError(f"job {job_id} did not end: a process may be stuck in the driver, or be root's")
+
+    def send(self, process: Pid, number: signal.Signals) -> None:
+        from gputop_lock.jobs.signalling import signal_mine
+
+        signal_mine(process, number)
+
     def _deliver(self, snapshot: Snapshot) -> None:
         with self._guard:
             if self._switched and snapshot.at <= self._switched[0]:  # it was being read as the key was pressed
                 snapshot = replace(snapshot, enabled=self._switched[1])
             self.latest, self._switched = snapshot, None
-        self._wake()
+        self._wake(None)

@@ -1,30 +1,39 @@
 """Ends the dashboard cleanly when it is signalled or its terminal goes away."""
 
-import asyncio
+from __future__ import annotations
+
 import os
 import select
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from textual.app import App
+if TYPE_CHECKING:
+    from textual.app import App
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
+def exit_on_signals() -> None:
+    """Until the app runs. Left to its default, a signal would leave the terminal on the alternate screen."""
+    for number in ENDING_SIGNALS:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
 def run(app: App[None], clean_up: Callable[[], object]) -> int:
     """The exit status. `clean_up` is called here only if the terminal vanishes, and then on another thread."""
+    import asyncio  # not before the opening frame
+
+    async def main() -> None:
+        for number in ENDING_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, app.exit, None, 128 + number)
+        await app.run_async()
+
     threading.Thread(target=_leave_on_hang_up, args=(clean_up,), name="hang-up", daemon=True).start()
-    asyncio.run(_run(app))
+    asyncio.run(main())
     return app.return_code or 0
-
-
-async def _run(app: App[None]) -> None:
-    for number in ENDING_SIGNALS:
-        # Left to its default, a signal would leave the terminal on the alternate screen with the mouse captured.
-        asyncio.get_running_loop().add_signal_handler(number, app.exit, None, 128 + number)
-    await app.run_async()
 
 
 def _leave_on_hang_up(clean_up: Callable[[], object]) -> None:

@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from gputop_lock import __version__
-from gputop_lock.config import load_settings
+from gputop_lock.config import Settings, load_settings
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.folders import Folders
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.text import clean
-from gputop_lock.tui.feed import LocalFeed
+from gputop_lock.tui.feed import Feed, LocalFeed
 from gputop_lock.units import parse_duration
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.1, 3600.0
@@ -23,6 +23,8 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.1, 3600.0
 _EXAMPLES = """examples:
   gpulock-tui                 watch this machine; ? lists the keys, q closes it
   gpulock-tui --demo          try it on a simulated server, with no GPU
+  gpulock-tui --host node7 --host node8
+                              see where GPUs are free on other servers, over ssh
   tmux split-window -h -l 44 gpulock-tui
                               keep it in a side pane"""
 
@@ -39,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--demo", action="store_true", help="show a simulated four-GPU server at work")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--host", action="append", metavar="H", help="show this server instead, over ssh; repeatable")
+    source.add_argument("--demo", action="store_true", help="show a simulated four-GPU server at work")
     parser.add_argument("--interval", default="1", metavar="S", help="seconds between readings (default 1)")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
@@ -48,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
-        return _show(arguments.demo, _interval(arguments.interval))
+        return _show(arguments.demo, arguments.host, _interval(arguments.interval))
     except GpulockError as error:
         print(f"gpulock-tui: {clean(str(error), 1000)}", file=sys.stderr)
         return error.exit_status
@@ -68,8 +72,33 @@ def _interval(spelled: str) -> float:
     return seconds
 
 
-def _show(demo: bool, interval: float) -> int:
+def _started_feed(settings: Settings | None, hosts: list[str] | None, interval: float, stack: ExitStack) -> Feed:
+    """The demo has no settings."""
+    if settings and hosts:
+        from gputop_lock.tui.remote_feed import RemoteFeed
+
+        remote = RemoteFeed(hosts, settings.remote_command, interval)
+        remote.remotes.start()
+        stack.callback(remote.remotes.stop)
+        return remote
+    if settings:
+        feed = LocalFeed(Monitor(settings, Folders.locate()), interval)
+    else:
+        from gputop_lock.demo.stage import staged
+
+        demo = stack.enter_context(staged())
+        feed = LocalFeed(demo, interval, demo.with_made_up_past)
+    feed.sampler.start()
+    stack.callback(feed.sampler.stop)
+    return feed
+
+
+def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
     settings = None if demo else load_settings()
+    if hosts:
+        from gputop_lock.monitor.remote.ssh import host_names
+
+        hosts = host_names(hosts)
     if not (os.isatty(0) and os.isatty(2) and os.isatty(1)):
         raise UsageError("the dashboard needs a terminal (over ssh, use ssh -t); `gpulock status` prints the same once")
     for name in ("COLUMNS", "LINES"):  # Textual would believe an exported size over the terminal's own
@@ -80,24 +109,20 @@ def _show(demo: bool, interval: float) -> int:
         with closing:  # a hang-up ends the app and wakes its watcher at the same moment
             stack.close()
 
+    gc.disable()  # what loading makes lasts for good, so the collector may skip it
     try:
-        if settings is None:
-            from gputop_lock.demo.stage import staged
+        feed = _started_feed(settings, hosts, interval, stack)
 
-            monitor = stack.enter_context(staged())
-        else:
-            monitor = Monitor(settings, Folders.locate())
-        feed = LocalFeed(monitor, interval)
-        feed.sampler.start()
-        stack.callback(feed.sampler.stop)
-
-        # Textual loads while the driver starts up. What it makes lasts for good, so the collector may skip it.
-        gc.disable()
+        # The rest loads while the driver starts up.
         from gputop_lock.tui import lifetime
-        from gputop_lock.tui.app import Dashboard
+        from gputop_lock.tui.opening import opening_frame
 
-        gc.freeze()
-        gc.enable()
-        return lifetime.run(Dashboard(feed, interval), clean_up)
+        lifetime.exit_on_signals()
+        with opening_frame(feed, interval):
+            from gputop_lock.tui.app import Dashboard
+
+            gc.freeze()
+            gc.enable()
+            return lifetime.run(Dashboard(feed, interval), clean_up)
     finally:
         clean_up()

@@ -20,6 +20,7 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.view import View
+from gputop_lock.tui.feed import Feed
 
 NOW = 1_800_000_000.0
 ME = 1001
@@ -110,8 +111,9 @@ def busy_machine(count=4):
     )  # fmt: skip
 
 
-def frame_of(snapshot, width=120, height=36, **choices):
-    return draw(snapshot, replace(View(**choices), job_colours=colours.assign({}, snapshot)), width, height)
+def frame_of(snapshot, width=120, height=36, extras=None, **choices):
+    view = replace(View(**choices), job_colours=colours.assign({}, snapshot))
+    return draw(snapshot, view, width, height, extras=extras)
 
 
 def screen_of(snapshot, width=120, height=36, **choices):
@@ -124,19 +126,17 @@ def line_with(screen, words):
     return lines[0]
 
 
-class HandFeed:
+class HandFeed(Feed):
     """A feed that delivers what the test gives it."""
 
     def __init__(self, snapshot):
+        super().__init__()
         self.latest = snapshot
         self.refreshes = 0
 
-    def listen(self, wake):
-        self.wake = wake
-
     def deliver(self, snapshot):
         self.latest = snapshot
-        self.wake()
+        self._wake(None)
 
     def refresh(self):
         self.refreshes += 1

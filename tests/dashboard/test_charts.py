@@ -3,20 +3,21 @@
 from dataclasses import replace
 
 from gputop_lock.model import Driver
+from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.ink import JOB_COLOURS, Ink
 from gputop_lock.render.dashboard.plot import plot
 from gputop_lock.render.dashboard.rows import row_text
-from gputop_lock.render.dashboard.scene import Memo, Scene
+from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
 from gputop_lock.render.dashboard.view import View
 from tests.dashboard.machines import TOTAL, busy_machine, gpu, job, line_with, machine, sample, screen_of
 
 EIGHTH = TOTAL // 8
 
 
-def chart(history, width, height=1, running=(), **view):
+def chart(history, width, height=1, running=(), past=None, **view):
     snapshot = machine(gpus=(gpu(0),), history=tuple(history), running=running, driver=Driver("stale"))
-    scene = Scene(snapshot, View(job_colours=colours.assign({}, snapshot), **view), Memo())
+    scene = Scene(snapshot, View(job_colours=colours.assign({}, snapshot), **view), Memo(), Extras(past))
     return plot(scene, snapshot.gpus[0], width, height)
 
 
@@ -67,7 +68,8 @@ def test_captions_legend_and_axis():
 
 def test_the_span_can_be_longer():
     assert "-1h" in screen_of(busy_machine(), span=3600)
-    assert row_text(chart([sample(age, a=TOTAL) for age in range(600, -1, -2)], 6, span=3600).rows[0]) == "    ██"
+    past = Past(3600, 180, tuple(sample(age, a=TOTAL) for age in range(1800, -1, -180) if age != 900))
+    assert row_text(chart([], 60, past=past, span=3600).rows[0]) == " " * 29 + "█" * 13 + " " * 5 + "█" * 13
 
 
 def test_a_job_that_has_ended_stays_in_the_legend():

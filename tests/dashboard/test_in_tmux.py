@@ -3,10 +3,14 @@
 import os
 import signal
 import sys
+import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.history.week import DAY, fill
+from tests.remote.conftest import client, server  # noqa: F401
 from tests.support import wait_for
 from tests.support.machine import ML2, is_alive
 
@@ -57,6 +61,8 @@ def test_an_exported_size_does_not_override_the_terminals(terminal):
 def test_the_wheel_moves_the_cursor_of_the_pane_under_it(terminal):
     shell = terminal("gpulock-tui", 120, 36)
     shell.shows("0 of 4 held")
+    shell.press("m")  # the opening frame comes before the mouse is listened to
+    shell.shows("Queue · mine")
     for button, selected in ((65, "▸1"), (65, "▸2"), (64, "▸1")):  # down, down, up, as xterm reports them
         shell.press("-l", f"\x1b[<{button};20;4M")
         shell.shows(selected)
@@ -106,12 +112,63 @@ def test_no_color_sends_no_colours(machine, terminal):
     assert "38;" not in plain.tmux("capture-pane", "-pe")
 
 
-def test_sigterm_gives_the_terminal_back(terminal):
+def test_what_other_pages_need_loads_only_when_they_open(machine, terminal):
+    machine.outsider("gpu=0 mem=2048 util=37")
+    machine.driver.gpus("fan=61", "fan=62")
+    shell = terminal("gpulock-tui --interval 1h", 100, 36)
+    shell.shows("0 of 2 held")
+    shell.press("BTab", "BTab")
+    shell.shows("▸0")
+
+    def loaded():
+        maps = Path(f"/proc/{dashboard_pid(shell)}/maps").read_text()
+        return {name for name in ("psutil", "plotext") if f"/{name}/" in maps}
+
+    assert not loaded()
+    shell.press("Enter")
+    screen = shell.shows("61%", "MHz of", "Utilisation", "sleep 600")
+    assert "37%" in screen and loaded() == {"psutil", "plotext"}
+    shell.press("Escape")
+    shell.shows("Session log")
+
+
+def test_two_servers_over_ssh(client, server, terminal):  # noqa: F811
+    first, second = server("node1", 2), server("node2", 3)
+    job = second.machine.hold(name="[b]far").running()
+    fill(second.machine.folders, time.time(), 3, skip=lambda at: at > time.time() - 6 * DAY)
+    shell = terminal(columns=110, rows=36, env={"PATH": f"{client.bin}:{first.machine.env['PATH']}"})
+    shell.type("gpulock-tui --interval 0.2 --host node1 --host node2; echo status=$?")
+    shell.shows("4 of 5 GPUs free", "2/2", "2/3")
+    shell.press("Down", "Enter")
+    shell.shows("read-only", "[b]far")
+    for key, title in (("x", "Nothing was ended"), ("t", "The lock was not switched")):
+        shell.press(key)
+        shell.shows(title, "log in there")
+    shell.press("h", "z", "z", "z")
+    shell.shows("History of GPU 0", "peak 68.4G")
+    second.cut()
+    shell.shows("s old")
+    shell.press("h", "Escape")
+    shell.shows("✗ dead", "last heard", "2 of 2 GPUs free")
+    second.start()
+    shell.press("r")
+    shell.shows("4 of 5 GPUs free")
+    shell.press("q")
+    shell.shows("status=0")
+    wait_for(lambda: not first.streams() and not second.streams(), "the streams to end")
+    assert job.process.poll() is None and second.machine.status()["enabled"]
+
+
+@pytest.mark.parametrize("running", [False, True], ids=["while it loads", "once it runs"])
+def test_sigterm_gives_the_terminal_back(terminal, running):
     shell = terminal()
-    shell.type("gpulock-tui; echo status=$?")
+    shell.type("before=$(stty -g); gpulock-tui; echo status=$?; [ $before = $(stty -g) ] && echo same$((1+1))")
     shell.shows("H100")
+    if running:
+        shell.press("m")
+        shell.shows("Queue · mine")
     os.kill(dashboard_pid(shell), signal.SIGTERM)
-    shell.shows("status=143")
+    shell.shows("status=143", "same2")
     assert shell.tmux("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}").strip() == "0 0 1"
 
 
@@ -149,6 +206,8 @@ def test_the_demo_is_lively_and_leaves_nothing_behind(no_gpu, terminal, ending):
         (["--intervall", "2"], "unrecognized arguments: --intervall"),
         (["--interval", "soon"], "--interval: 'soon' is not a duration"),
         (["--interval", "0"], "--interval must be from 0.1 to 3600 seconds"),
+        (["--host=-oProxyCommand=x"], "is not a host"),
+        (["--demo", "--host", "node7"], "not allowed with"),
         ([], "needs a terminal"),
     ],
 )

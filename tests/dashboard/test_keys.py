@@ -1,35 +1,21 @@
 """Each key, and the mouse, in the running app."""
 
-import asyncio
+import threading
 from dataclasses import replace
+from unittest import mock
 
 import pytest
+from textual.events import Paste
 
 from gputop_lock.errors import GpulockError
 from gputop_lock.model import Alert, Event
-from gputop_lock.tui.app import Dashboard
 from tests.dashboard.machines import ME, NOW, HandFeed, busy_machine, job, line_with
+from tests.dashboard.piloting import click_on, fly, shown, until, until_shown
 
 
 def in_the_app(test):
     """Runs an async test against a dashboard of the busy machine."""
-
-    async def run():
-        app = Dashboard(HandFeed(busy_machine()))
-        async with app.run_test(size=(120, 36), notifications=True) as pilot:
-            await test(app, pilot)
-
-    return lambda: asyncio.run(run())
-
-
-def shown(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def until_shown(pilot, words):
-    async with asyncio.timeout(30):
-        while words not in shown(pilot.app):
-            await pilot.pause()
+    return lambda: fly(HandFeed(busy_machine()), test)
 
 
 @pytest.mark.parametrize("key", ["q", "c", "ctrl+c"])
@@ -138,3 +124,116 @@ async def test_toasts_and_rows_keep_brackets(app, pilot):
     await until_shown(pilot, "Refused: ls [/data] x")
     await until_shown(pilot, "◆ Critical")
     assert "held by jax[cuda] [/b]" in shown(app) and "◆ [red]x[/] is NaN" in shown(app).splitlines()[0]
+
+
+@in_the_app
+async def test_enter_opens_the_first_job_and_esc_returns_to_the_cursor(app, pilot):
+    await pilot.press("enter")
+    screen = await until_shown(pilot, "Job k0f0", "Loss", "start", "⠒")
+    assert "/opt/env/bin/python -u /home/ml/train.py" in screen and "Try more DataLoader workers" in screen
+    await pilot.press("escape", "end", "enter")
+    assert "#2 in the queue" in shown(app) and "behind #1" in shown(app)
+    await pilot.press("escape")
+    assert "c0de" in line_with(shown(app), "▸")
+
+
+@in_the_app
+async def test_enter_in_the_log_tells_how_a_job_ended(app, pilot):
+    await pilot.press("tab", "tab", "down", "enter")
+    assert "✗ failed" in line_with(shown(app), "State") and "out of memory" in line_with(shown(app), "Cause")
+
+
+@in_the_app
+async def test_the_filter_takes_every_letter_and_narrows_queue_and_log(app, pilot):
+    await pilot.press("slash", *"qtc", "ctrl+u", *"ML2x", "backspace")
+    screen = shown(app)
+    assert app.return_code is None and app.feed.latest.enabled and "/ML2" in screen.splitlines()[-1]
+    assert "k1f0" in screen and "k0f0" not in screen and "big.py" in screen and "prep.py" not in screen
+    app.post_message(Paste(" [/b]\x1b"))
+    await until_shown(pilot, "Queue · /ML2 [/b]", "Nothing matches")
+    await pilot.press("enter", "r", "escape")
+    assert app.feed.refreshes == 1 and "k0f0" in shown(app)
+
+
+@in_the_app
+async def test_processes_sort_by_key_and_by_click(app, pilot):
+    def pids():
+        return [key.split()[1] for key in app.view.focused(app.panes).keys]
+
+    await pilot.press("p")
+    assert pids() == ["100", "110", "120", "121"] and "memory↓" in shown(app)
+    await pilot.press("S")
+    assert pids() == ["120", "121", "110", "100"] and "memory↑" in shown(app)
+    await pilot.press("s")
+    assert "util↓" in shown(app)
+    await click_on(pilot, "pid")
+    await click_on(pilot, "pid")
+    assert pids() == ["121", "120", "110", "100"]
+    await pilot.press("slash", *"embed", "enter")
+    assert pids() == ["120"]
+    await pilot.press("p")
+    assert "k0f0" in shown(app)
+
+
+@in_the_app
+async def test_x_asks_only_about_what_is_mine_and_only_y_agrees(app, pilot):
+    cancelled = []
+    app.feed.cancel = cancelled.append
+    await pilot.press("down", "x")
+    await until_shown(pilot, "belongs to ml2")
+    await pilot.press("p", "x")
+    await until_shown(pilot, "another container")
+    await pilot.press("p", "up", "x", "enter", "t", "down")
+    assert "Cancel job k0f0?" in shown(app) and app.feed.latest.enabled
+    await pilot.press("escape", "x")
+    app.feed.deliver(replace(app.feed.latest, running=app.feed.latest.running[::-1]))
+    assert not cancelled
+    await click_on(pilot, "cancel it")
+    await until_shown(pilot, "k0f0 is cancelled")
+    assert cancelled == ["k0f0"]
+
+
+@in_the_app
+async def test_a_double_click_opens_and_the_footer_can_be_clicked(app, pilot):
+    await pilot.click(offset=(30, 3), times=2)
+    await until_shown(pilot, "GPU 1 · H100 80GB HBM3", "Utilisation")
+    await click_on(pilot, "esc back")
+    await until_shown(pilot, "Session log")
+
+
+@in_the_app
+async def test_the_palette_runs_commands_and_a_theme_paints_the_screen(app, pilot):
+    def paper():
+        return next(iter(app.canvas.render_line(3))).style.bgcolor
+
+    async def choose(words, listed):
+        await until(pilot, lambda _: app.screen is not app.canvas.screen)
+        await pilot.press(*words)
+        await until(pilot, lambda screen: listed in screen and "Quit" not in screen and "dracula" not in screen)
+        await pilot.press("enter")
+
+    await pilot.press("ctrl+p")
+    await choose("proces", "all that use a GPU")
+    await until_shown(pilot, "memory↓")
+    assert paper() is None
+    await pilot.press("ctrl+p")
+    await choose("theme", "Change the current theme")
+    await until_shown(pilot, "Search for themes")
+    await choose("latte", "catppuccin-latte")
+    await until(pilot, lambda _: paper() is not None)
+    assert app.theme == "catppuccin-latte" and min(paper().triplet) > 200
+
+
+@in_the_app
+async def test_keys_answer_while_a_plot_is_stuck_and_its_failure_is_told(app, pilot):
+    go_on = threading.Event()
+
+    def stuck(*_, **__):
+        go_on.wait()
+        raise ValueError("[no] plot")
+
+    with mock.patch("gputop_lock.render.history_plot.history_plot", stuck):
+        await pilot.press("h", "down")
+        assert "History of GPU 1" in shown(app) and "Drawing…" in shown(app)
+        go_on.set()
+        await until_shown(pilot, "Reading failed", "[no] plot")

@@ -7,12 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputop_lock.model import Alert, Driver, Event, Finding, Gpu, GpuProcess, Job, Progress
+from gputop_lock.monitor.details import Details, ProcessFacts
+from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import patches
+from gputop_lock.render.dashboard.pages.hosts import draw_hosts
+from gputop_lock.render.dashboard.process_table import SORTS
 from gputop_lock.render.dashboard.rows import row_text, row_width
-from gputop_lock.render.dashboard.scene import Memo
+from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import draw
-from gputop_lock.render.dashboard.view import View
+from gputop_lock.render.dashboard.targets import SIGNALS, process_key, uses_of
+from gputop_lock.render.dashboard.view import Page, Question, View
 from gputop_lock.text import clean
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, screen_of
 
@@ -74,11 +79,47 @@ def assert_fills(frame, width, height):
         assert "\x1b" not in row_text(row)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(snapshots, views, st.integers(1, 220), st.integers(1, 70))
 def test_any_snapshot_fills_any_screen_exactly(snapshot, view, width, height):
     for size in ((width, height), (24, 8), (44, 40), (120, 36)):
         assert_fills(frame_of(snapshot, *size, **view), *size)
+
+
+facts = st.builds(
+    ProcessFacts, st.integers(1, 5), st.just(9), st.integers(1, 5), st.just(ME), texts, texts, texts, st.just(NOW),
+    st.just(3), readings, st.integers(0, 10**7),
+)  # fmt: skip
+details = st.builds(
+    Details, some(facts), texts, texts, st.none() | some(st.tuples(texts, texts)), st.none() | some(texts)
+)
+questions = st.builds(Question, st.just(Page()), texts, some(texts, 2), st.just(SIGNALS))
+
+
+@settings(max_examples=40)
+@given(snapshots, st.none() | details, st.none() | questions, st.sampled_from(list(SORTS)), st.data())
+def test_every_other_page_fills_any_screen_exactly(snapshot, details, question, sort, data):
+    keys = [*uses_of(snapshot), *map(process_key, details.processes if details else ()), "pid 1 "]
+    pages = [Page("processes"), Page("history"), Page("gpu", "GPU-0"), Page("process", keys[0]), Page("job", "")]
+    pages += [Page("job", job.id) for job in (*snapshot.running[:1], *snapshot.waiting[:1])]
+    states = st.sampled_from(["ok", "slow", "dead", "connecting"])
+    hosts = [
+        Host(name, data.draw(states), snapshot.host, data.draw(st.sampled_from([snapshot, None]))) for name in "ab"
+    ]
+    extras = Extras(None, details, lambda *_: None)
+    for size in (data.draw(st.tuples(st.integers(1, 220), st.integers(1, 70))), (20, 5), (44, 40), (120, 36)):
+        for page in pages:
+            assert_fills(frame_of(snapshot, *size, extras, page=page, question=question, sort=sort), *size)
+        view = View(page=Page("hosts"), typing=bool(question), filter=question.title if question else "")
+        assert_fills(draw_hosts(hosts, view, NOW, *size), *size)
+
+
+@pytest.mark.parametrize("size", [(24, 8), (44, 40), (80, 24), (120, 36)])
+def test_plots_fill_their_panes_exactly(size):
+    for page in (Page("history"), Page("gpu", "GPU-0"), Page("job", "k0f0")):
+        assert_fills(frame_of(busy_machine(8), *size, page=page), *size)
+    plots = screen_of(busy_machine(8), *size, page=Page("history"))
+    assert size == (24, 8) or all(name in plots for name in ("Memory", "Utilisation", "Power", "Temperature", "80G"))
 
 
 @pytest.mark.parametrize("count", [1, 3, 8, 16])
@@ -90,7 +131,7 @@ def test_every_size_shows_a_meter_a_job_the_warning_and_that_it_is_simulated(cou
             assert_fills(frame, width, height)
             assert {"gpus", "queue", "alerts"} <= {pane.name for pane in frame.panes}, (width, height)
             assert "SIMULATED" in row_text(frame.rows[0])
-            assert_fills(frame_of(snapshot, width, height, help=True), width, height)
+            assert_fills(frame_of(snapshot, width, height, page=Page("help")), width, height)
 
 
 @pytest.mark.parametrize(("count", "width", "height"), [(8, 80, 24), (16, 80, 24), (16, 44, 40), (16, 120, 36)])

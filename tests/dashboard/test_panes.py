@@ -1,16 +1,21 @@
 """What each pane says."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, Progress
+from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
-from gputop_lock.render.dashboard.ink import JOB_COLOURS, MUTED
+from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, MUTED, PLAIN
+from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
+from gputop_lock.render.dashboard.view import Page, View
 from gputop_lock.render.dashboard.wording import loss_figure, short_command, short_model
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, screen_of
+from tests.dashboard.made_up_servers import SERVERS, server
 
 
 def words(line):
@@ -113,7 +118,11 @@ def test_sessions_are_named_only_where_one_person_has_several():
 def test_my_place_stays_in_sight_in_a_long_queue():
     waiting = tuple(job(f"w{place}", 0, uid=ME if place == 400 else 1002) for place in range(1, 501))
     screen = screen_of(replace(busy_machine(8), waiting=waiting), 80, 24)
-    assert "w1.py" in screen and "#400" in line_with(screen, "w400.py") and "of 500 waiting" in screen
+    assert (
+        "w1.py" in screen
+        and "#400" in line_with(screen, "w400.py")
+        and re.search(r"500 waiting · \d+ not shown", screen)
+    )
 
 
 def test_the_log_is_newest_first_and_can_be_only_mine():
@@ -172,6 +181,55 @@ def test_a_job_keeps_its_colour_and_the_ended_are_forgotten():
 )
 def test_a_command_gives_way_but_keeps_its_script(room, shown):
     assert short_command("/opt/bin/torchrun --nproc_per_node 2 /home/ml1/train.py --lr 3e-4", room) == shown
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("GPU 0,1 held by ml2, ml1; GPU 2 shared by ml1", "GPU 0,1 held by ml2, you; GPU 2 shared by you"),
+        ("behind #1, a job of ml1 (GPU 0 held by ml10)", "behind #1, a job of yours (GPU 0 held by ml10)"),
+        ("in use outside the lock by ml1 (pid 7)", "in use outside the lock by you (pid 7)"),
+        ("ml1-sft (ml1) hangs; /home/ml1/a.py (ml1, pid 7)", "ml1-sft (you) hangs; /home/ml1/a.py (you, pid 7)"),
+        ("made by ml1 (ml1.b) is held by ml1-x", "made by ml1 (ml1.b) is held by ml1-x"),
+    ],
+)
+def test_my_login_becomes_you_and_nothing_else_does(said, shown):
+    assert shown in screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=said),)), 180, 30)
+
+
+def test_a_gpu_in_detail():
+    readings = {"fan_percent": 61, "core_mhz": 1200, "core_max_mhz": 1980, "clock_reasons": 0x24, "ecc_errors": 2}
+    instance = replace(gpu(0, ("a", 2048), name="NVIDIA H100 MIG 1g.10gb", total_mib=10240), instance=0, uuid="MIG-0")
+    snapshot = machine(gpus=(gpu(0, split=True, **readings), instance), running=(job("a", gpus=("MIG-0",)),))
+    for size in ((120, 36), (80, 24), (44, 40)):
+        screen = screen_of(snapshot, *size, page=Page("gpu", "GPU-0"), focus="processes")
+        for fact in ("61%", "1200 MHz of 1980", "▲ heat", "power cap", "2 uncorrected errors", "1g.10gb · 2.0G/10.0G"):
+            assert fact in screen, screen
+        assert "0:0" in line_with(screen, "▸100")
+
+
+def test_memory_over_what_was_declared_stands_out():
+    snapshot = machine(gpus=(gpu(0, ("a", 12288)),), running=(job("a", 0, need_mib=8192, shared=True),))
+    spans = [span for row in frame_of(snapshot, page=Page("job", "a")).rows for span in row]
+    assert {("12.0G", BAD), (" of 8.0G declared", PLAIN), ("150%", BAD)} <= set(spans)
+
+
+def test_each_server_shows_its_free_gpus_or_its_trouble():
+    live = server(*SERVERS["node3"])
+    hosts = [
+        Host("near", "ok", "", live, NOW, "9.9"),
+        Host("slow", "slow", "", live, NOW - 7),
+        Host("old", "other version", "upgrade it [there]"),
+        Host("new"),
+    ]
+    screen = "\n".join(map(row_text, draw_hosts(hosts, View(page=Page("hosts")), NOW, 120, 36).rows))
+    assert "3 of 4 GPUs free · 3 not answering" in screen
+    assert [words(line) for line in screen.splitlines()[3:7]] == [
+        "near 3/4 ● ○ ○ ○ A100 80.0G 24% 1 0 gpulock 9.9",
+        "slow ▲ slow · last heard 7s ago",
+        "old ✗ other version · upgrade it [there]",
+        "new … connecting",
+    ]
 
 
 def test_short_forms():

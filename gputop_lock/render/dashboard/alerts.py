@@ -1,6 +1,8 @@
 """The autopilot pane: what is wrong, most severe first, and what to do about it."""
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 
 from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
@@ -16,7 +18,12 @@ def shown_alerts(scene: Scene) -> list[Alert]:
     troubles = list(snapshot.problems)
     if snapshot.gpus and snapshot.driver.state != "ok" and snapshot.driver.message:
         troubles.append(snapshot.driver.message)
-    return [*(Alert("gpulock", WARNING, trouble) for trouble in troubles), *snapshot.alerts]
+    return [*(Alert("gpulock", WARNING, trouble) for trouble in troubles), *as_addressed(scene, snapshot.alerts)]
+
+
+def as_addressed(scene: Scene, alerts: Iterable[Alert]) -> list[Alert]:
+    worded = ((alert, scene.prose(alert.message)) for alert in alerts)
+    return [alert if message == alert.message else replace(alert, message=message) for alert, message in worded]
 
 
 def full_length(alerts: list[Alert], width: int) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate, chain
 from typing import Literal, NamedTuple
 
 from gputop_lock.model import CRITICAL, Snapshot
@@ -12,7 +13,7 @@ from gputop_lock.text import cut
 
 MOST_TOASTS = 3
 # Anything but Latin letters and the dashboard's own glyphs may be wide, or combine with its neighbour.
-_UNEVEN = re.compile("[^ -~\u00b0-\u024f–…←-↓⊘─-◗✓✗]")
+_UNEVEN = re.compile("[^ -~\u00b0-\u024f–…←-↓⊘⏎─-◗✓✗\u2800-\u28ff]")
 
 
 class Toast(NamedTuple):
@@ -27,22 +28,25 @@ def patches(old: Row, new: Row) -> Iterator[tuple[int, str, Ink]]:
     if _UNEVEN.search(before) or _UNEVEN.search(after):
         yield from ((-1 if at else 0, text, ink) for at, (text, ink) in enumerate(new))
         return
+    # Most spans stay as they are, in the same place. Only the others are compared cell by cell.
+    was = dict(zip(accumulate([len(text) for text, _ in old], initial=0), old, strict=False))
     inks: list[Ink] = []
-    for text, ink in old:
-        inks += [ink] * len(text)
     end = 0
-    for text, ink in new:
+    for span in new:
+        text, ink = span
         start, end = end, end + len(text)
-        if before[start:end] == text and inks[start:end].count(ink) == len(text):
+        if not text or (former := was.get(start)) == span:
             continue
-        first = last = -1
-        for x in range(start, end):
-            if before[x] != after[x] or inks[x] != ink:
-                if first >= 0 and x - last > 8:  # a jump costs about as much as eight cells
-                    yield first, after[first : last + 1], ink
-                    first = -1
-                first, last = x if first < 0 else first, x
-        yield first, after[first : last + 1], ink
+        if former and former[1] == ink and len(former[0]) >= len(text):
+            changed = [x for x in range(start, end) if before[x] != after[x]]
+        else:
+            inks = inks or [*chain.from_iterable([[each] * len(piece) for piece, each in old])]
+            changed = [x for x in range(start, end) if before[x] != after[x] or inks[x] != ink]
+        first = 0
+        for at, x in enumerate(changed, 1):
+            if at == len(changed) or changed[at] - x > 8:  # a jump costs about as much as eight cells
+                yield changed[first], after[changed[first] : x + 1], ink
+                first = at
 
 
 def news(old: Snapshot, new: Snapshot) -> list[Toast]:

@@ -10,6 +10,7 @@ from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.view import SPANS
 from gputop_lock.render.dashboard.wording import gib, nickname
 from gputop_lock.units import format_duration, format_size, format_span
 
@@ -76,7 +77,7 @@ def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
         for first in range(0, len(tiles), grid.columns)
         for y in range(grid.tile_height)
     ]
-    span = format_span(scene.view.span)
+    span = _spelled(scene.view.span)
     if grid.axis:
         rows.append(join([_axis(scene.view.span, grid)] * grid.columns, gap(TILE_GAP)))
     title = f"Memory by job · {span}" if width >= 60 else f"Memory · {span}"
@@ -91,9 +92,15 @@ def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     return Pane("charts", title, len(rows), rows.__getitem__, note=note)
 
 
+def _spelled(span: float) -> str:
+    return SPANS.get(span) or (f"{span / 86400:g}d" if span > 86400 else format_span(span))
+
+
 def _young(scene: Scene) -> Row:
     """Explains charts that are mostly blank."""
-    history = scene.snapshot.history
+    if scene.past is None:
+        return [("reading…", MUTED)]
+    history = scene.past.samples
     age = scene.snapshot.at - history[0].at if history else 0
     return [(f"sampled for {format_duration(age)}", MUTED)] if age < scene.view.span / 2 else []
 
@@ -146,7 +153,7 @@ def _caption(gpu: Gpu, chart: Plot, width: int) -> Row:
 def _axis(span: float, grid: Grid) -> Row:
     margin = _scale_width(grid)
     width = grid.tile_width - margin
-    start, middle = f"-{format_span(span)}", f"-{format_span(span / 2)}"
+    start, middle = f"-{_spelled(span)}", f"-{_spelled(span / 2)}"
     left: Row = [(start, MUTED)]
     if width >= 24:
         left += [(f" {'┄' * (width // 2 - len(start) - 3)} ", FAINT), (middle, MUTED)]
@@ -183,5 +190,6 @@ def _legend(scene: Scene, charted: list[str], width: int) -> Row:
 
 
 def _titles(scene: Scene, jobs: list[str]) -> dict[str, str]:
-    labels = {job: label for sample in scene.snapshot.history for job, label in sample.jobs.items()}
+    samples = scene.past.samples if scene.past else ()
+    labels = {job: label for sample in samples for job, label in sample.jobs.items()}
     return {job: nickname("", labels[job].title, 16) for job in jobs if job in labels}

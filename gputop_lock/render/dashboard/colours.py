@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 
 from gputop_lock.model import Snapshot
+from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard.ink import JOB_COLOURS, JOB_TEXTURES
 
 
-def assign(known: Mapping[str, int], snapshot: Snapshot) -> Mapping[str, int]:
+def assign(known: Mapping[str, int], snapshot: Snapshot, past: Past | None = None) -> Mapping[str, int]:
     """Places in JOB_COLOURS by job id. Jobs that have left the charts are forgotten."""
-    present = {job.id for job in snapshot.running}.union(*[sample.jobs for sample in snapshot.history])
+    present, last = {job.id for job in snapshot.running}, None
+    for sample in chain(snapshot.history, past.samples if past else ()):
+        if sample.jobs is not last:  # neighbours mostly share one table
+            present.update(last := sample.jobs)
     if present == known.keys():
         return known
     colours = {job: colour for job, colour in known.items() if job in present}

@@ -14,6 +14,7 @@ class Ink(NamedTuple):
     bold: bool = False
     dim: bool = False
     reverse: bool = False
+    click: str = ""  # what a click on it does: "key NAME", "sort COLUMN" or "span SECONDS"
 
 
 GREY = 244

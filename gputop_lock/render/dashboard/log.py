@@ -5,42 +5,52 @@ from gputop_lock.render.dashboard.ink import BAD, GOOD, MUTED, PLAIN, WARN, seve
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.targets import event_key
 from gputop_lock.render.dashboard.wording import ago, short_title
 from gputop_lock.text import pad
 from gputop_lock.units import format_duration
 
-_MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
+MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
 
 
 def shown_events(scene: Scene) -> list[Event]:
     events = scene.snapshot.events[::-1]
-    if not scene.view.mine_only:
+    if not (scene.view.mine_only or scene.view.filter):
         return list(events)
-    return [event for event in events if scene.is_mine(event.owner_uid if event.kind == "alert" else event.uid)]
+    return [event for event in events if _passes(scene, event)]
+
+
+def _passes(scene: Scene, event: Event) -> bool:
+    uid, user = (event.owner_uid, None) if event.kind == "alert" else (event.uid, event.user)
+    return scene.passes(uid, user, event.job, event.name, event.cmd, event.kind, event.cause)
 
 
 def log_pane(scene: Scene, events: list[Event], width: int) -> Pane:
-    title = "Session log · mine" if scene.view.mine_only else "Session log"
+    title = scene.titled("Session log")
     if not events:
-        return Pane("log", title, 1, lambda _: [("Nothing has ended yet", MUTED)])
+        return Pane(
+            "log", title, 1, lambda _: [("Nothing matches" if scene.view.filter else "Nothing has ended yet", MUTED)]
+        )
     people = {(event.uid, event.user) for event in events if event.kind != "alert"}
     who = min(8, max((cells(scene.person(*person)[0]) for person in people), default=0)) if width >= 38 else 0
-    return Pane("log", title, len(events), lambda at: _line(scene, events[at], who, width))
+    keys = scene.memo.get("log", events, lambda: [event_key(event) for event in events])
+    return Pane("log", title, len(events), lambda at: _line(scene, events[at], who, width), keys)
 
 
 def _line(scene: Scene, event: Event, who: int, width: int) -> Row:
     age = ago(scene.snapshot.at - event.at)
     when: Row = [(age + " ago" if width >= 60 and age != "now" else age, MUTED)]
+    cause = scene.prose(event.cause)
     if event.kind == "alert":
         severity = event.severity or 0
         mark, ink = severity_mark(severity)
-        return spread([(f"{mark} ", ink), (event.cause, PLAIN if severity >= WARNING else MUTED)], when, width)
-    mark, ink = _MARKS.get(event.kind, _MARKS["cancelled"])
+        return spread([(f"{mark} ", ink), (cause, PLAIN if severity >= WARNING else MUTED)], when, width)
+    mark, ink = MARKS.get(event.kind, MARKS["cancelled"])
     row: Row = [(f"{mark} ", ink)]
     if who:
         name, name_ink = scene.person(event.uid, event.user)
         row += [(pad(name, who), name_ink), gap(1)]
-    cause = event.cause or ("" if event.kind == "ran" else event.kind)
+    cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "failed" and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
     facts = [

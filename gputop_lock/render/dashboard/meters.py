@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from gputop_lock.model import WARNING, Gpu, Job
+from gputop_lock.model import WARNING, Gpu, Job, Snapshot
 from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.dashboard.wording import DASH, gib, nickname, reading, short_model
 from gputop_lock.text import pad, plural
 
@@ -29,6 +30,10 @@ class Columns(NamedTuple):
     holder: int
 
 
+def meter_columns(scene: Scene, width: int, height: int) -> int:
+    return 2 if width >= 72 and len(scene.snapshot.gpus) > max(4, height * 0.36) else 1
+
+
 def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
     gpus = scene.snapshot.gpus
     if not gpus:
@@ -40,14 +45,14 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
         for column in range(columns)
         for at, caption in _captions(scene, plan)
     ]
-    model = "" if plan.model else _common_model(scene)
+    model = "" if plan.model else common_model(scene.snapshot)
     title = f"{len(gpus)}× {model}" if model else "GPUs"
-    keys = [gpu.uuid or gpu.label for gpu in gpus]
+    keys = [gpu_key(gpu) for gpu in gpus]
     return Pane("gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan), keys, columns, captions=captions)
 
 
-def _common_model(scene: Scene) -> str:
-    models = {short_model(gpu.name) for gpu in scene.snapshot.gpus if gpu.name}
+def common_model(snapshot: Snapshot) -> str:
+    models = {short_model(gpu.name) for gpu in snapshot.gpus if gpu.name}
     return models.pop() if len(models) == 1 else ""
 
 
@@ -64,7 +69,7 @@ def _plan(scene: Scene, width: int) -> Columns:
     if width >= 104:
         plan = Columns(2, model, 0, 10, min(16, width // 12), 4, 8, min(48, width * 26 // 100))
     elif width >= 70:
-        plan = Columns(1, 0 if _common_model(scene) else min(8, model), 0, 10, 6, 4, 5, width * 26 // 100)
+        plan = Columns(1, 0 if common_model(scene.snapshot) else min(8, model), 0, 10, 6, 4, 5, width * 26 // 100)
     elif width >= 50:
         plan = Columns(1, 0, 0, 4, 0, 4, 5, width * 32 // 100)
     else:
@@ -108,7 +113,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
         instances = sum(other.index == gpu.index for other in scene.usable)
         row += fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
     else:
-        row += _memory_bar(scene, gpu, plan.bar)
+        row += memory_bar(scene, gpu, plan.bar)
         row += _quiet_limit(figure(_used(gpu, plan), plan.memory, "memory"))
     if plan.util_bar:
         filled = round(plan.util_bar * min(100, max(0, gpu.util or 0)) / 100) or int(bool(gpu.util))
@@ -119,7 +124,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
         power = f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W"
     row += _quiet_limit(figure(power, plan.power, "power"))
-    return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *_holder(scene, gpu, plan.holder)]
+    return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *holder_of(scene, gpu, plan.holder)]
 
 
 def _used(gpu: Gpu, plan: Columns) -> str:
@@ -146,7 +151,7 @@ def _alert_ink(scene: Scene, gpu: Gpu, kinds: tuple[str, ...]) -> Ink:
     return PLAIN
 
 
-def _memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
+def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
     if gpu.used_mib is None or not gpu.total_mib:
         return fit([("unified memory" if gpu.unified else "", MUTED)], width)
     shares: list[tuple[str | None, int]] = [*scene.shares(gpu).items()]
@@ -167,7 +172,7 @@ def _memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
     return [*row, (TRACK * (width - filled), FAINT)]
 
 
-def _holder(scene: Scene, gpu: Gpu, width: int) -> Row:
+def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     holders = scene.holders[gpu.uuid]
     if not gpu.uuid:
         return [(DASH, MUTED)]

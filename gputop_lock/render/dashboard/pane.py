@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, STRONG, badge
-from gputop_lock.render.dashboard.rows import Row, Span, clip, fit, gap, row_width
-from gputop_lock.render.dashboard.view import PaneName, Placed, View
+from gputop_lock.render.dashboard.rows import Row, Span, clip, fit, fold, gap, row_width
+from gputop_lock.render.dashboard.view import FAR, PaneName, Placed, View
 
 COLUMN_GAP = 2
 
@@ -36,6 +36,12 @@ class Pane:
     note: Row = field(default_factory=list)  # at the right of the heading
     captions: Sequence[tuple[int, str]] = ()  # in the heading, each above that cell of the content
     foot: Row = field(default_factory=list)  # in the lower edge of a box
+    head: Row = field(default_factory=list)  # a table's headings: its first line, which stays while the rest scrolls
+    inert: bool = False  # only to be looked at: it takes neither the focus nor the mouse
+
+
+# Panes that stand side by side, each with its width, and the lines of content that they get.
+Shelf = tuple[list[tuple[Pane, int]], int]
 
 
 class Area(NamedTuple):
@@ -49,13 +55,20 @@ def listing(name: PaneName, title: str, rows: Sequence[Row]) -> Pane:
     return Pane(name, title, len(rows), rows.__getitem__)
 
 
+def remark(name: PaneName, title: str, words: str, width: int) -> Pane:
+    """A pane that only says why it has nothing to show."""
+    return listing(name, title, [[(line, MUTED)] for line in fold(words, width)])
+
+
 def column_width(inner: int, columns: int) -> int:
     return (inner - COLUMN_GAP * (columns - 1)) // columns
 
 
 def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> tuple[list[Row], Placed]:
     lines = -(-pane.count // pane.columns)
-    top = view.tops.get(pane.name, 0)
+    headed = bool(pane.head) and area.lines > 1
+    area = area._replace(y=area.y + headed, lines=area.lines - headed)
+    top = view.tops.get(pane.name, FAR if pane.name == "output" else 0)
     selected = cursor = None
     if pane.keys:
         selected = view.cursors.get(pane.name)
@@ -69,7 +82,7 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
     each = column_width(inner, pane.columns)
     edge: Row = [("│", FAINT)] if chrome is Chrome.BOX else []
     tail = gap(inner + 1 - each * pane.columns - COLUMN_GAP * (pane.columns - 1))
-    rows = []
+    rows = [[*edge, gap(1), *fit(pane.head, inner), gap(1), *edge]] if headed else []
     for line in range(top, top + area.lines):
         row = [*edge]
         for column in range(pane.columns):

@@ -36,15 +36,16 @@ def plot(scene: Scene, gpu: Gpu, width: int, height: int) -> Plot:
     snapshot, view = scene.snapshot, scene.view
     step = view.span / width
     newest = int(snapshot.at // step)
-    first = bisect_left(snapshot.history, (newest - width + 1) * step, key=_at)
-    last = bisect_left(snapshot.history, newest * step, key=_at)
-    closed = snapshot.history[first:last]
+    history = scene.past.samples if scene.past else ()
+    first = bisect_left(history, (newest - width + 1) * step, key=_at)
+    last = bisect_left(history, newest * step, key=_at)
+    closed = history[first:last]
     cap = cap_row(scene, gpu, height)
-    inputs = (newest, step, width, height, cap, len(closed), closed[:1], view.job_colours, view.colour)
+    inputs = (newest, step, width, height, cap, len(closed), closed[:1], closed[-1:], view.job_colours, view.colour)
     past = scene.memo.get(
         ("plot", gpu.label), inputs, lambda: _draw(scene, _fullest(scene, gpu, closed, newest, width), (), height, cap)
     )
-    recent = [sample.gpus[gpu.label] for sample in snapshot.history[last:] if gpu.label in sample.gpus]
+    recent = [sample.gpus[gpu.label] for sample in history[last:] if gpu.label in sample.gpus]
     if snapshot.driver.state == "ok":
         recent.append(GpuSample(gpu.used_mib, gpu.total_mib, scene.shares(gpu)))
     fullest = max((each for each in recent if each.used_mib is not None), key=_used, default=None)
@@ -61,7 +62,7 @@ def _fullest(scene: Scene, gpu: Gpu, samples: Sequence[Sample], newest: int, wid
     """The fullest sample of each column before the newest."""
     step, label = scene.view.span / width, gpu.label
     columns: list[GpuSample | None] = [None] * (width - 1)
-    valid_for = 2.5 * max(HISTORY_STEP, scene.view.interval)
+    valid_for = max(2.5 * max(HISTORY_STEP, scene.view.interval), 1.9 * scene.past.step if scene.past else 0)
     oldest = newest - width + 1
     before: tuple[float, int, GpuSample] | None = None
 

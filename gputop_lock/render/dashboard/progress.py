@@ -2,7 +2,7 @@
 
 from gputop_lock.model import CRITICAL, WARNING, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
-from gputop_lock.render.dashboard.rows import Row, first_fitting, gap, join
+from gputop_lock.render.dashboard.rows import Row, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.wording import loss_figure, short_count, sparkline
 from gputop_lock.units import format_duration, format_span
@@ -27,8 +27,9 @@ def progress_row(scene: Scene, job: Job, width: int) -> Row:
         curve = [(sparkline(progress.curve, 16 if width >= 56 else 8 if width >= 29 else 5), scene.ink(job.id))]
     flag, note = _flag(scene, job), _note(scene, job)
     trend, figure = join([loss, curve], gap(1)), loss[1:]
+    if row_width(whole := join([step, trend, flag, note], between)) <= width:
+        return whole
     choices = [
-        [step, trend, flag, note],
         [step, trend, flag],
         [step, loss, flag],
         [trend, flag],

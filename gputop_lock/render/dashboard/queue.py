@@ -1,15 +1,17 @@
 """The queue pane: holders, then waiters in order, then GPU processes outside any job."""
 
 from collections import Counter
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from gputop_lock.model import WARNING, GpuProcess, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
-from gputop_lock.render.dashboard.pane import Pane
+from gputop_lock.render.dashboard.pane import Pane, remark
 from gputop_lock.render.dashboard.progress import KINDS, progress_row
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.targets import process_key
 from gputop_lock.render.dashboard.wording import DASH, index_ranges, nickname, short_command, short_title
 from gputop_lock.text import cut, pad, plural
 from gputop_lock.units import format_duration, format_size
@@ -42,22 +44,28 @@ class Columns(NamedTuple):
 
 def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
     """One for each line. Where a reason can't stand beside its waiter, it gets a line below."""
-    everyone = not scene.view.mine_only
-    entries = [Entry(job.id, job) for job in scene.snapshot.running if everyone or scene.is_mine(job.uid)]
+    everyone = not (scene.view.mine_only or scene.view.filter)
+
+    def passes(job: Job) -> bool:
+        return everyone or scene.passes(job.uid, job.id, job.user, job.session, job.name, job.cmd, job.pid)
+
+    entries = [Entry(job.id, job) for job in scene.snapshot.running if passes(job)]
     for place, job in enumerate(scene.snapshot.waiting, 1):
-        if everyone or scene.is_mine(job.uid):
+        if passes(job):
             lines = (1, 2) if width < NARROW and tall and (job.reason or job.stalled) else (0,)
             entries += [Entry(job.id, job, place, line=line) for line in lines]
-    outside: dict[int, list[tuple[str, GpuProcess]]] = {}
+    outside: dict[str, list[tuple[str, GpuProcess]]] = {}
     for gpu in scene.usable:
         for process in gpu.processes:
-            if not process.job and (everyone or scene.is_mine(process.uid)):
-                outside.setdefault(process.pid, []).append((gpu.label, process))
-    return entries + [Entry(f"pid {pid}", uses=tuple(uses)) for pid, uses in outside.items()]
+            if not process.job and scene.passes(process.uid, process.user, process.cmd, process.pid):
+                outside.setdefault(process_key(process), []).append((gpu.label, process))
+    return entries + [Entry(key, uses=tuple(uses)) for key, uses in outside.items()]
 
 
 def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pane:
-    title = "Queue · mine" if scene.view.mine_only else "Queue"
+    title = scene.titled("Queue")
+    if not entries and scene.view.filter:
+        return remark("queue", title, "Nothing matches", width)
     if not entries:
         nothing = "Nothing of yours is running or waiting" if scene.view.mine_only else "Nothing is running or waiting"
         hints = ([(nothing + hint, MUTED)] for hint in (". Start a job with: gpulock run -- python train.py", ""))
@@ -107,12 +115,14 @@ def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
 
 def _counts(entries: list[Entry], shown: list[Entry], room: int) -> Row:
     def tally(some: list[Entry]) -> Counter[str]:
-        return Counter("waiting" if e.place else "running" if e.job else "outside" for e in some if e.line < 2)
+        return Counter("waiting" if e.place else "running" if e.job else "outside the lock" for e in some if e.line < 2)
 
     total, seen = tally(entries), tally(shown)
-    parts = [f"{f'{seen[kind]} of ' * (seen[kind] < count)}{count} {kind}" for kind, count in total.items()]
+    parts = [f"{count} {kind}" for kind, count in total.items()]
     hidden = total.total() - seen.total()
-    return first_fitting([[(" · ".join(parts), MUTED)], [(f"+{hidden} more", MUTED)] if hidden else []], room)
+    more = [f"{hidden} not shown"] if hidden else []
+    forms = ([*parts[:kept], *more] for kept in range(len(parts), -1, -1))
+    return first_fitting(([(" · ".join(form), MUTED)] for form in forms if form), room)
 
 
 def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
@@ -139,7 +149,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     if job is None:
         return _outsider(scene, entry, plan)
     if entry.line == 2:
-        return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(job)]
+        return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(scene, job)]
     snapshot = scene.snapshot
     ink = scene.ink(job.id)
     if entry.place:
@@ -161,7 +171,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     command = job.cmd or KINDS.get(job.kind, "")
     if entry.place and not entry.line and not plan.detail:
         title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
-        return [*row, title_span, gap(2), *[(text, MUTED) for text, _ in _reason(job)]]
+        return [*row, title_span, gap(2), *[(text, MUTED) for text, _ in _reason(scene, job)]]
     if not plan.detail:
         brief = [] if entry.place else progress_row(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
@@ -169,7 +179,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     title: Row = [(short_title(job.name, command, plan.title), ink)]
     if job.name and cells(job.name) <= plan.name:
         title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
-    detail = _reason(job) if entry.place else progress_row(scene, job, plan.detail)
+    detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail)
     if (excess := row_width(detail) - plan.detail) > 0:
         brief = [(nickname(job.name, command, max(plan.title - excess, 12)), ink)]
         return [*row, *fit(brief, max(plan.title - excess, row_width(brief))), gap(plan.space), *detail]
@@ -177,15 +187,16 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
 
 
 def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span, elapsed: str) -> Row:
-    space = " " * plan.space
-    row = [(mark[0].rjust(plan.mark) + space, mark[1])]
-    for (text, ink), size in (((job_id, MUTED), plan.id), (who, plan.who), (gpus, plan.gpus)):
-        if size:
-            row.append((pad(text, size) + space, ink))
-    for (text, ink), size in ((memory, plan.memory), ((elapsed, PLAIN), plan.time)):
-        if size:
-            row.append((cut(text, size).rjust(size) + space, ink))
-    return row
+    figures = ((memory, plan.memory), ((elapsed, PLAIN), plan.time))
+    changing = [(cut(text, size).rjust(size) + " " * plan.space, ink) for (text, ink), size in figures if size]
+    return _steady_lead(plan, mark, job_id, who, gpus) + changing
+
+
+@lru_cache(maxsize=256)
+def _steady_lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span) -> Row:
+    space, names = " " * plan.space, (((job_id, MUTED), plan.id), (who, plan.who), (gpus, plan.gpus))
+    padded = [(pad(text, size) + space, ink) for (text, ink), size in names if size]
+    return [(mark[0].rjust(plan.mark) + space, mark[1]), *padded]
 
 
 def _wanted(scene: Scene, job: Job, width: int) -> Span:
@@ -196,10 +207,10 @@ def _wanted(scene: Scene, job: Job, width: int) -> Span:
     return plural(job.count, "GPU") if width >= 6 and job.count < 10 else f"×{job.count}", MUTED
 
 
-def _reason(job: Job) -> Row:
+def _reason(scene: Scene, job: Job) -> Row:
     if job.stalled:
         return [("stopped: passed over until it resumes", WARN)]
-    return [(job.reason, PLAIN)]
+    return [(scene.prose(job.reason), PLAIN)]
 
 
 def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:

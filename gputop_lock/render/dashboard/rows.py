@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 from gputop_lock import text
 from gputop_lock.render.dashboard.ink import PLAIN, Ink
@@ -11,14 +12,22 @@ Span = tuple[str, Ink]
 Row = list[Span]
 
 cells = lru_cache(maxsize=2048)(text.width)
+_text_of = itemgetter(0)
 
 
 def row_width(row: Iterable[Span]) -> int:
-    return sum([cells(piece) for piece, _ in row])
+    return sum(map(cells, map(_text_of, row)))
 
 
 def row_text(row: Iterable[Span]) -> str:
-    return "".join([piece for piece, _ in row])
+    return "".join(map(_text_of, row))
+
+
+def ink_at(row: Row, x: int) -> Ink:
+    for piece, ink in row:
+        if (x := x - cells(piece)) < 0:
+            return ink
+    return PLAIN
 
 
 def gap(width: int) -> Span:

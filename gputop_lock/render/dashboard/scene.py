@@ -1,14 +1,19 @@
 """A Snapshot and a View, with the look-ups that several panes need worked out once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
-from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
+from gputop_lock.monitor.details import Details
+from gputop_lock.records.archive import Past
+from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PLAIN, STRONG, UNOWNED_TEXTURE, Ink
-from gputop_lock.render.dashboard.rows import Span
+from gputop_lock.render.dashboard.rows import Row, Span
 from gputop_lock.render.dashboard.view import View
-from gputop_lock.render.dashboard.wording import short_session
+from gputop_lock.render.dashboard.wording import addressed, short_session
 from gputop_lock.text import cut
 
 T = TypeVar("T")
@@ -29,14 +34,26 @@ class Memo:
         return value
 
 
+class Extras(NamedTuple):
+    """What takes too long to be in every Snapshot. Each is None until it has been read."""
+
+    past: Past | None = None
+    details: Details | None = None
+    # Is given a subject, a stamp and slow work, and may answer with the subject's last rows, or None, meanwhile.
+    plotter: Callable[[Hashable, object, Callable[[], list[Row]]], list[Row] | None] = lambda _, __, work: work()
+
+
 class Scene:
-    def __init__(self, snapshot: Snapshot, view: View, memo: Memo) -> None:
+    def __init__(self, snapshot: Snapshot, view: View, memo: Memo, extras: Extras | None = None) -> None:
+        self.extras = extras or Extras()
+        self.past = self.extras.past if view.span > SPAN_SECONDS else Past.recent(snapshot, view.span)
         self.snapshot = snapshot
         self.view = view
         self.memo = memo
         self.usable = [gpu for gpu in snapshot.gpus if not gpu.split]
         self.holders = {gpu.uuid: snapshot.holders(gpu) for gpu in snapshot.gpus}
         self.label_width = max((len(gpu.label) for gpu in snapshot.gpus), default=1)
+        self._shares: dict[int, dict[str, int]] = {}
         self._sessions: defaultdict[str, set[str]] = defaultdict(set)
         for job in (*snapshot.running, *snapshot.waiting):
             if job.session:
@@ -44,6 +61,31 @@ class Scene:
 
     def is_mine(self, uid: int | None) -> bool:
         return uid == self.snapshot.viewer_uid
+
+    def passes(self, uid: int | None, *texts: object) -> bool:
+        """Whether a row of that person's, which says these things, is left by `m` and by every word of the filter."""
+        if self.view.mine_only and not self.is_mine(uid):
+            return False
+        return not self.view.filter or self.view.matches(*texts, "you" if self.is_mine(uid) else None)
+
+    def titled(self, title: str) -> str:
+        """A pane's title, with what narrows it down."""
+        return " · ".join(
+            filter(None, [title, "mine" * self.view.mine_only, self.view.filter and f"/{self.view.filter}"])
+        )
+
+    @cached_property
+    def _login(self) -> str:
+        snapshot = self.snapshot
+        processes = (process for gpu in snapshot.gpus for process in gpu.processes)
+        owned: Iterable[Job | Event | GpuProcess] = chain(
+            snapshot.running, snapshot.waiting, snapshot.events, processes
+        )
+        return next((each.user for each in owned if self.is_mine(each.uid) and each.user), "")
+
+    def prose(self, sentence: str) -> str:
+        """A reason, cause or alert, with "you" for the viewer's login as in the rows beside it."""
+        return addressed(sentence, self._login)
 
     def person(self, uid: int | None, user: str | None, suffix: str = "") -> Span:
         return ("you" + suffix, STRONG) if self.is_mine(uid) else (cut(user or "?", 12) + suffix, PLAIN)
@@ -73,7 +115,9 @@ class Scene:
 
     def shares(self, gpu: Gpu) -> dict[str, int]:
         """MiB by job id, oldest job first."""
-        used = {job.id: 0 for job in self.holders[gpu.uuid]}
+        if id(gpu) in self._shares:
+            return self._shares[id(gpu)]
+        used = self._shares[id(gpu)] = {job.id: 0 for job in self.holders[gpu.uuid]}
         for process in gpu.processes:
             if process.job:
                 used[process.job] = used.get(process.job, 0) + (process.used_mib or 0)

@@ -6,7 +6,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-PaneName = Literal["gpus", "charts", "queue", "alerts", "log", "help"]
+PaneName = Literal[
+    "gpus", "charts", "queue", "alerts", "log", "help", "hosts", "processes", "facts", "plot", "output", "environment"
+]
+PageKind = Literal["main", "hosts", "help", "processes", "history", "job", "gpu", "process"]
+
+SPANS = {600.0: "10m", 3600.0: "1h", 86400.0: "24h", 604800.0: "7d"}
+FAR = 10**9
+_FIRST_FOCUS: dict[PageKind, PaneName] = {"main": "queue", "processes": "processes", "gpu": "processes"}
+
+
+class Page(NamedTuple):
+    kind: PageKind = "main"
+    key: str = ""  # of the job, GPU or process; on a main page, the name of another server
+
+    @property
+    def can_filter(self) -> bool:
+        return self.kind in ("main", "hosts", "processes", "process")
+
+
+class Question(NamedTuple):
+    """Asked before anything is ended. It keeps its target, however the rows beneath it move."""
+
+    target: Page
+    title: str
+    lines: tuple[str, ...]
+    choices: Mapping[str, str]  # by key
 
 
 class Placed(NamedTuple):
@@ -36,11 +61,50 @@ class View:
     cursors: Mapping[PaneName, str] = field(default_factory=dict)  # keys, so a cursor follows its job up the queue
     tops: Mapping[PaneName, int] = field(default_factory=dict)
     mine_only: bool = False
-    help: bool = False
+    page: Page = field(default_factory=Page)
+    behind: View | None = None  # what Esc returns to
+    host: str = ""  # the other server that is open
+    filter: str = ""
+    typing: bool = False  # keys go into the filter
+    sort: str = "memory"  # a column of the process table
+    reverse: bool = False
+    question: Question | None = None
     span: float = 600.0  # seconds that the charts cover
     interval: float = 1.0  # seconds between readings
     colour: bool = True
     job_colours: Mapping[str, int] = field(default_factory=dict)  # see `colours.assign`
+
+    def opened(self, page: Page) -> View:
+        """Going to a page that is already on the way back shortens that way."""
+        step: View | None = self
+        while step and step.page != page:
+            step = step.behind
+        if step:
+            return self._as_at(step)
+        host = page.key if page.kind == "main" else self.host
+        return self._as_at(View(_FIRST_FOCUS.get(page.kind, "facts"), page=page, behind=self, host=host))
+
+    def back(self) -> View:
+        """Undoes one thing: the filter, then the page, then the scrolling."""
+        if self.filter or self.typing:
+            return replace(self, filter="", typing=False)
+        return self._as_at(self.behind) if self.behind else replace(self, cursors={}, tops={})
+
+    def _as_at(self, other: View) -> View:
+        """The other's place, with the choices that hold on every page."""
+        kept = ("mine_only", "span", "sort", "reverse", "interval", "colour", "job_colours")
+        return replace(other, typing=False, question=None, **{name: getattr(self, name) for name in kept})
+
+    def matches(self, *texts: object) -> bool:
+        said = " ".join(str(text) for text in texts if text is not None).casefold()
+        return all(word in said for word in self.filter.casefold().split())
+
+    def zoomed(self) -> View:
+        return replace(self, span=next((span for span in SPANS if span > self.span), min(SPANS)))
+
+    def sorted_by(self, column: str) -> View:
+        """Asking for the same column again turns the order round."""
+        return replace(self, sort=column, reverse=column == self.sort and not self.reverse)
 
     def focused(self, panes: Sequence[Placed]) -> Placed | None:
         return next((pane for pane in panes if pane.name == self.focus), panes[0] if panes else None)
@@ -53,7 +117,8 @@ class View:
         """With the pane's cursor `step` entries further, or its text scrolled where it has no cursor."""
         if pane.selected is None:
             top = max(0, min(pane.top + step, pane.lines - pane.height))
-            return replace(self, tops={**self.tops, pane.name: top})
+            follows = pane.name == "output" and top >= pane.lines - pane.height
+            return replace(self, tops={**self.tops, pane.name: FAR if follows else top})
         entries = list(dict.fromkeys(pane.order))
         return self.selecting(pane, entries[max(0, min(entries.index(pane.selected) + step, len(entries) - 1))])
 
@@ -65,7 +130,7 @@ class View:
         return (self if key is None else self.selecting(pane, key)).focusing(pane)
 
     def focusing(self, pane: Placed) -> View:
-        return self if self.help else replace(self, focus=pane.name)
+        return replace(self, focus=pane.name)
 
 
 def pane_at(panes: Sequence[Placed], x: int, y: int) -> Placed | None:

@@ -69,6 +69,23 @@ def short_model(name: str) -> str:
     return name.rpartition("MIG ")[2] if "MIG " in name else _BUILD.sub("", _BRAND.sub("", name)).strip()
 
 
+@lru_cache(maxsize=1024)
+def addressed(sentence: str, login: str) -> str:
+    """Only where the lock and the autopilot put a login: a job may well be named after its owner."""
+    if not login or login not in sentence:
+        return sentence
+    name, letter = re.escape(login), r"[\w.$@-]"
+    sentence = re.sub(rf"\b((?:held|shared|lock) by (?:{letter}+, )*){name}(?!{letter})", r"\1you", sentence)
+    sentence = re.sub(rf"\ba job of {name}(?!{letter})", "a job of yours", sentence)
+    return re.sub(rf" \({name}(?=\)|, pid )", " (you", sentence)
+
+
+def plain_command(command: str) -> str:
+    """Without its program's folder."""
+    program, space, rest = command.partition(" ")
+    return (_base_name(program) if program.startswith("/") else program) + space + rest
+
+
 def short_session(session: str) -> str:
     return cut(session, 8) if len(session) <= 8 else cut(session.removeprefix("/dev/").replace("/", ""), 7).rstrip("…")
 

@@ -1,19 +1,19 @@
-"""The line of state at the top of the screen, and the line of keys at the bottom."""
+"""The line of state at the top of the screen."""
 
 from gputop_lock.model import CRITICAL
 from gputop_lock.render.dashboard.ink import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
-from gputop_lock.render.dashboard.rows import Row, first_fitting, fit, gap, join, row_width, spread
+from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.wording import gib
 from gputop_lock.text import cut
 from gputop_lock.units import format_duration
 
-_LEFT = ("brand", "host", "simulated", "driver", "cpu", "ram")
+_LEFT = ("brand", "host", "simulated", "remote", "driver", "cpu", "ram")
 _RIGHT = ("critical", "stale", "switch", "load")
 # Each mention moves that part to its next shorter form, or drops it, until the line fits.
 _GIVING_WAY = (
     *("driver", "critical", "ram", "cpu", "brand", "switch", "load", "critical", "stale", "host", "load"),
-    *("critical", "host", "load", "stale", "switch", "simulated"),
+    *("remote", "critical", "host", "load", "stale", "switch", "simulated"),
 )
 
 
@@ -45,6 +45,8 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
         parts["switch"] = [[(words, badge(WARN))] for words in (" ○ lock off for you ", " ○ off ", "off")]
     if snapshot.simulated:
         parts["simulated"] = [[(words, badge(ACCENT))] for words in (" SIMULATED ", "SIMULATED")]
+    if scene.view.host:
+        parts["remote"] = [[("read-only", WARN)]]
     if driver.version:
         parts["driver"] = [[(f"driver {driver.version}", MUTED)]]
     if snapshot.cpu_percent is not None:
@@ -57,7 +59,7 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
         parts["stale"] = [[(words, WARN)] for words in (f"▲ readings {age} old", f"{age} old", age)]
     if critical := [alert for alert in snapshot.alerts if alert.severity >= CRITICAL]:
         more = f" +{len(critical) - 1}" if len(critical) > 1 else ""
-        forms = [f" ◆ {cut(critical[0].message, room)}{more} " for room in (64, 36)]
+        forms = [f" ◆ {cut(scene.prose(critical[0].message), room)}{more} " for room in (64, 36)]
         forms += [f" ◆ {len(critical)} critical ", f"◆{len(critical)}"]
         parts["critical"] = [[(form, badge(ALARM))] for form in forms]
     return parts
@@ -74,21 +76,3 @@ def _load(scene: Scene) -> list[Row]:
     if waiting:
         long, short, shortest = f"{long} · {waiting} waiting", f"{short} · {waiting} waiting", f"{shortest} +{waiting}"
     return [[(form, PLAIN)] for form in (long, short, shortest)]
-
-
-def footer(scene: Scene, width: int) -> Row:
-    view = scene.view
-    switch = "off" if scene.snapshot.enabled else "on"
-    whose = "everyone" if view.mine_only else "mine"
-    close = [("?", "help"), ("q", "quit")]
-    choices = [
-        [("r", "refresh"), ("t", f"turn {switch}"), ("m", whose), ("tab", "pane"), ("↑↓", "move"), *close],
-        [("r", "refresh"), ("t", f"turn {switch}"), ("m", whose), *close],
-        [("r", "refresh"), ("t", switch), ("m", "all" if view.mine_only else whose), *close],
-        [("t", switch), *close],
-        close,
-    ]
-    if view.help:
-        choices = [[("esc", "back"), ("↑↓", "scroll"), ("q", "quit")], [("esc", "back"), ("q", "quit")]]
-    rows = (join(([(key, STRONG), (f" {does}", MUTED)] for key, does in keys), gap(2)) for keys in choices)
-    return fit([gap(1), *first_fitting(rows, width - 1)], width)

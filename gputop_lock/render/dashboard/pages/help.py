@@ -1,14 +1,21 @@
 """The help page: keys, marks, and how to start a job."""
 
 from gputop_lock.render.dashboard.ink import ACCENT, PLAIN, STRONG
-from gputop_lock.render.dashboard.pane import Pane, listing
+from gputop_lock.render.dashboard.pane import Chrome, Shelf, listing
 from gputop_lock.render.dashboard.rows import Row, fold, gap
 
 _SECTIONS: dict[str, list[tuple[str, str]]] = {
     "Keys": [
         ("r", "read the GPUs now"),
         ("t", "turn the lock off or on, for you alone"),
-        ("m", "only your jobs in the queue and the log, or everyone's"),
+        ("m", "only your jobs and processes, or everyone's"),
+        ("enter", "details of the job, GPU or process under the cursor; so does a double click"),
+        ("x", "cancel your job, or signal your process; it asks first"),
+        ("p", "every process on a GPU; s sorts by the next column, S turns the order round"),
+        ("h", "history of a GPU's memory, utilisation, power and temperature"),
+        ("z", "span of the charts and the history: 10 minutes, an hour, a day, a week"),
+        ("/", "filter the rows by words; esc clears it"),
+        ("^P", "all commands, and themes"),
         ("tab ← →", "next or previous pane"),
         ("↑ ↓ k j", "move or scroll; so do the mouse, PgUp, PgDn, Home and End"),
         ("? esc", "this page; back, or to the top of every pane"),
@@ -16,6 +23,7 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
     ],
     "Marks": [
         ("● ◐ ○", "a GPU held by one job; shared; free"),
+        ("◌", "among the servers: free, but kept for a waiter"),
         ("◇", "a process outside the lock; its memory is grey"),
         ("╎ ╌╌", "the memory cap for sharing jobs"),
         ("◆ ▲ △", "critical; warning; notice"),
@@ -30,11 +38,12 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
 _MARGIN = 9
 
 
-def help_pane(width: int) -> Pane:
+def help_page(width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+    chrome = Chrome.BOX if width >= 60 else Chrome.RULE
     rows: list[Row] = []
     for section, entries in _SECTIONS.items():
         rows += [[], [(section, ACCENT)]]
         for label, meaning in entries:
-            for at, line in enumerate(fold(meaning, width - _MARGIN)):
+            for at, line in enumerate(fold(meaning, chrome.inner(width) - _MARGIN)):
                 rows.append([gap(_MARGIN) if at else (label.ljust(_MARGIN), STRONG), (line, PLAIN)])
-    return listing("help", "Help", rows[1:])
+    return chrome, [([(listing("help", "Help", rows[1:]), width)], height - 2 - chrome)]

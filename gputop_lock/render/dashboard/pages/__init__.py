@@ -1,0 +1,1 @@
+"""One module for each page: which panes it has, and how they share the screen."""

@@ -1,0 +1,149 @@
+"""One job: what it is, how it is doing, its processes and its output. After its end, how it ended."""
+
+from dataclasses import replace
+
+from gputop_lock.model import CRITICAL, Alert, Event, Job
+from gputop_lock.render.dashboard.charts import charts_pane
+from gputop_lock.render.dashboard.figures import loss_pane
+from gputop_lock.render.dashboard.ink import BAD, FAINT, MUTED, PLAIN, WARN
+from gputop_lock.render.dashboard.log import MARKS
+from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, halves, ready, stacked, warnings
+from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
+from gputop_lock.render.dashboard.process_table import listed, tree_pane
+from gputop_lock.render.dashboard.progress import KINDS
+from gputop_lock.render.dashboard.rows import Row, gap
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
+from gputop_lock.render.dashboard.targets import job_of
+from gputop_lock.render.dashboard.wording import index_ranges, loss_figure, nickname, reading
+from gputop_lock.text import plural
+from gputop_lock.units import format_duration, format_size, format_span
+
+
+def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+    chrome, snapshot = chrome_for(width, height), scene.snapshot
+    inner, output = chrome.inner(width), _output(scene, chrome, width)
+    if (job := job_of(snapshot, scene.view.page.key)) is None:
+        return chrome, stacked([[ready(_ended(scene, inner), width, 12)], output], chrome, height - 2)
+
+    holds = job in snapshot.running
+    left, right = (halves(width) if len(job.progress.curve) > 1 else None) or (width, width)
+    rows = fact_rows(_facts(scene, job, holds, chrome.inner(left)), chrome.inner(left))
+    title = f"Job {job.id} · {nickname(job.name, job.cmd or job.kind, 40)}"
+    facts = [ready(listing("facts", title, rows), left, 12)]
+    loss = []
+    if len(job.progress.curve) > 1:
+        wants = 6, 8, 13 if left < width else 9
+        loss = [Part(lambda lines: loss_pane(scene, job, chrome.inner(right), lines), right, wants)]
+
+    alerts = [alert for alert in snapshot.alerts if alert.job == job.id]
+    told = {alert.kind for alert in alerts}
+    alerts += [Alert(kind, CRITICAL, message) for kind, message in job.progress.findings if kind not in told]
+    family = [each for each in listed(scene) if each.facts or each.job == job]
+    tree = [ready(tree_pane(scene, family, inner), width, 5)] if family else []
+    memory = []
+    if holds and (gpus := tuple(snapshot.gpus_of(job))) and not output:
+        theirs = Scene(replace(snapshot, gpus=gpus), scene.view, scene.memo, scene.extras)
+        memory = [Part(lambda lines: charts_pane(theirs, inner, lines, chrome), width, (3, 3, 3), filler=True)]
+    first, later = (facts + loss, []) if left < width else (facts, loss)
+    return chrome, stacked(
+        [first, warnings(scene, alerts, chrome, width), tree, later, output or memory], chrome, height - 2
+    )
+
+
+def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
+    snapshot, details, progress = scene.snapshot, scene.extras.details, job.progress
+    age = f" for {format_duration(snapshot.at - job.since)}" if job.since else ""
+    labels = index_ranges([gpu.label for gpu in snapshot.gpus_of(job)])
+    sharing = f"shared up to {job.cap_percent}%" if job.shared else "alone"
+    if holds:
+        mark = ("◐ " if job.shared else "● ", scene.ink(job.id))
+        state = [mark, ("lingering" if job.lingering else KINDS.get(job.kind, "running"), PLAIN), (age, PLAIN)]
+        gpus = labels if job.gpus else "all"
+    else:
+        state = [(f"#{snapshot.waiting.index(job) + 1} in the queue{age}", PLAIN)]
+        gpus = f"{job.count} of {labels}" if job.gpus else "all"
+    limit = format_span(job.time_limit) if job.time_limit else ""
+    if job.time_limit and holds:
+        limit += f", {format_duration(job.since + job.time_limit - snapshot.at)} left"
+    steps = f"step {progress.step:,}" if progress.step is not None else ""
+    loss = f"loss {loss_figure(progress.loss)}" if progress.loss is not None else ""
+    quiet = snapshot.at - progress.output_at if progress.output_at else 0
+    session = f"session {job.session}" if job.session else ""
+    return [
+        ("State", state),
+        ("Reason", "stopped: passed over until it resumes" if job.stalled else scene.prose(job.reason)),
+        ("Owner", dotted([scene.person(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
+        ("GPUs", dotted(gpus, sharing)),
+        *_memory(scene, job, holds, width),
+        ("Progress", dotted(steps, loss, progress.note)),
+        ("Silent", f"for {format_duration(quiet)}" if quiet >= 60 else ""),
+        ("Limit", limit),
+        ("Command", details.command if details and details.command and job.cmd.endswith("…") else job.cmd),
+        ("Folder", details.folder if details and details.folder and job.cwd.endswith("…") else job.cwd),
+        ("Why", job.why),
+    ]
+
+
+def _memory(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
+    """On the job's fullest GPU, as `--mem` counts for each."""
+    gpus = scene.snapshot.gpus_of(job)
+    used = max((gpu.used_by(job.id) for gpu in gpus), default=0) if holds else 0
+    each = (" per GPU" if width >= 42 else "/GPU") if (len(gpus) if holds else job.count) > 1 else ""
+    if not used:
+        return [("Memory", f"{format_size(job.need_mib)} declared{each}" if job.need_mib else "")]
+    past = (gpu.jobs.get(job.id, 0) for sample in scene.snapshot.history for gpu in sample.gpus.values())
+    peak = [(f"peak {format_size(max([used, *past]))} in 10m", MUTED)]
+    if not job.need_mib:
+        return [("Memory", f"{format_size(used)}{each}, none declared"), ("", peak)]
+    over = used > job.need_mib
+    ink = (BAD if job.shared else WARN) if over else PLAIN
+    figures = [(format_size(used), ink), (f" of {format_size(job.need_mib)} declared{each}", PLAIN)]
+    cells = max(0, min(16, width - 42))
+    filled = min(cells, round(cells * used / job.need_mib))
+    bar = [("━" * filled, ink if over else scene.ink(job.id)), ("─" * (cells - filled), FAINT), gap(bool(cells))]
+    return [("Memory", figures), ("", dotted([*bar, (f"{used / job.need_mib:.0%}", ink)], peak))]
+
+
+def _ended(scene: Scene, width: int) -> Pane:
+    job_id = scene.view.page.key
+    endings = (event for event in reversed(scene.snapshot.events) if event.job == job_id and event.kind != "alert")
+    if (event := next(endings, None)) is None:
+        return remark("facts", f"Job {job_id}", "It has ended, and the session log does not say how.", width)
+    title = f"Job {job_id} · {nickname(event.name, event.cmd, 40)}"
+    return listing("facts", title, fact_rows(_ending(scene, event), width))
+
+
+def _ending(scene: Scene, event: Event) -> Facts:
+    def spell(seconds: float | None, words: str) -> str:
+        return "" if seconds is None else f"{words} {format_duration(seconds)}"
+
+    mark, ink = MARKS.get(event.kind, MARKS["cancelled"])
+    status = "" if event.exit_status is None else f"exit {event.exit_status}"
+    declared = f" of {format_size(event.need_mib)} declared" if event.need_mib else ""
+    busy = "" if event.mean_util is None else f"{reading(event.mean_util, '%')} busy"
+    return [
+        (
+            "State",
+            dotted([(f"{mark} {event.kind}", ink)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
+        ),
+        ("Cause", scene.prose(event.cause)),
+        ("Owner", dotted([scene.person(event.uid, event.user)], event.session and f"session {event.session}")),
+        ("GPUs", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
+        ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),
+        ("Memory", f"peak {format_size(event.peak_mib)}{declared}" if event.peak_mib else ""),
+        ("Command", event.cmd),
+    ]
+
+
+def _output(scene: Scene, chrome: Chrome, width: int) -> list[Part]:
+    if not (details := scene.extras.details) or (output := details.output) is None:
+        return []
+    inner = max(2, chrome.inner(width))
+
+    def rows() -> list[Row]:
+        return [[(part, PLAIN)] for line in output for part in wrapped(line, inner) or [""]]
+
+    shown = scene.memo.get("output", (output, inner), rows) or [[("Nothing yet", MUTED)]]
+    pane = replace(listing("output", "Output", shown), note=[(f"last {plural(len(output), 'line')}", MUTED)])
+    return [Part(lambda _: pane, width, (1, 5, 5))]

@@ -1,0 +1,33 @@
+"""Every process on a GPU, in a job or not, below the meters and, where they leave room, above the charts."""
+
+from gputop_lock.render.dashboard.charts import charts_pane, lines_used
+from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
+from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, stacked
+from gputop_lock.render.dashboard.pane import Chrome, Shelf, remark
+from gputop_lock.render.dashboard.process_table import Listed, listed, sorted_pane
+from gputop_lock.render.dashboard.scene import Scene
+
+
+def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+    chrome = chrome_for(width, height)
+    inner, title = chrome.inner(width), scene.titled("Processes")
+    if processes := [each for each in listed(scene) if each.uses and _passes(scene, each)]:
+        table = sorted_pane(scene, title, processes, inner)
+    else:
+        narrowed = scene.view.filter or scene.view.mine_only
+        table = remark("processes", title, "Nothing matches" if narrowed else "No process uses a GPU", inner)
+    meters = meters_pane(scene, inner, meter_columns(scene, width, height))
+    lines = -(-meters.count // meters.columns)
+    above = [Part(lambda _: meters, width, (lines, lines, lines))] if lines + chrome <= height // 3 else []
+    needed = table.count + 1
+    spare = height - 2 - (lines + chrome) - (needed + chrome) - chrome
+    charted = lines_used(len(scene.usable), inner, spare, chrome) if scene.usable and spare >= 8 else 0
+    below = [Part(lambda lines: charts_pane(scene, inner, lines, chrome), width, (charted,) * 3)] if charted else []
+    return chrome, stacked([above, [Part(lambda _: table, width, (1, 1, 1))], below], chrome, height - 2, stretch=1)
+
+
+def _passes(scene: Scene, each: Listed) -> bool:
+    process, job = each.process, each.job
+    about_job = (job.id, job.name) if job else ("no lock",)
+    gpus = (f"gpu{gpu.label}" for gpu, _ in each.uses)
+    return scene.passes(process.uid, process.pid, process.user, process.cmd, *about_job, *gpus)

@@ -1,0 +1,36 @@
+"""The end of a detached job's log, as a terminal would have left it."""
+
+import os
+from functools import lru_cache
+
+from rich.text import Text
+
+from gputop_lock.files import closing
+from gputop_lock.jobs.detached import log_path
+from gputop_lock.masking import mask_line
+from gputop_lock.text import clean
+
+_TAIL_BYTES, _MOST_LINES, _LONGEST_LINE = 1 << 16, 200, 1000
+
+
+def output_of(job_id: str) -> tuple[str, ...] | None:
+    """None unless the caller has a log of that job."""
+    if not job_id.isalnum():
+        return None
+    try:
+        with closing(os.open(log_path(job_id), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)) as fd:
+            found = os.fstat(fd)
+            if found.st_uid != os.geteuid():
+                return None
+            tail = os.pread(fd, _TAIL_BYTES, max(0, found.st_size - _TAIL_BYTES))
+    except OSError:
+        return None
+    lines = tail.removesuffix(b"\n").split(b"\n") if tail else []
+    whole = lines[1:] if found.st_size > _TAIL_BYTES and len(lines) > 1 else lines
+    # A progress bar redraws its line; only its last state counts.
+    return tuple(_shown(line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE]) for line in whole[-_MOST_LINES:])
+
+
+@lru_cache(maxsize=2 * _MOST_LINES)
+def _shown(line: bytes) -> str:
+    return clean(mask_line(Text.from_ansi(line.decode(errors="replace")).plain.expandtabs(4)), _LONGEST_LINE)

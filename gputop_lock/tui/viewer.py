@@ -1,0 +1,111 @@
+"""The half of the app that shows: takes what the feed has, keeps the View, and has the screen drawn."""
+
+import os
+import time
+from dataclasses import replace
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.message import Message
+
+from gputop_lock.model import Snapshot
+from gputop_lock.records.history import SPAN_SECONDS
+from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.changes import Toast, news
+from gputop_lock.render.dashboard.rows import Row
+from gputop_lock.render.dashboard.scene import Extras, Memo
+from gputop_lock.render.dashboard.screen import Frame, draw, notice
+from gputop_lock.render.dashboard.targets import wish_for
+from gputop_lock.render.dashboard.view import Page, Placed, View
+from gputop_lock.text import clean
+from gputop_lock.tui.canvas import Canvas
+from gputop_lock.tui.driver import QuietDriver
+from gputop_lock.tui.errand import Errand
+from gputop_lock.tui.feed import Feed
+
+TOAST_SECONDS = {"information": 3, "warning": 6, "error": 6}
+# Leaves the background and the text colour to the terminal, whether dark or light.
+OWN_THEME = "ansi-dark"
+_OVERVIEW_SECONDS = 0.25
+
+
+class Arrived(Message):
+    """Carries no snapshot, so a backlog of these still costs one frame."""
+
+
+class Viewer(App[None]):
+    def __init__(self, feed: Feed, interval: float = 1.0) -> None:
+        super().__init__(driver_class=QuietDriver)
+        wished = os.environ.get("TEXTUAL_THEME", "")
+        self.theme = wished if wished in self.available_themes and not self.no_color else OWN_THEME
+        self.feed = feed
+        self.snapshot: Snapshot | None = None
+        self.extras = Extras()
+        self.view = View(page=Page("hosts" if feed.hosts else "main"), interval=interval, colour=not self.no_color)
+        self.panes: list[Placed] = []
+        self.canvas = Canvas()
+        self._memo = Memo()
+        self._plots: Errand[list[Row]] = Errand("plots", self._wake)
+        self._due = False
+
+    def compose(self) -> ComposeResult:
+        yield self.canvas
+
+    def on_mount(self) -> None:
+        self.feed.listen(self._wake)
+        self.theme_changed_signal.subscribe(self, lambda _: self.canvas.restyle())
+        if self.feed.hosts:  # a silent host sends nothing, yet its age moves on
+            self.set_interval(1, self.on_arrived)
+        self.look(self.view)
+
+    def _wake(self, error: Exception | None) -> None:
+        """On any thread."""
+        if error:
+            self.toast(Toast("Reading failed", clean(repr(error)), "error"))
+        elif not self._due:
+            self._due = True
+            self.post_message(Arrived())
+
+    def on_arrived(self) -> None:
+        if self.view.page.kind == "hosts" and self._due:  # many hosts speak in turn, and share a frame
+            self.set_timer(_OVERVIEW_SECONDS, self._catch_up)
+        else:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        self._due = False
+        self.look(self.view)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.canvas.forget()
+        self.call_later(lambda: self.look(self.view))
+
+    def look(self, view: View) -> None:
+        """Makes `view` the current one, and shows the latest of everything through it."""
+        self.feed.open(view.host)
+        old, new = self.snapshot, self.feed.latest
+        past = self.feed.past(view.span if view.span > SPAN_SECONDS else 0)
+        if new and (new is not old or past is not self.extras.past or view.page != self.view.page):
+            if (assigned := colours.assign(view.job_colours, new, past)) is not view.job_colours:
+                view = replace(view, job_colours=assigned)
+            for toast in news(old, new) if old and old is not new and view.host == self.view.host else ():
+                self.toast(toast)
+        details = self.feed.details(view.page, wish_for(view.page, new) if new else None)
+        self.view, self.snapshot, self.extras = view, new, Extras(past, details, self._plots.get)
+        frame = self._frame(*self.size)
+        self.panes = frame.panes
+        self.canvas.show(frame.rows)
+
+    def _frame(self, width: int, height: int) -> Frame:
+        if self.snapshot:
+            return draw(self.snapshot, self.view, width, height, self._memo, self.extras)
+        if not self.feed.hosts:
+            return notice("Reading the GPUs…", width, height)
+        from gputop_lock.render.dashboard.pages.hosts import draw_hosts
+
+        return draw_hosts(self.feed.hosts, self.view, time.time(), width, height)
+
+    def toast(self, toast: Toast) -> None:
+        """On any thread."""
+        seconds = TOAST_SECONDS[toast.level]
+        self.notify(toast.message, title=toast.title, severity=toast.level, timeout=seconds, markup=False)
