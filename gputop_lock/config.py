@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+from gputop_lock.checks import whole, wrong
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
 from gputop_lock.units import parse_duration, parse_size
@@ -22,25 +23,11 @@ def _setting(default: T, parse: Callable[[Any], Any]) -> T:
     return field(default=default, metadata={"parse": parse})
 
 
-def _wrong(value: object, allowed: str) -> UsageError:
-    return UsageError(f"must be {allowed}, not {clean(repr(value), 60)}")
-
-
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         if isinstance(value, str) and value.strip().lower() in choices:
             return value.strip().lower()
-        raise _wrong(value, " or ".join(f'"{choice}"' for choice in choices))
-
-    return parse
-
-
-def _whole(low: int, high: int) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        found = re.fullmatch(r"([0-9]{1,9})(?:\.0*)? ?%?", str(value).strip())
-        if found and low <= int(found[1]) <= high:
-            return int(found[1])
-        raise _wrong(value, f"a whole number from {low} to {high}")
+        raise wrong(value, " or ".join(f'"{choice}"' for choice in choices))
 
     return parse
 
@@ -48,13 +35,13 @@ def _whole(low: int, high: int) -> Callable[[Any], int]:
 def _text(value: Any) -> str:
     if isinstance(value, str) and "\0" not in value:
         return value
-    raise _wrong(value, "text in quotes")
+    raise wrong(value, "text in quotes")
 
 
 def _texts(value: Any) -> tuple[str, ...]:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return tuple(value)
-    raise _wrong(value, "a list of texts, such as ['one', 'two']")
+    raise wrong(value, "a list of texts, such as ['one', 'two']")
 
 
 def _devices(value: Any) -> tuple[str, ...]:
@@ -62,7 +49,7 @@ def _devices(value: Any) -> tuple[str, ...]:
         names = tuple(str(item).strip() for item in value)
         if all(re.fullmatch(r"(?i)[0-9]+(:[0-9]+)?|(GPU|MIG)-[\w/-]+", name) for name in names):
             return names
-    raise _wrong(value, "a list of GPU indexes or UUIDs, such as [0, 1]")
+    raise wrong(value, "a list of GPU indexes or UUIDs, such as [0, 1]")
 
 
 def _loss_pattern(value: Any) -> str:
@@ -71,11 +58,13 @@ def _loss_pattern(value: Any) -> str:
             return str(value)
     except re.error as error:
         raise UsageError(f"is not a regular expression: {error}") from None
-    raise _wrong(value, r"a regular expression with a group around the number, such as 'cost=(\S+)'")
+    raise wrong(value, r"a regular expression with a group around the number, such as 'cost=(\S+)'")
 
 
 @dataclass(frozen=True)
 class GuardSettings:
+    """The [guard] table."""
+
     wait: float = _setting(0.0, parse_duration)
     extra_patterns: tuple[str, ...] = _setting((), _texts)
     skip_patterns: tuple[str, ...] = _setting((), _texts)
@@ -94,26 +83,30 @@ class GuardSettings:
 
 @dataclass(frozen=True)
 class AlertSettings:
-    thermal_c: int = _setting(80, _whole(1, 150))
-    thermal_margin_c: int = _setting(5, _whole(0, 50))
-    thermal_critical_c: int = _setting(90, _whole(1, 150))
-    memory_percent: int = _setting(90, _whole(1, 100))
-    memory_growing_percent: int = _setting(95, _whole(1, 100))
-    power_percent: int = _setting(95, _whole(1, 200))
+    """The [alerts] table."""
+
+    thermal_c: int = _setting(80, whole(1, 150))
+    thermal_margin_c: int = _setting(5, whole(0, 50))
+    thermal_critical_c: int = _setting(90, whole(1, 150))
+    memory_percent: int = _setting(90, whole(1, 100, "%"))
+    memory_growing_percent: int = _setting(95, whole(1, 100, "%"))
+    power_percent: int = _setting(95, whole(1, 200, "%"))
     idle_after: float = _setting(30.0, parse_duration)
     idle_critical_after: float = _setting(300.0, parse_duration)
-    starved_percent: int = _setting(30, _whole(0, 100))
+    starved_percent: int = _setting(30, whole(0, 100, "%"))
     starved_after: float = _setting(60.0, parse_duration)
-    hang_power_percent: int = _setting(30, _whole(0, 100))
+    hang_power_percent: int = _setting(30, whole(0, 100, "%"))
     hang_after: float = _setting(120.0, parse_duration)
-    overuse_percent: int = _setting(125, _whole(100, 10000))
+    overuse_percent: int = _setting(125, whole(100, 10000, "%"))
     loss_pattern: str = _setting("", _loss_pattern)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Sizes are in MiB, and durations in seconds."""
+
     mode: str = _setting("exclusive", _one_of("exclusive", "shared"))
-    max_memory_percent: int = _setting(75, _whole(10, 100))
+    max_memory_percent: int = _setting(75, whole(10, 100, "%"))
     min_free: int = _setting(1024, parse_size)
     busy_memory: int = _setting(1024, parse_size)
     devices: tuple[str, ...] = _setting((), _devices)
@@ -148,11 +141,12 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
 def read_toml(path: str) -> dict[str, Any]:
     import tomllib  # most runs have no file to read
 
+    text = ""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) <= MAX_FILE_BYTES:
-            return tomllib.loads(content.decode("utf-8-sig"))
+            return tomllib.loads(text := content.decode("utf-8-sig"))
         cause = "larger than the limit of 1 MiB"
     except OSError as error:
         cause = error.strerror or str(error)
@@ -160,7 +154,9 @@ def read_toml(path: str) -> dict[str, Any]:
         cause = "not UTF-8 text: save it as UTF-8"
     except (ValueError, RecursionError) as error:
         cause = f"not valid TOML: {error}"
-        if "Invalid value" in cause or "Expected newline" in cause:
+        if odd := re.search("[\xa0\u200b‘’“”]|\r(?!\n)", text):
+            cause += f"; the file holds the character {odd[0]!a}, which editors put in for a plain one"
+        elif "Invalid value" in cause or "Expected newline" in cause:
             cause += '; words, sizes and durations go in quotes, as in min_free = "2g"'
     raise UsageError(clean(f"{path}: {cause}", 1000))
 

@@ -85,6 +85,8 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Driver:
+    """How the last attempt to read the GPUs went."""
+
     state: DriverState = "ok"
     message: str = ""  # unless the state is "ok": why, and what to do
     version: str | None = None
@@ -143,6 +145,11 @@ class Job:
     stalled: bool = False  # a stopped waiter, which the queue passes over
     reason: str = ""  # why a waiter waits
     progress: Progress = Progress()
+    # A holder's record so far, as in its last Event; up to half a minute old:
+    waited: float | None = None
+    peak_mib: int | None = None
+    mean_util: float | None = None
+    idle_seconds: float | None = None
 
     @property
     def title(self) -> str:
@@ -154,6 +161,8 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class Alert:
+    """A warning of the autopilot's, with advice."""
+
     kind: str
     severity: int  # 0 to 100: a notice below WARNING, critical from CRITICAL
     message: str

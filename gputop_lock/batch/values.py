@@ -8,9 +8,10 @@ from difflib import get_close_matches
 from typing import Any, Literal
 
 from gputop_lock.batch.tasks import NO_GPU, Needs
+from gputop_lock.checks import time_limit, whole, wrong
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
-from gputop_lock.units import parse_duration, parse_size
+from gputop_lock.units import parse_size
 
 MAX_TEXT_BYTES = 100_000  # the kernel takes no argument or variable above 128 KiB
 
@@ -23,10 +24,6 @@ class FieldError(UsageError):
     def __init__(self, problem: str, *keys: str) -> None:
         super().__init__(f"{'.'.join(clean(key, 60) for key in keys)}: {problem}")
         self.problem, self.keys = problem, keys
-
-
-def wrong(value: object, allowed: str) -> UsageError:
-    return UsageError(f"must be {allowed}, not {clean(repr(value), 60)}")
 
 
 @contextmanager
@@ -88,16 +85,6 @@ def flag(value: Any) -> bool:
     return spelled == "true"
 
 
-def whole(low: int, high: int) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        found = re.fullmatch(r"([0-9]{1,18})(?:\.0*)?", str(value).strip())
-        if found and low <= int(found[1]) <= high:
-            return int(found[1])
-        raise wrong(value, f"a whole number from {low} to {high:,}")
-
-    return parse
-
-
 _gpu_count = whole(0, 100_000)
 parallel = whole(1, 500)  # each costs the runner a descriptor
 
@@ -106,13 +93,7 @@ def _gpus(value: Any) -> int | Literal["all"]:
     return "all" if str(value).strip().lower() == "all" else _gpu_count(value)
 
 
-def _time_limit(value: Any) -> float:
-    if seconds := parse_duration(value):
-        return seconds
-    raise UsageError("must be more than 0")
-
-
-RESOURCES: Parsers = {"gpus": _gpus, "mem": parse_size, "share": flag, "time": _time_limit}
+RESOURCES: Parsers = {"gpus": _gpus, "mem": parse_size, "share": flag, "time": time_limit}
 
 
 def needs_of(values: Mapping[str, Any]) -> Needs:

@@ -12,7 +12,8 @@ from gputop_lock.batch.manifest.reader import FILE_NAME, manifest_file, read_man
 from gputop_lock.batch.manifest.report import batch_report
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.state import sole_runner, state_folder
-from gputop_lock.batch.values import parallel, whole
+from gputop_lock.batch.values import parallel
+from gputop_lock.checks import whole
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.jobs.notices import say

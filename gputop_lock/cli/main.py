@@ -18,7 +18,7 @@ def main() -> None:
             os.fstat(fd)
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
-    gc.set_threshold(20_000)  # importing makes many objects and no garbage
+    gc.set_threshold(60_000)  # importing makes many objects and no garbage
     arguments = sys.argv[1:]
     status = _guarded(arguments)
     if arguments[:1] == ["hook"] and status == EXIT_USAGE:

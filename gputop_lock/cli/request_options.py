@@ -2,16 +2,10 @@
 
 import argparse
 
+from gputop_lock.checks import time_limit
 from gputop_lock.cli.parser import Parser, checked
-from gputop_lock.errors import UsageError
 from gputop_lock.locks.request import Request, parse_count, parse_devices
 from gputop_lock.units import parse_duration, parse_size
-
-
-def _time_limit(text: str) -> float:
-    if seconds := parse_duration(text):
-        return seconds
-    raise UsageError("must be more than 0")
 
 
 def add_request_options(parser: Parser, time_help: str) -> None:
@@ -22,7 +16,7 @@ def add_request_options(parser: Parser, time_help: str) -> None:
     add("--share", action="store_true", default=None, help="may share a GPU with other sharing jobs, up to the cap")
     add("--exclusive", action="store_false", dest="share", help='have each GPU alone, even under mode = "shared"')
     add("--wait", type=checked(parse_duration), metavar="D", help="give up after this long, such as 10m; 0 at once")
-    add("--time", type=checked(_time_limit), metavar="D", help=time_help)
+    add("--time", type=checked(time_limit), metavar="D", help=time_help)
     add("--name", default="", metavar="TEXT", help="what to call the job wherever it is shown")
     add("--ignore-busy", action="store_true", help="accept a GPU that processes outside the lock are using")
     add("--session", default="", metavar="TEXT", help="label of the terminal or agent (default: tmux pane or tty)")

@@ -47,6 +47,8 @@ class SpawnError(GpulockError):
 
 @dataclass(frozen=True)
 class Command:
+    """What to run, and how closely to watch it."""
+
     argv: tuple[str, ...]
     shown: str  # masked
     watch: bool = True

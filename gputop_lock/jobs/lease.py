@@ -26,6 +26,8 @@ from gputop_lock.units import format_duration
 
 @dataclass(frozen=True)
 class Lease:
+    """Leave to run, and on what."""
+
     monitor: Monitor
     job: Job
     gpus: Sequence[Gpu]

@@ -20,7 +20,7 @@ def say(message: str) -> None:
     _write(f"gpulock: {message}\n")
 
 
-def _live_columns() -> int:
+def live_columns() -> int:
     """0 unless stderr is a terminal that is ours to redraw."""
     with suppress(OSError):
         if os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb":
@@ -28,20 +28,36 @@ def _live_columns() -> int:
     return 0
 
 
-class WaitLine:
+class LiveLine:
+    """A line on the terminal that is drawn over itself."""
+
+    def __init__(self) -> None:
+        self.drawn = False
+
+    def draw(self, line: str) -> None:
+        _write(f"\r{line}\x1b[K")
+        self.drawn = True
+
+    def clear(self) -> None:
+        if self.drawn:
+            _write("\r\x1b[K")
+            self.drawn = False
+
+
+class WaitLine(LiveLine):
     """One live line on a terminal; elsewhere a line now and then, when there is news."""
 
     def __init__(self, job_id: str) -> None:
+        super().__init__()
         self._job_id, self._began = job_id, time.monotonic()
         self._reason, self._place, self._counted_at = "", 0, float("-inf")
-        self._drawn = False
 
     @property
     def shown(self) -> bool:
         return bool(self._place)
 
     def show(self, reason: str, count_place: Callable[[], int]) -> None:
-        now, columns = time.monotonic(), _live_columns()
+        now, columns = time.monotonic(), live_columns()
         changed, age = reason != self._reason, now - self._counted_at
         if not columns and not (
             changed and (age > _REPEAT_SECONDS or (self._place > 1 and not reason.startswith("behind")))
@@ -51,12 +67,6 @@ class WaitLine:
             self._reason, self._place, self._counted_at = reason, count_place(), now
         if columns:
             line = f"gpulock: {self._job_id} waiting {format_duration(now - self._began)}, #{self._place}: {reason}"
-            _write(f"\r{cut(line, columns - 1)}\x1b[K")
-            self._drawn = True
+            self.draw(cut(line, columns - 1))
         else:
             say(f"{self._job_id} is waiting, #{self._place} in the queue: {reason}")
-
-    def clear(self) -> None:
-        if self._drawn:
-            _write("\r\x1b[K")
-            self._drawn = False

@@ -16,7 +16,7 @@ from gputop_lock.jobs.notify import Notifier
 from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.locks.board import joined
-from gputop_lock.locks.tickets import Live, Pid
+from gputop_lock.locks.tickets import Live, Pid, SoFar
 from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample
 from gputop_lock.records import ledger
 from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
@@ -27,6 +27,7 @@ from gputop_lock.units import format_duration, format_span
 
 _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too early for the history
 _FIRST_TICK_SECONDS = 0.3
+_SUM_SECONDS = 30.0
 _DRIVER_PATIENCE_SECONDS = 0.5
 
 
@@ -50,7 +51,7 @@ class Steward:
         self.on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
         self.unnamed_on_gpu = False  # it has a process there whose pid is not a local one
         self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
-        self._usage = Usage()
+        self._usage, self._so_far, self._summed_at = Usage(), SoFar(lease.waited), float("-inf")
         self._samples: tuple[Sample, ...] = ()
         self._hardware_alerts: tuple[Alert, ...] = ()
         self._warnings: dict[str, Alert] = {}
@@ -65,7 +66,7 @@ class Steward:
 
     @property
     def _live(self) -> Live:
-        return Live(self.command, self.keeper, self.lingering, self._progress)
+        return Live(self.command, self.keeper, self.lingering, self._progress, self._so_far)
 
     def publish(self) -> None:
         if self._lease.grant:
@@ -132,6 +133,10 @@ class Steward:
             self._samples = (*recent, sample_of(own))
             self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == self._lease.job.id)
             self._usage = self._usage.after(own.gpus, self._lease.job, procfs.uptime())
+            # Seldom, so that a quiet job's live file is not written at every sample.
+            if time.monotonic() > self._summed_at + min(_SUM_SECONDS, own.at - self._lease.job.since - STEP_SECONDS):
+                usage, self._summed_at = self._usage, time.monotonic()
+                self._so_far = SoFar(self._lease.waited, usage.peak_mib, usage.mean_util, usage.idle_seconds)
             if own.gpus:
                 self.read_at = time.monotonic()
                 mine = [each for gpu in own.gpus for each in gpu.processes if each.job == self._lease.job.id]

@@ -14,6 +14,8 @@ from gputop_lock.units import format_size
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `gpulock run` that concern the lock."""
+
     gpus: int | Literal["all"] | None = None
     devices: tuple[str, ...] = ()
     mem_mib: int | None = None

@@ -31,6 +31,8 @@ class Pid(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
+    """A waiter's place in the queue, or a holder's claim."""
+
     job: Job
     file: str = ""
     turn: Turn | None = None  # only in our own waiting tickets
@@ -42,6 +44,13 @@ class Ticket:
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
 
 
+class SoFar(NamedTuple):
+    waited: float | None = None
+    peak_mib: int | None = None
+    mean_util: float | None = None
+    idle_seconds: float | None = None
+
+
 class Live(NamedTuple):
     """What only the keeper knows."""
 
@@ -49,6 +58,7 @@ class Live(NamedTuple):
     keeper: Pid | None = None
     lingering: bool = False
     progress: Progress = Progress()
+    so_far: SoFar = SoFar()
 
 
 def new_id() -> str:
@@ -172,6 +182,7 @@ def encode_live(live: Live) -> bytes:
             "steppedAt": progress.stepped_at,
             "outputAt": progress.output_at,
             "note": progress.note,
+            "soFar": live.so_far._asdict(),
         }
     )
 
@@ -193,7 +204,10 @@ def decode_live(fields: Fields) -> Live:
         output_at=fields.number("outputAt"),
         note=fields.text("note", 100),
     )
-    return Live(_pid(fields.raw.get("command")), _pid(fields.raw.get("keeper")), fields.flag("lingering"), progress)
+    use = fields.table("soFar")
+    so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
+    command, keeper = _pid(fields.raw.get("command")), _pid(fields.raw.get("keeper"))
+    return Live(command, keeper, fields.flag("lingering"), progress, so_far)
 
 
 def _curve(values: list[Any]) -> tuple[float, ...]:

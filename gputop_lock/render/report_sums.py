@@ -89,9 +89,10 @@ def _runs(events: Iterable[Event], snapshot: Snapshot, since: float) -> Iterator
     for job in live.values():
         if job.id in holders:
             gpus = snapshot.gpus_of(job)
-            fullest = max((gpu.used_by(job.id) for gpu in gpus), default=0) or None
+            fullest = max((gpu.used_by(job.id) for gpu in gpus), default=0)
             labels = tuple(gpu.label for gpu in gpus) or job.gpus
-            yield _Run(job.user, job.title, "running", job.since or now, now, 0, labels, peak_mib=fullest)
+            usage = job.mean_util and min(job.mean_util, 100), job.idle_seconds, max(fullest, job.peak_mib or 0) or None
+            yield _Run(job.user, job.title, "running", job.since or now, now, job.waited or 0, labels, False, *usage)
         else:
             yield _Run(job.user, job.title, "waiting", now, now, now - (job.since or now))
 

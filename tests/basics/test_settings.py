@@ -38,6 +38,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load):
         ("max_memory_percent = true", "from 10 to 100"),
         ('min_free = "much"', "min_free: 'much' is not a size"),
         ("min_free = 2g", "go in quotes"),
+        ('mode\xa0= "shared"', r"holds the character '\xa0'"),
         ('devices = "0,1"', "devices: must be a list"),
         ("mdoe = 1", "unknown key mdoe; the keys are mode, "),
         ('[guard]\nmode = "shared"', "move it above the first table"),

@@ -12,6 +12,7 @@ from gputop_lock.render.report_data import report_csv, report_json
 from gputop_lock.render.report_sums import sum_up
 from gputop_lock.render.report_text import report_text
 from gputop_lock.text import width
+from tests.support import wait_for
 from tests.support.machine import ML1
 
 HOUR = 3600
@@ -117,3 +118,16 @@ def test_the_command_reports_real_jobs_of_two_users_despite_a_torn_line(machine)
     assert len({row["user"] for row in jobs}) == 2 and all(row["gpu_hours"] for row in jobs if row["running"])
     assert ",'=bad," in machine.gpulock("report", "--csv", "--since", "1h").stdout
     assert "90d" in machine.gpulock("report", "--since", "91d").stderr
+
+
+def test_a_running_job_counts_with_its_use_so_far(one_gpu):
+    holder = one_gpu.hold().running()
+    one_gpu.start("run", "--name", "long", "--", "simjob", "900", "60", "600").stderr.readline()
+    holder.finish()
+
+    def measured():
+        jobs = json.loads(one_gpu.gpulock("report", "--json").stdout)["jobs"]
+        return next((row for row in jobs if row["job"] == "long" and row["mean_util"]), None)
+
+    row = wait_for(measured)
+    assert row["running"] == 1 and row["peak_mib"] == 900 and row["mean_util"] <= 60

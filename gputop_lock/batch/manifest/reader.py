@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
+from gputop_lock import checks
 from gputop_lock.batch import values
 from gputop_lock.batch.state import LOGS
 from gputop_lock.batch.tasks import Task, digest_of
@@ -136,7 +137,7 @@ def _log_path(state: str, name: str) -> str:
 def _id(value: Any) -> str:
     name = str(value) if type(value) is int else values.filled(value).strip()
     if len(name) > _MAX_ID_LENGTH or not name.isprintable():
-        raise values.wrong(value, f"at most {_MAX_ID_LENGTH} printable characters")
+        raise checks.wrong(value, f"at most {_MAX_ID_LENGTH} printable characters")
     return name
 
 
@@ -150,7 +151,7 @@ def _command(value: Any) -> str:
 
 def _environment(value: Any) -> dict[str, str]:
     if not isinstance(value, _Pairs):
-        raise values.wrong(value, 'an object, such as {"SEED": "3"}')
+        raise checks.wrong(value, 'an object, such as {"SEED": "3"}')
     variables = {}
     for name, each in value:
         with values.under(name):

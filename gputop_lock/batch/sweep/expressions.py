@@ -7,6 +7,7 @@ from typing import Any
 
 from simpleeval import SimpleEval
 
+from gputop_lock import checks
 from gputop_lock.batch import values
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
@@ -41,7 +42,7 @@ def scalar(value: Any) -> Value:
         raise UsageError("is too large a number")
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    raise values.wrong(value, "a finite number, text, true or false")
+    raise checks.wrong(value, "a finite number, text, true or false")
 
 
 def check_expression(expression: str, known: Collection[str]) -> set[str]:
@@ -51,7 +52,7 @@ def check_expression(expression: str, known: Collection[str]) -> set[str]:
     try:
         nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
     except (SyntaxError, RecursionError, MemoryError):
-        raise values.wrong(expression, "an expression, such as 'ranks // P'") from None
+        raise checks.wrong(expression, "an expression, such as 'ranks // P'") from None
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     for node in nodes:
         if isinstance(node, ast.expr) and not isinstance(node, _ALLOWED):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from optuna import Trial
 
+from gputop_lock import checks
 from gputop_lock.batch import values
 from gputop_lock.batch.sweep.expressions import Value, check_expression, evaluate, scalar
 from gputop_lock.errors import UsageError
@@ -44,7 +45,7 @@ class Divisors(NamedTuple):
         return divisors[trial.suggest_int(name, 0, len(divisors) - 1)]
 
     def given(self, known: Mapping[str, Value]) -> list[int]:
-        number = values.whole(1, _LARGEST_DIVIDEND)(evaluate(self.of, known))
+        number = checks.whole(1, _LARGEST_DIVIDEND)(evaluate(self.of, known))
         small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
         return sorted({*small, *(number // each for each in small)})
 
@@ -73,7 +74,7 @@ def parse_parameter(table: Any, constants: Mapping[str, Value], earlier: Collect
     if isinstance(table, list):
         return Choices(_choices(table))
     if not isinstance(table, dict):
-        raise values.wrong(table, "a table, such as { low = 1, high = 8 }; a fixed value goes under [constants]")
+        raise checks.wrong(table, "a table, such as { low = 1, high = 8 }; a fixed value goes under [constants]")
     keys = values.read_keys(table.items(), _KEYS)
     if keys.keys() == {"choices"}:
         return Choices(keys["choices"])
@@ -100,14 +101,14 @@ def _checked(span: Range) -> Range:
 
 def _number(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise values.wrong(value, "a number, without quotes")
+        raise checks.wrong(value, "a number, without quotes")
     scalar(value)
     return value
 
 
 def _choices(value: Any) -> tuple[Value, ...]:
     if not isinstance(value, list) or not value:
-        raise values.wrong(value, 'a list, such as ["row", "column"]')
+        raise checks.wrong(value, 'a list, such as ["row", "column"]')
     return tuple(map(scalar, value))
 
 

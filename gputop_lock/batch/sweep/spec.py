@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from gputop_lock import checks
 from gputop_lock.batch import values
 from gputop_lock.batch.sweep import placeholders
 from gputop_lock.batch.sweep.expressions import check_expression, scalar
@@ -146,14 +147,14 @@ def _line_of(keys: Sequence[str], text: str) -> int | None:
 
 def _table(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise values.wrong(value, "a table")
+        raise checks.wrong(value, "a table")
     return value
 
 
 def _direction(value: Any) -> str:
     if found := re.fullmatch(r"(min|max)(imi[sz]e)?", str(value).strip().lower()):
         return f"{found[1]}imize"
-    raise values.wrong(value, '"minimize" or "maximize"')
+    raise checks.wrong(value, '"minimize" or "maximize"')
 
 
 def _pattern(value: Any) -> str:
@@ -171,11 +172,11 @@ def _metric(table: Any) -> Metric:
 _KEYS: values.Parsers = {
     "command": values.filled,
     "setup": values.text,
-    "trials": values.whole(1, MAX_TRIALS),
+    "trials": checks.whole(1, MAX_TRIALS),
     "direction": _direction,
     **values.RESOURCES,
     "parallel": values.parallel,
-    "seed": values.whole(0, 2**32 - 1),
+    "seed": checks.whole(0, 2**32 - 1),
     "prune": values.flag,
     **dict.fromkeys(("constants", "parameters", "derived", "templates"), _table),
     "metric": _metric,

@@ -1,0 +1,29 @@
+"""Checks of single values that users write, in settings, manifests, specs and options."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from gputop_lock.errors import UsageError
+from gputop_lock.text import clean
+from gputop_lock.units import parse_duration
+
+
+def wrong(value: object, allowed: str) -> UsageError:
+    return UsageError(f"must be {allowed}, not {clean(repr(value), 60)}")
+
+
+def whole(low: int, high: int, unit: str = "") -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        found = re.fullmatch(r"([0-9]{1,18})(?:\.0*)?", str(value).strip().removesuffix(unit).strip())
+        if found and low <= int(found[1]) <= high:
+            return int(found[1])
+        raise wrong(value, f"a whole number from {low} to {high:,}")
+
+    return parse
+
+
+def time_limit(value: Any) -> float:
+    if seconds := parse_duration(value):
+        return seconds
+    raise UsageError("must be more than 0")
