@@ -147,6 +147,7 @@ class Dashboard(Viewer):
             except (GpulockError, OSError) as error:
                 self.toast(Toast("Not done", clean(str(error)), "error"))
             else:
+                self.call_later(self.clear_notifications)
                 self.toast(Toast("Done", outcome, "information"))
             self.feed.refresh()
 

@@ -41,8 +41,7 @@ class Canvas(Widget):
         shades = theme.to_color_system().generate()
         paper = Color.parse(shades["background"])
         themed = {ink: (paper + Color.parse(shades[role])).rich_color for ink, role in _THEMED.items()}
-        # Among 256 colours a dark tint would turn garish; there are greys enough.
-        return Styles(colour, system, (paper if system == "truecolor" else paper.monochrome).rich_color, themed)
+        return Styles(colour, system, paper.rich_color, themed)
 
     def restyle(self) -> None:
         vars(self).pop("_inks", None)

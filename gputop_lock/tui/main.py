@@ -118,11 +118,11 @@ def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
         from gputop_lock.tui.opening import opening_frame
 
         lifetime.exit_on_signals()
-        with opening_frame(feed, interval):
+        with opening_frame(feed, interval) as opening:
             from gputop_lock.tui.app import Dashboard
 
             gc.freeze()
             gc.enable()
-            return lifetime.run(Dashboard(feed, interval), clean_up)
+            return lifetime.run(Dashboard(feed, interval, opening), clean_up)
     finally:
         clean_up()

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from rich.console import Console
 
+from gputop_lock.model import Snapshot
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.view import View
@@ -23,14 +24,14 @@ on_screen = threading.Event()  # set from the opening frame until Textual takes 
 
 
 @contextmanager
-def opening_frame(feed: Feed, interval: float) -> Iterator[None]:
-    """Keys that are pressed meanwhile are not echoed, and wait for the app."""
+def opening_frame(feed: Feed, interval: float) -> Iterator[Snapshot | None]:
+    """Gives what it has drawn. Keys that are pressed meanwhile are not echoed, and wait for the app."""
     arrived = threading.Event()
     feed.listen(lambda _: arrived.set())
     if feed.latest is None and not feed.hosts:
         arrived.wait(_PATIENCE_SECONDS)
     if (snapshot := feed.latest) is None:
-        yield
+        yield None
         return
     view = View(interval=interval, colour="NO_COLOR" not in os.environ, job_colours=colours.assign({}, snapshot))
     rows = draw(snapshot, view, *os.get_terminal_size(2)).rows
@@ -41,7 +42,7 @@ def opening_frame(feed: Feed, interval: float) -> Iterator[None]:
         tty.setcbreak(0, termios.TCSANOW)
         on_screen.set()
         print(f"{ALTERNATE_SCREEN}\x1b[?25l{picture}", end="", file=sys.stderr, flush=True)
-        yield
+        yield snapshot
     finally:
         with suppress(OSError, termios.error):  # the terminal may be gone
             termios.tcsetattr(0, termios.TCSANOW, before)

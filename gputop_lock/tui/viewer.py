@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from textual import events
 from textual.app import App, ComposeResult
+from textual.color import Color
 from textual.message import Message
+from textual.theme import Theme
 
+from gputop_lock import __version__
 from gputop_lock.model import Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard import colours
@@ -29,19 +32,33 @@ OWN_THEME = "ansi-dark"
 _OVERVIEW_SECONDS = 0.25
 
 
+def _on_grey(theme: Theme) -> Theme:
+    """Among 256 colours a dark tint would turn garish, but there are greys enough."""
+    grounds = (theme.background, theme.surface, theme.panel)
+    background, surface, panel = (each and Color.parse(each).monochrome.hex for each in grounds)
+    return replace(theme, background=background, surface=surface, panel=panel)
+
+
 class Arrived(Message):
     """Carries no snapshot, so a backlog of these still costs one frame."""
 
 
 class Viewer(App[None]):
-    def __init__(self, feed: Feed, interval: float = 1.0) -> None:
-        super().__init__(driver_class=QuietDriver)
+    def __init__(self, feed: Feed, interval: float = 1.0, opening: Snapshot | None = None) -> None:
+        """`opening` is already on the screen: its jobs keep their colours, and what has happened since is news."""
+        # Otherwise Textual takes NO_COLOR to mean greys, and the terminal's own colours for black on black.
+        super().__init__(driver_class=QuietDriver, ansi_color=True if "NO_COLOR" in os.environ else None)
+        if self.console.color_system != "truecolor":
+            for theme in self.available_themes.values():
+                self.register_theme(theme if theme.ansi else _on_grey(theme))
         wished = os.environ.get("TEXTUAL_THEME", "")
         self.theme = wished if wished in self.available_themes and not self.no_color else OWN_THEME
         self.feed = feed
-        self.snapshot: Snapshot | None = None
+        self.snapshot = opening
         self.extras = Extras()
         self.view = View(page=Page("hosts" if feed.hosts else "main"), interval=interval, colour=not self.no_color)
+        if opening:
+            self.view = replace(self.view, job_colours=colours.assign({}, opening))
         self.panes: list[Placed] = []
         self.canvas = Canvas()
         self._memo = Memo()
@@ -103,7 +120,7 @@ class Viewer(App[None]):
             return notice("Reading the GPUs…", width, height)
         from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 
-        return draw_hosts(self.feed.hosts, self.view, time.time(), width, height)
+        return draw_hosts(self.feed.hosts, self.view, time.time(), __version__, width, height)
 
     def toast(self, toast: Toast) -> None:
         """On any thread."""

@@ -1,6 +1,7 @@
 """The real program in a real terminal, on the simulated driver, with real jobs."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.dashboard.machines import line_with
 from tests.history.week import DAY, fill
 from tests.remote.conftest import client, server  # noqa: F401
 from tests.support import wait_for
@@ -109,7 +111,10 @@ def test_no_color_sends_no_colours(machine, terminal):
     for shell in (coloured, plain):
         shell.shows("1 of 4 held")
     assert "38;5;" in coloured.tmux("capture-pane", "-pe")
-    assert "38;" not in plain.tmux("capture-pane", "-pe")
+    for keys, words in ((["m"], "Queue · mine"), (["t"], "Your commands run at once"), (["C-p"], "Search for")):
+        plain.press(*keys)
+        plain.shows(words)
+        assert not re.search(r"[\[;][34]8;", plain.tmux("capture-pane", "-pe"))
 
 
 def test_what_other_pages_need_loads_only_when_they_open(machine, terminal):
@@ -126,10 +131,21 @@ def test_what_other_pages_need_loads_only_when_they_open(machine, terminal):
 
     assert not loaded()
     shell.press("Enter")
-    screen = shell.shows("61%", "MHz of", "Utilisation", "sleep 600")
-    assert "37%" in screen and loaded() == {"psutil", "plotext"}
+    screen = shell.shows("Fan     61%", "MHz of", "Utilisation", "sleep 600")
+    assert "37%" in line_with(screen, "sleep 600") and loaded() == {"psutil", "plotext"}
     shell.press("Escape")
     shell.shows("Session log")
+
+
+def test_the_opening_frame_is_never_blanked_and_keys_typed_ahead_count(machine, terminal):
+    shell, sent = terminal(), machine.work / "sent"
+    shell.tmux("pipe-pane", f"cat >{sent}")
+    shell.type("gpulock-tui")
+    shell.shows("0 of 4 held")
+    shell.press("p")
+    shell.shows("No process uses a GPU")
+    output = wait_for(lambda: b"No process" in (output := sent.read_bytes()) and output)
+    assert output.count(b"\x1b[?1049h") == 1
 
 
 def test_two_servers_over_ssh(client, server, terminal):  # noqa: F811

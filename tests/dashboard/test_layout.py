@@ -111,7 +111,7 @@ def test_every_other_page_fills_any_screen_exactly(snapshot, details, question, 
         for page in pages:
             assert_fills(frame_of(snapshot, *size, extras, page=page, question=question, sort=sort), *size)
         view = View(page=Page("hosts"), typing=bool(question), filter=question.title if question else "")
-        assert_fills(draw_hosts(hosts, view, NOW, *size), *size)
+        assert_fills(draw_hosts(hosts, view, NOW, "1.0", *size), *size)
 
 
 @pytest.mark.parametrize("size", [(24, 8), (44, 40), (80, 24), (120, 36)])

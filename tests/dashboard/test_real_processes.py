@@ -1,6 +1,7 @@
 """Details, signals and the long history in the running app, with real jobs, processes and files."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -21,7 +22,7 @@ from gputop_lock.monitor.details import Wish
 from gputop_lock.monitor.inspection import Inspector
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.tui.feed import LocalFeed
-from tests.dashboard.machines import gpu, line_with
+from tests.dashboard.machines import gpu
 from tests.dashboard.piloting import click_on, fly, shown, until, until_shown
 from tests.history.week import DAY, fill
 from tests.support import PATIENCE, need_root, wait_for
@@ -66,7 +67,7 @@ import subprocess, signal
 subprocess.Popen(["sleep", "601"])
 for step in range(60):
     print(f"step {step} loss {3 - step / 30:.3f}")
-print("10%\r\x1b[1m[/b]100%\x1b[0m HF_TOKEN=hunter2", flush=True)
+print("redrawn\r\x1b[1m[/b]100%\x1b[0m HF_TOKEN=hunter2", flush=True)
 signal.pause()
 """
 
@@ -81,8 +82,8 @@ def test_my_detached_job_in_detail_until_i_cancel_it(machine, feed):
         await until_shown(pilot, job_id)
         await pilot.press("enter")
         screen = await until_shown(pilot, "--last", "└ sleep 601", "[/b]100% HF_TOKEN=***", "Loss", str(machine.work))
-        assert "hunter2" not in screen and "10%" not in screen and "8.0G declared" in screen
-        assert "%" in (child := line_with(screen, "sleep 601")) and "M " in child
+        assert "hunter2" not in screen and "redrawn" not in screen and "8.0G declared" in screen
+        await until(pilot, lambda screen: re.search(r" 0% +\d+M +\w+ +└ sleep 601", screen))
         await pilot.press("shift+tab", "home")
         assert "step 0 loss 3.000" in shown(app)
         await pilot.press("end", "x", "y")
@@ -183,7 +184,7 @@ def test_z_spans_a_week_in_the_charts_and_the_explorer(machine, feed):
         await until_shown(pilot, "peak 0.0G")
         assert app.snapshot.gpus[0].fan_percent is None
         await pilot.press("up", "enter")
-        await until_shown(pilot, "61%")
+        await until_shown(pilot, "Fan     61%")
         await pilot.press("escape")
         await until(pilot, lambda _: app.snapshot.gpus[0].fan_percent is None)
 

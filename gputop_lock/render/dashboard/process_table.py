@@ -131,7 +131,7 @@ def _pane(scene: Scene, title: str, processes: list[Listed], table: Table, head:
     def line(at: int) -> Row:
         each = processes[at]
         process, facts = each.process, each.facts
-        whole = plain_command((facts or process).cmd or "not visible from here")
+        whole = plain_command((facts or process).cmd or "not visible")
         command = short_command(whole, table.rest - len(each.branch))
         parts: dict[str, Row] = {
             "pid": [(str(process.pid), MUTED)],

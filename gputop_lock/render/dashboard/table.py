@@ -1,7 +1,7 @@
 """Rows in columns, of which the least needed give way; and facts beside their labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from rich.cells import chop_cells
@@ -22,22 +22,32 @@ class Column(NamedTuple):
 
 class Table:
     def __init__(self, columns: Sequence[Column], giving_way: Iterable[str], width: int) -> None:
-        self._space = 2 if width >= 90 else 1
+        self._width = width
         kept = {column.name: column for column in columns}
         for name in giving_way:
-            if sum(column.width + self._space for column in kept.values()) - self._space <= width:
+            if self._start_of_last([*kept.values()]) + columns[-1].width <= width:
                 break
             kept.pop(name, None)
         *first, last = kept.values()
-        self.rest = max(1, width - sum(column.width + self._space for column in first))
-        self.columns = [*first, last if last.right else last._replace(width=self.rest)]
+        self.rest = max(1, width - self._start_of_last([*first, last]))
+        self.columns = [*first, last._replace(width=self.rest)]
+
+    def _space(self, before: Column, after: Column) -> int:
+        """Where room is short, only figures and the words that follow them are kept further apart."""
+        return 1 + (self._width >= (70 if before.right and not after.right else 90))
+
+    def _start_of_last(self, columns: Sequence[Column]) -> int:
+        return sum(before.width + self._space(before, after) for before, after in pairwise(columns))
 
     def line(self, parts: Mapping[str, Row]) -> Row:
         def placed(column: Column) -> Row:
             part = clip(parts.get(column.name, []), column.width)
             return [gap(column.width - row_width(part)), *part] if column.right else fit(part, column.width)
 
-        return join(map(placed, self.columns), gap(self._space))
+        row = placed(self.columns[0])
+        for before, after in pairwise(self.columns):
+            row = [*row, gap(self._space(before, after)), *placed(after)]
+        return row
 
     def head(self) -> Row:
         return self.line({column.name: [(column.name, MUTED)] for column in self.columns})

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gputop_lock import __version__
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
@@ -45,7 +44,7 @@ def _trouble(host: Host) -> str:
     return f"{state}: {host.cause}" if host.cause else state
 
 
-def draw_hosts(hosts: Sequence[Host], view: View, now: float, width: int, height: int) -> Frame:
+def draw_hosts(hosts: Sequence[Host], view: View, now: float, own_release: str, width: int, height: int) -> Frame:
     if width < SMALLEST[0] or height < SMALLEST[1]:
         return notice("Too small", width, height)
     bars = _header(hosts, width), footer(view, True, width)
@@ -53,6 +52,8 @@ def draw_hosts(hosts: Sequence[Host], view: View, now: float, width: int, height
         return assembled(bars, *help_page(width, height), view)
     chrome = chrome_for(width, height)
     inner, title = chrome.inner(width), f"Servers · /{view.filter}" if view.filter else "Servers"
+    # A release is worth naming only where it differs from ours.
+    hosts = [replace(host, release="") if host.release == own_release else host for host in hosts]
     shown = [host for host in hosts if view.matches(host.name, host.state, _model(host))]
     chosen = next((host for host in shown if host.name == view.cursors.get("hosts")), shown[0] if shown else None)
     table = _table(shown, title, now, inner) if shown else remark("hosts", title, "Nothing matches", inner)
@@ -120,12 +121,12 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
     utils = [gpu.util for gpu in gpus if gpu.util is not None]
     alerts = [alert for alert in snapshot.alerts if alert.severity >= WARNING]
     mark, ink = severity_mark(max((alert.severity for alert in alerts), default=0))
-    spelled = len(alerts) == 1 and spare >= 30 and host.release == __version__
+    spelled = len(alerts) == 1 and spare >= 30 and not host.release
     trouble = Scene(snapshot, View(), Memo()).prose(alerts[0].message) if spelled else plural(len(alerts), "alert")
     notes: list[Row] = [
         [("▲ no readings", WARN)] if snapshot.driver.state != "ok" else [],
         [(f"{mark} {trouble}", ink)] if alerts else [],
-        [(f"gpulock {host.release}", MUTED)] if host.release != __version__ else [],
+        [(f"gpulock {host.release}", MUTED)] if host.release else [],
     ]
     room = format_size(max((gpu.free_mib for gpu in free if gpu.free_mib is not None), default=None))
     return {
@@ -152,7 +153,7 @@ def _mark(snapshot: Snapshot, gpu: Gpu, free: bool) -> Span:
 def _preview(host: Host, view: View, now: float, chrome: Chrome, width: int, height: int) -> list[list[Part]]:
     inner, name = chrome.inner(width), cut(host.name, 24)
     if (snapshot := as_heard(host, now)) is None:
-        words = f"It is {_trouble(host)}." + " Press r to try again now." * bool(host.cause)
+        words = f"{host.name} is {_trouble(host)}." + " Press r to try again now." * bool(host.cause)
         return [[ready(replace(remark("facts", name, words, inner), inert=True), width, 4)]]
     job_colours = colours.assign({}, replace(snapshot, history=()))
     scene = Scene(snapshot, View(colour=view.colour, job_colours=job_colours), Memo())

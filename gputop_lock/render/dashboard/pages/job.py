@@ -127,7 +127,7 @@ def _ending(scene: Scene, event: Event) -> Facts:
             "State",
             dotted([(f"{mark} {event.kind}", ink)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
         ),
-        ("Cause", scene.prose(event.cause)),
+        ("Cause", "" if event.cause == event.kind else scene.prose(event.cause)),
         ("Owner", dotted([scene.person(event.uid, event.user)], event.session and f"session {event.session}")),
         ("GPUs", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
         ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),

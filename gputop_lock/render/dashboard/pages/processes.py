@@ -18,9 +18,9 @@ def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[
         table = remark("processes", title, "Nothing matches" if narrowed else "No process uses a GPU", inner)
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
     lines = -(-meters.count // meters.columns)
-    above = [Part(lambda _: meters, width, (lines, lines, lines))] if lines + chrome <= height // 3 else []
-    needed = table.count + 1
-    spare = height - 2 - (lines + chrome) - (needed + chrome) - chrome
+    spare = height - 2 - (table.count + 1 + chrome) - (lines + chrome)
+    above = [Part(lambda _: meters, width, (lines,) * 3)] if spare >= 0 or lines + chrome <= height // 3 else []
+    spare -= chrome
     charted = lines_used(len(scene.usable), inner, spare, chrome) if scene.usable and spare >= 8 else 0
     below = [Part(lambda lines: charts_pane(scene, inner, lines, chrome), width, (charted,) * 3)] if charted else []
     return chrome, stacked([above, [Part(lambda _: table, width, (1, 1, 1))], below], chrome, height - 2, stretch=1)
