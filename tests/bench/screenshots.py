@@ -50,7 +50,7 @@ SHOTS = {
     "processes": Shot(128, 32, "starved", keys=("p",), then="RAM"),
     "history": Shot(128, 40, "starved", keys=("Down", "h", "z", "z", "z"), then="Temperature"),
     "week": Shot(128, 40, "starved", keys=("z", "z", "z"), then="-7d"),
-    "servers": Shot(128, 36, "3/4", keys=("Down",), arguments=f"--host {','.join(SERVERS)}"),
+    "servers": Shot(128, 33, "3/4", keys=("Down",), arguments=f"--host {','.join(SERVERS)}"),
 }
 
 

@@ -152,9 +152,12 @@ def test_warnings_carry_advice_and_notices_are_quiet():
 def test_only_new_critical_alerts_and_my_own_refusals_are_news():
     warning = Alert("idle", 60, "idle for 1m", key="idle:0")
     critical = replace(warning, severity=85, message="idle for 5m")
-    refusals = (Event(NOW, "refused", ME, job="a", cause="mine"), Event(NOW, "refused", 1002, job="b", cause="theirs"))
+    refusals = (
+        Event(NOW, "refused", ME, "ml1", "a", cause="held by ml1"),
+        Event(NOW, "refused", 1002, job="b", cause="theirs"),
+    )
     before, after = machine(alerts=(warning,)), machine(alerts=(critical,), events=refusals)
-    assert [toast.message for toast in news(before, after)] == ["idle for 5m", "mine"]
+    assert [toast.message for toast in news(before, after)] == ["idle for 5m", "held by you"]
     assert news(after, replace(after, alerts=(replace(critical, message="idle for 6m"),))) == []
     assert "◆ idle for 5m" in screen_of(after).splitlines()[0]
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
-from gputop_lock.render.dashboard.wording import short_title
+from gputop_lock.render.dashboard.scene import viewer_login
+from gputop_lock.render.dashboard.wording import addressed, short_title
 from gputop_lock.text import cut
 
 MOST_TOASTS = 3
@@ -53,15 +54,19 @@ def news(old: Snapshot, new: Snapshot) -> list[Toast]:
     """Alerts that have just turned critical, and refusals of the viewer's own jobs."""
     known = {alert.key or alert.message for alert in old.alerts if alert.severity >= CRITICAL}
     toasts = [
-        Toast("◆ Critical", cut(alert.message, 160), "error")
+        Toast("◆ Critical", _worded(alert.message, new), "error")
         for alert in new.alerts
         if alert.severity >= CRITICAL and (alert.key or alert.message) not in known
     ]
     if new.events != old.events:
         seen = {(event.at, event.job) for event in old.events}
         toasts += [
-            Toast(f"⊘ Refused: {short_title(event.name, event.cmd, 30)}", cut(event.cause, 160), "warning")
+            Toast(f"⊘ Refused: {short_title(event.name, event.cmd, 30)}", _worded(event.cause, new), "warning")
             for event in new.events
             if event.kind == "refused" and event.uid == new.viewer_uid and (event.at, event.job) not in seen
         ]
     return toasts[:MOST_TOASTS]
+
+
+def _worded(sentence: str, snapshot: Snapshot) -> str:
+    return cut(addressed(sentence, viewer_login(snapshot)), 160)

@@ -43,6 +43,13 @@ class Extras(NamedTuple):
     plotter: Callable[[Hashable, object, Callable[[], list[Row]]], list[Row] | None] = lambda _, __, work: work()
 
 
+def viewer_login(snapshot: Snapshot) -> str:
+    """Empty while nothing in the Snapshot is the viewer's."""
+    processes = (process for gpu in snapshot.gpus for process in gpu.processes)
+    owned: Iterable[Job | Event | GpuProcess] = chain(snapshot.running, snapshot.waiting, snapshot.events, processes)
+    return next((each.user for each in owned if each.uid == snapshot.viewer_uid and each.user), "")
+
+
 class Scene:
     def __init__(self, snapshot: Snapshot, view: View, memo: Memo, extras: Extras | None = None) -> None:
         self.extras = extras or Extras()
@@ -76,12 +83,7 @@ class Scene:
 
     @cached_property
     def _login(self) -> str:
-        snapshot = self.snapshot
-        processes = (process for gpu in snapshot.gpus for process in gpu.processes)
-        owned: Iterable[Job | Event | GpuProcess] = chain(
-            snapshot.running, snapshot.waiting, snapshot.events, processes
-        )
-        return next((each.user for each in owned if self.is_mine(each.uid) and each.user), "")
+        return viewer_login(self.snapshot)
 
     def prose(self, sentence: str) -> str:
         """A reason, cause or alert, with "you" for the viewer's login as in the rows beside it."""
