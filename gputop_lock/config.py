@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
-from gputop_lock.checks import whole, wrong
+from gputop_lock.checks import guess, whole, wrong
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
 from gputop_lock.units import parse_duration, parse_size
@@ -185,4 +185,7 @@ def _overlay(section: Any, table: dict[str, Any], prefix: str) -> Any:
 def _unknown_key(prefix: str, key: str, known: list[str]) -> str:
     if prefix and key.lower() in {each.name for each in fields(Settings)}:
         return f"{key} is not a key of [{prefix[:-1]}]: move it above the first table"
-    return f"unknown key {prefix}{clean(key, 60)}; the keys are {', '.join(known)}"
+    for table, section in (("guard", GuardSettings), ("alerts", AlertSettings)):
+        if key.lower() in {each.name for each in fields(section)}:
+            return f"{key} belongs under [{table}]"
+    return f"unknown key {prefix}{clean(key, 60)}; {guess(key, known, 'the keys are')}"

@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Any, Literal
 
 from gputop_lock.batch.tasks import NO_GPU, Needs
-from gputop_lock.checks import time_limit, whole, wrong
+from gputop_lock.checks import guess, time_limit, whole, wrong
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
 from gputop_lock.units import parse_size
@@ -50,12 +49,6 @@ def read_keys(pairs: Iterable[tuple[str, Any]], parsers: Parsers) -> dict[str, A
             with under(spelled):
                 values[key] = parsers[key](value)
     return values
-
-
-def guess(name: str, known: Iterable[str], listing: str) -> str:
-    by_lower = {each.lower(): each for each in known}
-    close = get_close_matches(name[:100].lower(), by_lower, 1, 0.7)
-    return clean(f"did you mean {by_lower[close[0]]}?" if close else f"{listing} {', '.join(by_lower.values())}")
 
 
 def text(value: Any) -> str:

@@ -1,8 +1,8 @@
 import argparse
 
 from gputop_lock.cli.parser import Parser
-from gputop_lock.config import load_settings
-from gputop_lock.errors import GpulockError
+from gputop_lock.config import Settings, load_settings
+from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.cancel import cancel, stop_unticketed
 from gputop_lock.jobs.detached import front_of, logged_ids
@@ -16,8 +16,17 @@ def configure(parser: Parser) -> None:
     parser.examples("gpulock cancel k3f")
 
 
+def _kill_grace() -> float:
+    """A typo in the settings must not keep anyone from stopping a job."""
+    try:
+        return load_settings().kill_grace
+    except UsageError as error:
+        say(str(error))
+        return Settings().kill_grace
+
+
 def main(args: argparse.Namespace) -> int:
-    board, kill_grace = Board(Folders.locate()), load_settings().kill_grace
+    board, kill_grace = Board(Folders.locate()), _kill_grace()
     live = live_tickets(board)
     fronts = {job_id: front for job_id in logged_ids() if job_id not in live and (front := front_of(job_id))}
     chosen = {}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from gputop_lock import __version__
-from gputop_lock.cli.verbs import VERBS
+from gputop_lock.cli.verbs import OTHER_NAMES, VERBS
 from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError
 
 
@@ -77,13 +77,13 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _unknown(verb: str) -> str:
-    from difflib import get_close_matches
-
+    from gputop_lock.checks import guess
     from gputop_lock.text import clean
 
-    close = get_close_matches(verb.lower(), VERBS, 1, 0.65)
-    hint = f"did you mean {close[0]}?" if close else "to run a program, write `gpulock run -- PROGRAM`"
-    return f"unknown command '{clean(verb, 40)}'; {hint} (`gpulock --help` lists the commands)"
+    hint = guess(verb, VERBS, "to run a program, write `gpulock run -- PROGRAM`; the commands are")
+    if instead := next((ours for ours, others in OTHER_NAMES.items() if verb in others), None):
+        hint = f"did you mean `{instead}`?"
+    return f"unknown command '{clean(verb, 40)}'; {hint}"
 
 
 def _overview() -> str:

@@ -10,7 +10,12 @@ from gputop_lock.units import parse_duration, parse_size
 
 def add_request_options(parser: Parser, time_help: str) -> None:
     add = parser.add_argument
-    add("--gpus", type=checked(parse_count), metavar="N|all", help="how many GPUs (default 1)")
+    add(
+        "--gpus",
+        type=checked(parse_count),
+        metavar="N|all",
+        help="how many (default 1, or all in CUDA_VISIBLE_DEVICES)",
+    )
     add("--devices", type=checked(parse_devices), default=(), metavar="0,2", help="exactly these, by index or UUID")
     add("--mem", type=checked(parse_size), metavar="SIZE", help="memory needed on each GPU, such as 8g (default 1g)")
     add("--share", action="store_true", default=None, help="may share a GPU with other sharing jobs, up to the cap")

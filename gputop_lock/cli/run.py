@@ -56,5 +56,6 @@ def main(args: argparse.Namespace) -> int:
 
     from gputop_lock.jobs.detached import detach
 
+    command.require_program()
     print(detach(lambda job_id, on_queued: launch(*job, job_id=job_id, on_queued=on_queued)))
     return 0

@@ -22,3 +22,10 @@ VERBS = {
     "completion": "print the completion script for bash, zsh or fish",
     "doctor": "check the driver, the folders and the settings",
 }
+
+# What people try out of habit from other tools.
+OTHER_NAMES = {
+    "gpulock cancel": ("release", "kill", "stop", "unlock", "rm"),
+    "gpulock status": ("queue", "ps", "ls", "list", "jobs"),
+    "gpulock-tui": ("tui", "top", "dashboard", "watch"),
+}

@@ -41,7 +41,8 @@ class SpawnError(GpulockError):
     def __init__(self, program: str, error: OSError) -> None:
         missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
         cause = "command not found" if missing and "/" not in program else error.strerror
-        super().__init__(f"{clean(program, 200)}: {cause}")
+        hint = "; a shell line goes after -c" if missing and re.search(r"^\w+=|\s", program) else ""
+        super().__init__(f"{clean(program, 200)}: {cause}{hint}")
         self.exit_status = EXIT_NOT_FOUND if missing else EXIT_NOT_EXECUTABLE
 
 
@@ -64,6 +65,12 @@ class Command:
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
         watch = watch and (bool(stop_on) or not _needs_the_real_terminal(line.split() or [""]))
         return cls((shell, "-c", line), mask_line(line), watch, tuple(stop_on))
+
+    def require_program(self) -> None:
+        """So that a typo does not wait for hours. A path may yet be made by a job further up the queue."""
+        program = self.argv[0]
+        if "/" not in program and not any(os.path.exists(os.path.join(each, program)) for each in os.get_exec_path()):
+            raise SpawnError(program, FileNotFoundError(errno.ENOENT, ""))
 
     @property
     def ignores_visible_devices(self) -> bool:

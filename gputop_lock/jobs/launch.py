@@ -9,6 +9,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from gputop_lock import procfs
 from gputop_lock.config import Settings
@@ -51,9 +52,16 @@ def launch(
     inherited = family.inherited_descriptors()
     environment = _callers_environment()
     monitor = Monitor(settings, folders, source)
+
+    @cache
+    def on_waiting() -> None:
+        command.require_program()
+        if on_queued:
+            on_queued()
+
     try:
         with interruptible():
-            lease = obtain(monitor, request, describe(request, command.shown, job_id=job_id), while_waiting=on_queued)
+            lease = obtain(monitor, request, describe(request, command.shown, job_id=job_id), while_waiting=on_waiting)
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
     except Interrupted as interruption:
         return -interruption.number

@@ -34,6 +34,7 @@ class Lease:
     variables: dict[str, str]  # to set for the job
     grant: Grant | None = None
     waited: float = 0.0
+    declared: bool = False  # its need was given, and is not the default
     unlocked: bool = False  # its user has the lock off
     visit: Visit | None = None  # set for a guest in another job's grant, which answers for it
 
@@ -100,6 +101,8 @@ def _through_the_queue(
         cap_percent=settings.max_memory_percent,
         backfill=settings.backfill,
     )
+    if request.gpus is None and not request.devices and demand.wanted == len(reading.gpus) > 1:
+        say(f"asking for all {demand.wanted} GPUs, because CUDA_VISIBLE_DEVICES lists them; --gpus 1 asks for one")
     observer = QueueObserver(monitor.hardware, monitor.board, reading, settings.busy_memory)
     line = WaitLine(job.id)
 
@@ -123,7 +126,7 @@ def _through_the_queue(
     if waited:
         where = f" on GPU {','.join(gpu.label for gpu in gpus)}" if gpus else ""
         say(f"{job.id} starts{where} after {format_duration(waited)}")
-    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited)
+    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited, request.mem_mib is not None)
 
 
 def _starting_now(job: Job) -> Job:

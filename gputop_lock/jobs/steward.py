@@ -197,7 +197,7 @@ class Steward:
             f"{job.title} {name} after {format_duration(seconds)}{f': {cause}' if cause and cause != name else ''}"
         )
         self.notifier.send(name, message, exit_status=shell_status, seconds=round(seconds, 3), cause=cause)
-        return status, told + summary(event, progress, list(self._warnings.values()))
+        return status, told + summary(event, progress, list(self._warnings.values()), lease.declared)
 
 
 def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:

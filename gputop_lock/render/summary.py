@@ -10,20 +10,21 @@ from gputop_lock.units import format_duration, format_size
 _HEADROOM = 1.1  # a peak can fall between two readings
 
 
-def summary(event: Event, progress: Progress, warnings: Sequence[Alert]) -> list[str]:
+def summary(event: Event, progress: Progress, warnings: Sequence[Alert], declared: bool) -> list[str]:
     """Nothing for a job that neither reported a loss nor raised a warning."""
     if progress.loss is None and not warnings:
         return []
-    run = [f"{event.job} ran {format_duration(event.seconds or 0)}"]
+    seconds = event.seconds or 0
+    run = [f"{event.job} ran {format_duration(seconds) if seconds >= 10 else f'{seconds:.1f}s'}"]
     if progress.step is not None:
         run.append(plural(progress.step, "step"))
     if course := loss_course(progress):
         run.append(course)
     use = [] if event.mean_util is None else [f"mean utilisation {event.mean_util:.0f}%"]
     if event.peak_mib:
-        declared = f" of {format_size(event.need_mib)} declared" if event.need_mib else ""
+        against = f" of {format_size(event.need_mib)} declared" if declared else ", none declared"
         suggested = math.ceil(event.peak_mib * _HEADROOM / 1024)
-        use.append(f"peak memory {format_size(event.peak_mib)}{declared} (next time: --mem {suggested}g)")
+        use.append(f"peak memory {format_size(event.peak_mib)}{against} (next time: --mem {suggested}g)")
     lines = [" · ".join(part) for part in (run, use) if part]
     return lines + [f"{alert.level}: {alert.message}; {alert.advice}" for alert in warnings]
 
@@ -33,4 +34,5 @@ def loss_course(progress: Progress) -> str:
     if first is None or last is None:
         return ""
     change = f" ({(last - first) / abs(first):+.0%})" if first and abs(last) < 1000 * abs(first) else ""
-    return f"loss {first:.4g} → {last:.4g}{change}"
+    ending = ", then not finite" if any(finding.kind == "nan" for finding in progress.findings) else ""
+    return f"loss {first:.4g} → {last:.4g}{change}{ending}"

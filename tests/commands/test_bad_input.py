@@ -12,6 +12,7 @@ from gputop_lock.cli.verbs import VERBS
     [
         ("rnu -- true", "did you mean run?"),
         ("python train.py", "gpulock run -- PROGRAM"),
+        ("release", "`gpulock cancel`"),
         ("run", "no command"),
         ("run --gpu 1 -- true", "--gpu"),
         ("run -c true -- true", "not both"),

@@ -95,6 +95,12 @@ def test_cancelling_a_holder_and_its_waiters_starts_none_of_them(one_gpu):
     assert not any(job.started for job in waiters)
 
 
+def test_a_typo_in_the_settings_does_not_keep_a_job_from_being_cancelled(one_gpu):
+    job = one_gpu.hold().running()
+    one_gpu.settings("mod = 1")
+    assert one_gpu.gpulock("cancel", job.id).returncode == 0 and one_gpu.board().claims() == []
+
+
 def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
     job = detach(one_gpu, "-c", "echo private; sleep 600", uid=ML1)
     for verb, uid in (("cancel", ML2), ("cancel", None), ("logs", ML2)):

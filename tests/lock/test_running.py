@@ -76,6 +76,17 @@ def test_the_exit_status_comes_back(one_gpu, command, status):
     assert one_gpu.is_free()
 
 
+@pytest.mark.parametrize("options", [[], ["--detach"]])
+def test_a_missing_program_does_not_wait_for_a_gpu(one_gpu, options):
+    one_gpu.hold().running()
+    done = one_gpu.gpulock("run", *options, "--", "python train.py")
+    assert done.returncode == 127 and "goes after -c" in done.stderr
+
+
+def test_taking_every_gpu_through_an_inherited_list_is_pointed_out(machine):
+    assert "all 4 GPUs" in machine.gpulock("run", "--", "true", env={"CUDA_VISIBLE_DEVICES": "0,1,2,3"}).stderr
+
+
 def test_options_after_the_command_are_the_commands(machine):
     assert machine.gpulock("run", "echo", "--gpus", "--", "-c").stdout == "--gpus -- -c\n"
 

@@ -61,7 +61,7 @@ def check_expression(expression: str, known: Collection[str]) -> set[str]:
             raise UsageError(f"unknown function {clean(ast.unparse(node), 60)}; there are {', '.join(_FUNCTIONS)}")
     names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
     if unknown := min(names.difference(known), default=None):
-        raise UsageError(f"unknown name {clean(unknown, 60)}; {values.guess(unknown, known, 'it can use')}")
+        raise UsageError(f"unknown name {clean(unknown, 60)}; {checks.guess(unknown, known, 'it can use')}")
     return names
 
 

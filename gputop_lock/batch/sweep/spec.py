@@ -115,7 +115,7 @@ def _space(keys: dict[str, Any]) -> Space:
 def _require_known(line: str, known: Collection[str], *keys: str) -> None:
     for name in placeholders.names_in_command(line):
         if name not in known:
-            advice = f"{values.guess(name, known, 'there are')} (write {{{{{name}}}}} to keep the braces)"
+            advice = f"{checks.guess(name, known, 'there are')} (write {{{{{name}}}}} to keep the braces)"
             raise FieldError(f"unknown placeholder {{{name}}}; {advice}", *keys)
 
 
