@@ -3,11 +3,15 @@
 import argparse
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
+
+if TYPE_CHECKING:
+    from gputop_lock.model import Snapshot
 
 DEFAULT_CELLS, MOST_CELLS = 80, 1000
 
@@ -27,13 +31,15 @@ def main(args: argparse.Namespace) -> int:
     if args.width is not None and args.width < 1:
         raise UsageError("--width must be 1 or more")
     settings, folders = load_settings(), Folders.locate()
-    if settings.band != "always" and not folders.jobs.names() and not folders.waiting.names():
+    if settings.band != "always" and not args.tmux and not folders.jobs.names() and not folders.waiting.names():
         return 0  # a prompt pays for this at every command
 
     from gputop_lock.monitor.offline import offline_snapshot
     from gputop_lock.render import band
 
     snapshot = offline_snapshot(settings, folders)
+    if args.tmux:  # tmux doesn't wait for a status command, so there is time for /proc/locks
+        snapshot = _with_plain_holders(snapshot, folders)
     if not band.is_shown(snapshot, settings.band):
         return 0
     cells = min(MOST_CELLS, args.width or (DEFAULT_CELLS if args.tmux else _terminal_cells()))
@@ -42,6 +48,17 @@ def main(args: argparse.Namespace) -> int:
     else:
         print(band.band_line(snapshot, cells) if args.line else "\n".join(band.band_rows(snapshot, cells)))
     return 0
+
+
+def _with_plain_holders(snapshot: "Snapshot", folders: Folders) -> "Snapshot":
+    from dataclasses import replace
+
+    from gputop_lock.locks.board import Board
+    from gputop_lock.locks.plain import plain_users
+
+    board = Board(folders)
+    holders, _ = plain_users(board, [gpu.uuid for gpu in snapshot.gpus], board.claims(), ())
+    return replace(snapshot, running=(*snapshot.running, *(each.job for each in holders)))
 
 
 def _terminal_cells() -> int:

@@ -15,6 +15,7 @@ class Ask(NamedTuple):
     devices: str | None = None
     keep_visible: bool = False
     visible: str | None = None  # the CUDA_VISIBLE_DEVICES that `gpulock run` will inherit
+    detached: bool = False  # the job will outlive its lock
 
     @property
     def known(self) -> bool:
@@ -35,6 +36,10 @@ class Ask(NamedTuple):
 def ask_for(demand: Demand, set_by_shell: str | None, inherited: str | None, gpu_count: int) -> Ask:
     """`set_by_shell` is the CUDA_VISIBLE_DEVICES that the line sets around the command, `inherited` the one before."""
     visible = inherited if set_by_shell is None else set_by_shell
+    return _choose(demand, set_by_shell, visible, gpu_count)._replace(detached=demand.detached)
+
+
+def _choose(demand: Demand, set_by_shell: str | None, visible: str | None, gpu_count: int) -> Ask:
     if demand.visible is not None and demand.visible == set_by_shell and not demand.blind:
         ids = id_list(demand.visible)
         return Ask(devices=",".join(dict.fromkeys(ids)) if ids else None, visible=visible)
@@ -42,6 +47,8 @@ def ask_for(demand: Demand, set_by_shell: str | None, inherited: str | None, gpu
         return _exactly(id_list(demand.visible) or [demand.visible], visible)
 
     count = demand.wanted or str(min(demand.ranks or 1, gpu_count or 1))
+    if count == ALL and demand.blind and visible is not None and gpu_count:
+        count = str(gpu_count)  # `--gpus all` would lock only the visible ones
     if demand.ordinals and not (count.isdigit() and int(count) > len(demand.ordinals)):
         return _exactly(_among(demand.ordinals, None if demand.blind else visible), visible)
     if count == ALL or not can_requote(count) or (demand.blind and not count.isdigit()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,8 @@ def read_container(tool: str, args: Sequence[str]) -> Container | None:
         value = value.strip("\"'")
         if option in ("-e", "--env") and (pair := assignment(value)):
             environment[pair[0]] = pair[1]
+        elif option == "--detach" or re.fullmatch("-[it]*d[it]*", option):
+            demand = demand._replace(detached=True)
         elif option == "--entrypoint":
             entrypoint = [value]
         elif option == "--gpus" or (option == "--device" and value.startswith(("nvidia.com/gpu=", "/dev/nvidia"))):

@@ -17,7 +17,7 @@ from gputop_lock.guard.words import encode, shown
 from gputop_lock.text import clean
 
 CPU_SECONDS = 0.2  # for reading a whole line
-END_CHARACTERS = 2000  # read at each end of a line that takes longer
+END_CHARACTERS = 1000  # read at each end of a line that takes longer
 PATTERN_CHARACTERS = 10_000
 
 
@@ -29,7 +29,7 @@ def decide(line: str, extra_patterns: Sequence[str], skip_patterns: Sequence[str
     tail = re.sub(r"^[^;&|\n]*[;&|\n]+", "", line[-END_CHARACTERS:])
     for end in (tail, line[:END_CHARACTERS]):
         try:
-            verdict = _decide(end, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS / 4)
+            verdict = _decide(end, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS / 2)
         except TooSlowError:
             continue
         if verdict.gpu:
@@ -48,7 +48,7 @@ def _decide(line: str, extra: Sequence[str], skip: Sequence[str], lock_folder: s
         found = [step for step in group if step.ruling.demand]
         if marker and not marker.gpu:
             found, why_not = [], "the marker # nogpu"
-        elif marker and not locked:
+        elif marker and not (locked and group[-1].ruling.settled):
             need = max(need or 0, marker.need_mib or 0) or None
             found = _force(_marked(group, found), "the marker # gpu")
         elif pattern := _matching(skip, line):

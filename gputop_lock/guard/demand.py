@@ -9,9 +9,10 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from gputop_lock.guard import signs
-from gputop_lock.guard.words import is_literal
+from gputop_lock.guard.words import is_literal, name_parts
 
 ALL = "all"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Demand(NamedTuple):
@@ -22,6 +23,7 @@ class Demand(NamedTuple):
     wanted: str | None = None  # a number, or ALL
     ranks: int | None = None  # processes that would each like a GPU but can share
     blind: bool = False  # it won't see, or won't heed, a CUDA_VISIBLE_DEVICES that is set around it
+    detached: bool = False  # a server runs it, and the command returns at once
 
     @property
     def devices(self) -> list[str]:
@@ -89,8 +91,12 @@ def gpu_option(options: Sequence[Option]) -> str | None:
 
 
 def cpu_option(options: Sequence[Option]) -> str | None:
-    """The first option that keeps the work off the GPU."""
-    return next((option.spelled for option in options if _turns_gpu_off(option)), None)
+    """The first option that keeps the work off the GPU. `data.device=cpu` moves only a part; gloo can use GPUs."""
+    for option in options:
+        is_partial = signs.PARTS_OF_A_JOB.intersection(name_parts(option.spelled.partition(".")[0]))
+        if _turns_gpu_off(option) and not is_partial and not (option.value == "gloo" and gpu_option(options)):
+            return option.spelled
+    return None
 
 
 def _is_gpu_value(value: str) -> bool:
@@ -127,6 +133,8 @@ def read_demand(options: Sequence[Option]) -> Demand:
             ordinals += ids
         elif key in signs.ID_OPTIONS and key != "device" and not is_literal(raw):
             ordinals.append(raw)
+        elif key in signs.ID_OPTIONS and value == ALL:
+            count = count or ALL
         elif key in signs.COUNT_OPTIONS and count is None:
             if value in ("gpu", "auto", "all") or (value == "-1" and key == "devices"):
                 count = ALL
@@ -157,15 +165,20 @@ def combine(demands: Sequence[Demand]) -> Demand:
     """One demand for several commands under one grant."""
     if len(set(demands)) == 1:
         return demands[0]
+    return _together(demands)._replace(
+        blind=any(each.blind for each in demands), detached=any(each.detached for each in demands)
+    )
+
+
+def _together(demands: Sequence[Demand]) -> Demand:
     # A command that names no device, beside one that does, lands on the first.
     lists = [each.visible or ",".join(each.ordinals) for each in demands]
-    blind = any(each.blind for each in demands)
     counts = {each.wanted for each in demands if each.wanted}
     if ALL in counts or not all(map(is_literal, [*lists, *counts])):
-        return Demand(wanted=ALL, blind=blind)
+        return Demand(wanted=ALL)
     count = max(map(int, counts), default=1)
     if not any(lists):
-        return Demand(wanted=str(count), ranks=max(each.ranks or 0 for each in demands) or None, blind=blind)
+        return Demand(wanted=str(count), ranks=max(each.ranks or 0 for each in demands) or None)
     unnamed = [int(each.wanted or 1) for each, named in zip(demands, lists, strict=True) if not named]
     ids = [*",".join(filter(None, lists)).split(","), *map(str, range(max(unnamed, default=0)))]
-    return Demand(visible=",".join(dict.fromkeys(ids)), blind=blind)
+    return Demand(visible=",".join(dict.fromkeys(ids)))

@@ -16,8 +16,17 @@ def _parts(name: str) -> set[str]:
 
 
 def is_chore(name: str) -> bool:
-    """Whether a name such as plot_train_loss.py is only about GPU work. The earlier word decides, or else the last."""
-    parts = name_parts(re.sub(r"\.(?:py|sh|ipynb)$", "", name))
+    """Whether a name such as plot_train_loss.py is only about GPU work. prepare_and_train.sh is not."""
+    stem = re.sub(r"\.(?:py|sh|ipynb)$", "", name[:300])
+    tasks = re.split(r"[-_](?:and|then)[-_]", re.split(r"[-_](?:with|from|on)[-_]", stem)[0])
+    return any(map(_is_one_chore, tasks)) and not any(
+        _parts(task) & signs.JOB_WORDS and not _is_one_chore(task) for task in tasks
+    )
+
+
+def _is_one_chore(task: str) -> bool:
+    """The earlier word decides, or else the last."""
+    parts = name_parts(task)
     for part in parts:
         if part in signs.CHORE_WORDS:
             return True
@@ -34,7 +43,8 @@ def name_sign(name: str, job_words: frozenset[str] = signs.JOB_WORDS) -> bool:
 
 
 def is_build_step(name: str) -> bool:
-    return not signs.BUILD_WORDS.isdisjoint(name_parts(name)[:1]) and not {"index", "engine"} & _parts(name)
+    builds = not signs.BUILD_WORDS.isdisjoint(name_parts(name)[:1])
+    return builds and is_chore(name) and not {"index", "engine"} & _parts(name)
 
 
 def option_sign(name: str, options: Sequence[Option]) -> str | None:

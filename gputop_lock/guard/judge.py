@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from gputop_lock.guard import containers, evidence, inline, programs, signs, wrappers
+from gputop_lock.guard import containers, evidence, inline, programs, signs, tmux, wrappers
 from gputop_lock.guard.demand import (
+    VISIBLE,
     Demand,
     combine,
     cpu_option,
@@ -18,9 +20,8 @@ from gputop_lock.guard.demand import (
     read_ranks,
 )
 from gputop_lock.guard.kinds import Sign, program_sign, script_sign
-from gputop_lock.guard.words import assignment, is_literal, program_name, variable_name
+from gputop_lock.guard.words import assignment, is_literal, program_name, shown, variable_name
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 LOCKED = "already under the lock"
 MAX_WRAPPERS = 40
 
@@ -44,6 +45,9 @@ class Context(NamedTuple):
     def with_variables(self, variables: dict[str, str]) -> Context:
         return self._replace(environment=self.environment | variables)
 
+    def without(self, name: str) -> Context:
+        return self._replace(environment={key: value for key, value in self.environment.items() if key != name})
+
 
 def _no(why: str = "") -> Ruling:
     return Ruling(why, settled=True)
@@ -59,7 +63,9 @@ def judge(argv: Sequence[str], context: Context) -> Ruling:
     if not argv or context.depth > MAX_WRAPPERS:
         return _no()
     name = program_name(argv[0])
-    if name == "gpulock" or (name == "flock" and names_lock(argv[:6], context.lock_folder)):
+    if name == "gpulock" or (
+        name == "flock" and any(wrappers.is_lock_file(shown(word), context.lock_folder) for word in argv[:6])
+    ):
         return _no(LOCKED if name == "flock" or {"run", "batch", "sweep"} & set(argv[1:2]) else "")
     if name in programs.REMOTE:
         return _no(f"{name} does its work elsewhere")
@@ -70,27 +76,38 @@ def judge(argv: Sequence[str], context: Context) -> Ruling:
     return _through_wrapper(name, argv, context) or _by_kind(name, argv, context)
 
 
-def names_lock(words: Sequence[str], folder: str) -> bool:
-    return any("gpu-lock/" in word or "GPULOCK_DIR" in word or word.startswith(f"{folder}/") for word in words)
+def _in_tmux(argv: Sequence[str], context: Context) -> Ruling:
+    if hides_every_gpu(context.environment.get(VISIBLE, "0")):  # a server that is already running won't hear of it
+        context = context.without(VISIBLE)
+    commands = [argv[start:end] for start, end, _ in tmux.payloads(argv)]
+    ruling = sum_up([judge(each, context) if each[1:] else context.judge_line(each[0], context) for each in commands])
+    return ruling._replace(demand=ruling.demand and ruling.demand._replace(detached=True))
 
 
 def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling | None:
+    if name == "tmux":
+        return _in_tmux(argv, context)
     if found := wrappers.script_words(argv):
         words = argv[found[1] :]
         if name == "parallel" and {"-S", "--sshlogin"} & set(argv[: found[1]]):
             return _no("parallel does its work elsewhere")
-        if name.startswith("tmux") and len(words) > 1 and "send" not in found[0]:
-            return judge(words, context)
         if name == "trap":
             words = words[:1]
         if name == "parallel" and (not words or words[0] == ":::"):
             return context.judge_line("\n".join(words[1:]) or context.stdin or "", context)
         return context.judge_line(("\n" if name == "hyperfine" else " ").join(words), context)
     if name in ("find", "fd"):
-        start = next((at for at, word in enumerate(argv) if word in ("-exec", "-execdir", "-x", "--exec")), len(argv))
-        return judge(argv[start + 1 :], context)
+        starts = [at for at, word in enumerate(argv) if word in ("-exec", "-execdir", "-x", "--exec")]
+        return sum_up([judge(argv[start + 1 : end], context) for start, end in pairwise([*starts, len(argv)])])
     found = wrappers.inner_start(argv)
     own, inner = (argv[: found[1]], argv[found[1] :]) if found else (argv, ())
+    resets = name in programs.RESET_ENVIRONMENT and not any(re.match("-[A-Za-z]*E|--preserve-env", arg) for arg in own)
+    if blind := resets or (name == "env" and bool({"-i", "-", VISIBLE} & set(own))):
+        visible = context.environment.get(VISIBLE)
+        # The command won't see the devices that were named around it, but they show that it wants a GPU.
+        context = context.without(VISIBLE)
+        if resets and visible and not hides_every_gpu(visible):
+            context = context.with_variables({VISIBLE: ",".join(map(str, range(visible.count(",") + 1)))})
     if name in programs.TAKE_COMMAND_STRING or (name in ("flock", "runuser") and "-c" in argv[: len(own) + 1]):
         flags = (at for at, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c|--command|--run", word))
         ruling = context.judge_line(next((argv[at + 1] for at in flags), ""), context)
@@ -99,14 +116,11 @@ def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling
     elif signs.QUERY_OPTIONS.get(name, frozenset()) & set(own) or {"--help", "--version"} & set(own):
         return _no(f"{name} only looks something up")
     else:
-        if name == "env" and VISIBLE in own:
-            context = context._replace(environment={k: v for k, v in context.environment.items() if k != VISIBLE})
         context = context.with_variables(dict(pair for word in own if (pair := assignment(word))))
         ruling = judge(["python", "-m", *inner] if own[-1] in ("-m", "--module") else inner, context)
     if not ruling.demand:
         return ruling
-    resets = name in programs.RESET_ENVIRONMENT and not {"-E", "--preserve-env"} & set(own)
-    if resets or (name == "env" and {"-i", "-", VISIBLE} & set(own)):
+    if blind:
         return ruling._replace(demand=ruling.demand._replace(blind=True))
     if name in programs.MPI_LAUNCHERS:
         return ruling._replace(demand=ruling.demand._replace(ranks=read_ranks(read_options(own))))
@@ -126,6 +140,8 @@ def _by_kind(name: str, argv: Sequence[str], context: Context) -> Ruling:
         if name.endswith(".py") or "python" in content.partition("\n")[0]:
             return _code(content, args, context)
         return context.judge_line(content, context)
+    if name in ("make", "gmake"):  # it exports the variables among its arguments
+        context = context.with_variables(dict(pair for arg in args if (pair := assignment(arg))))
     if name not in programs.KNOWN and (inner := _inside_unknown_wrapper(args, context)):
         return inner
     return _weigh(name, args, context, lambda: program_sign(argv[0], args, name in context.files))
@@ -147,7 +163,8 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
     queries = signs.HELP_OPTIONS | signs.QUERY_OPTIONS.get(name, frozenset())
     if asked := next((arg for arg in args if arg in queries or arg.startswith("--help=")), None):
         following = args[args.index(asked) + 1 :][:1]
-        if asked != "-h" or name == "ffmpeg" or not following or following[0].startswith("-"):  # not `-h HOST`
+        takes_value = asked in ("-h", "--version") and name != "ffmpeg"  # as in `-h HOST` and `--version 2`
+        if not (takes_value and following and not following[0].startswith("-")):
             return _no(f"{asked} only prints")
     environment = context.environment
     visible = environment.get(VISIBLE)
@@ -173,7 +190,8 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
     why = sign or (flag and f"{name} with {flag}") or next((f"{name} with {key} set" for key in variables), None)
     if not why:
         return Ruling()
-    demand = read_demand(options)._replace(visible=visible)
+    devices = [f"device={environment[key]}" for key in signs.CPU_VARIABLES if "cuda:" in environment.get(key, "")]
+    demand = read_demand([*options, *read_options(devices)])._replace(visible=visible)
     if name in programs.MPI_LAUNCHERS:
         demand = demand._replace(ranks=read_ranks(options))
     if name == "deepspeed" and (demand.wanted or demand.ordinals) and visible is None:
@@ -225,8 +243,9 @@ def _interpreter(language: str, args: Sequence[str], context: Context) -> Ruling
 def _code(code: str, args: Sequence[str], context: Context) -> Ruling:
     use = inline.gpu_use(code)
     ruling = _weigh("inline code", args, context, lambda: use[0] if use else False if inline.is_query(code) else None)
-    if use and use[1] and ruling.demand:
-        return ruling._replace(demand=ruling.demand._replace(ordinals=use[1]))
+    if use and (demand := ruling.demand):
+        stated = {key: value for key, value in use[1]._asdict().items() if value}
+        return ruling._replace(demand=demand._replace(**stated))
     return ruling
 
 
@@ -263,7 +282,9 @@ def _container(tool: str, args: Sequence[str], context: Context) -> Ruling:
         return inside
     demand = container.demand
     if demand.visible is None and demand.wanted is None:
-        demand = (inside.demand or Demand(environment.get(VISIBLE)))._replace(blind=demand.blind)
+        demand = (inside.demand or Demand(environment.get(VISIBLE)))._replace(
+            blind=demand.blind, detached=demand.detached
+        )
     elif demand.visible is None and inside.demand and inside.demand.visible:
         demand = demand._replace(visible=inside.demand.visible, wanted=None)
     return Ruling(f"{tool} with {container.given}" if container.given else inside.why, demand)

@@ -61,7 +61,7 @@ def _build_sign(name: str, args: Sequence[str], operands: Sequence[str]) -> Sign
     if verbs := programs.BUILD_TOOLS[name]:
         if not verbs & set(operands[:2]):
             return False
-        found = evidence.selection_sign(args) or next(
+        found = evidence.selection_sign([arg.removeprefix("--config=") for arg in args]) or next(
             (arg for arg in operands[1:] if evidence.name_sign(arg, signs.MODEL_JOB_WORDS)), None
         )
         return f"{name} with {found}" if found and not evidence.is_chore(found) else None

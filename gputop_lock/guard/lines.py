@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from gputop_lock.guard import shell
-from gputop_lock.guard.judge import LOCKED, VISIBLE, Context, Ruling, judge, names_lock, sum_up
+from gputop_lock.guard.demand import VISIBLE
+from gputop_lock.guard.judge import LOCKED, Context, Ruling, judge, sum_up
 from gputop_lock.guard.shell import Command, Script
-from gputop_lock.guard.words import assignment, program_name, variable_name
+from gputop_lock.guard.variables import Variables
+from gputop_lock.guard.words import assignment, encode, expand, is_literal, program_name, variable_name
+from gputop_lock.guard.wrappers import is_lock_file
 
-_DECLARERS = ("export", "declare", "typeset", "local", "readonly")
+# Past these, variables are left as they are: filling them in could multiply a line's size.
+MAX_EXPANDED_WORDS, MAX_VALUE_CHARACTERS = 200, 1000
 
 
 class Step(NamedTuple):
@@ -31,59 +36,96 @@ def read_line(line: str, lock_folder: str, deadline: float) -> tuple[Script, lis
 def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[Step]:
     functions = {command.place.function for command in script.commands} - {""}
     mentioned = {part for command in script.commands for word in command.words for part in word.text.split()[:20]}
-    scopes: dict[tuple[int, ...], dict[str, str]] = {(): dict(outer.environment)}
+    source, variables = encode(line), Variables(line, outer.environment)
     printed: str | None = None
-    locked = False
-    steps = []
+    locked_in: tuple[int, ...] | None = None  # the subshell that holds the lock file on a descriptor
+    steps: list[Step] = []
     for command in script.commands:
         shell.check_time(deadline)
-        variables = _scope(scopes, command.place.subshells)
+        place, scope = command.place, variables.before(command)
         words = [word.text for word in command.words]
         start = next((at for at, word in enumerate(words) if not assignment(word)), len(words))
-        if start < len(words) and (name := variable_name(words[start])) and name in variables:
-            words[start : start + 1] = variables[name].split()
+        if not all(map(is_literal, words[start:])):
+            words[start:] = _expanded(command, start, source, variables.constants(scope))
+        if start < len(words) and (name := variable_name(words[start])) and name in scope:
+            words[start : start + 1] = scope[name].split()
         argv = words[start:]
-        stdin = command.stdin if command.stdin is not None else printed if command.piped else outer.stdin
-        calls_function = bool(argv) and argv[0] in functions
-        # `flock 9`, where the line has opened the lock file as descriptor 9.
-        locked = locked or (
-            argv[:1] == ["flock"]
-            and argv[-1].isdigit()
-            and names_lock(line.replace(">", " ").replace("<", " ").split(), outer.lock_folder)
-        )
-        if locked:
-            ruling = Ruling(LOCKED, settled=True)
-        elif calls_function or (command.place.function and command.place.function not in mentioned):
-            ruling = Ruling(settled=True)
-        else:
-            ruling = judge(words, outer._replace(environment=variables, stdin=stdin))
         own = dict(pair for word in words[: _assignments_end(words, start)] if (pair := assignment(word)))
+        stdin = command.stdin if command.stdin is not None else printed if command.piped else outer.stdin
+        context = outer._replace(environment=scope, stdin=stdin)
+        calls_function = bool(argv) and argv[0] in functions
+        if argv[:1] == ["flock"] and argv[-1].isdigit() and _opens_lock_file(line, argv[-1], outer.lock_folder):
+            locked_in = None if {"-u", "--unlock"} & set(argv) else place.subshells
+        if locked_in is not None and place.subshells[: len(locked_in)] == locked_in:
+            ruling = Ruling(LOCKED, settled=True)
+        elif place.function and place.function not in mentioned:
+            ruling = Ruling(settled=True)
+        elif calls_function:
+            ruling = _judge_call(argv, steps, context.with_variables(own))
+        else:
+            ruling = _judge_rounds(words, place.loop_values, context)
         program = program_name(argv[0]) if argv and not calls_function else ""
-        steps.append(Step(command, ruling, program, own.get(VISIBLE, variables.get(VISIBLE))))
-        _note_variables(words, argv, variables)
+        steps.append(Step(command, ruling, program, own.get(VISIBLE, scope.get(VISIBLE))))
+        variables.note(words, argv, place)
         printed = _printed(argv, stdin)
         _note_files(argv, command.output, printed, outer.files)
     return steps
+
+
+def _expanded(command: Command, start: int, source: bytes, values: dict[str, str]) -> list[str]:
+    """The command's words from `start` on. A device list stays a variable, for `gpulock run` to read."""
+    values = {name: value for name, value in values.items() if len(value) <= MAX_VALUE_CHARACTERS}
+    words: list[str] = []
+    for word in command.words[start:]:
+        value = values.get(variable_name(word.text) or "")
+        if value is not None and (source[word.start] != ord('"') or value.startswith("(")):  # unquoted, or an array
+            words += [part.strip("\"'") for part in value.strip("()").split()]
+        else:
+            words.append(word.text if word.text.startswith(VISIBLE) else expand(word.text, values))
+        if len(words) > MAX_EXPANDED_WORDS:
+            return [word.text for word in command.words[start:]]
+    return words
+
+
+def _opens_lock_file(line: str, descriptor: str, folder: str) -> bool:
+    paths = re.findall(rf"\b{descriptor[:9]}[<>]{{1,2}} *([^\s;&|)]+)", line)
+    return any(is_lock_file(re.sub("[\"'}]", "", path), folder) for path in paths)
+
+
+def _judge_rounds(words: list[str], loop_values: tuple[tuple[str, str], ...], context: Context) -> Ruling:
+    """A loop's values count where only they show a GPU job, or its device."""
+    ruling = judge(words, context)
+    if ruling.settled or len(words) > MAX_EXPANDED_WORDS:
+        return ruling
+    rounds = [
+        judge(filled, context)
+        for name, value in loop_values
+        if (not ruling.demand or "cuda:" in value)
+        and (filled := [expand(word, {name: value[:MAX_VALUE_CHARACTERS]}) for word in words]) != words
+    ]
+    return sum_up(rounds) if any(each.demand for each in rounds) else ruling
+
+
+def _judge_call(argv: list[str], steps: list[Step], context: Context) -> Ruling:
+    """A function whose own commands show no GPU job can be made one by its arguments, as in `retry python train.py`."""
+    body = [step for step in steps if step.command.place.function == argv[0]][:50]
+    if len(argv) > MAX_EXPANDED_WORDS or any(step.ruling.demand for step in body):
+        return Ruling(settled=True)
+    values = {str(at): value[:MAX_VALUE_CHARACTERS] for at, value in enumerate(argv[:10])}
+    rulings = []
+    for step in body:
+        words = []
+        for word in step.command.words[:MAX_EXPANDED_WORDS]:
+            words += argv[1:] if variable_name(word.text) == "@" else [expand(word.text, values)]
+        rulings.append(judge(words[:MAX_EXPANDED_WORDS], context))
+    ruling = sum_up(rulings)
+    return ruling if ruling.demand else Ruling(settled=True)
 
 
 def _assignments_end(words: list[str], start: int) -> int:
     if words[start : start + 1] != ["time"]:
         return start
     return next((at for at in range(start + 1, len(words)) if words[at] != "-p" and not assignment(words[at])), start)
-
-
-def _scope(scopes: dict[tuple[int, ...], dict[str, str]], subshells: tuple[int, ...]) -> dict[str, str]:
-    if subshells not in scopes:
-        scopes[subshells] = dict(_scope(scopes, subshells[:-1]))
-    return scopes[subshells]
-
-
-def _note_variables(words: list[str], argv: list[str], variables: dict[str, str]) -> None:
-    if not argv or argv[0] in _DECLARERS:
-        variables.update(pair for word in words if (pair := assignment(word)))
-    elif argv[0] == "unset":
-        for name in argv[1:]:
-            variables.pop(name, None)
 
 
 def _printed(argv: list[str], stdin: str | None) -> str | None:

@@ -18,6 +18,10 @@ ADVICE = (
     " `gpulock wait ID` and `gpulock logs ID`. Don't stop other people's jobs or go around the lock."
     " If the command uses no GPU, end it with `# nogpu`."
 )
+_DETACHED = (
+    " The command returns at once and the lock ends with it, while its job runs on. Run the job in the foreground"
+    " under `gpulock run --detach`, or hold its GPUs with `gpulock reserve --devices IDS --time DURATION`."
+)
 
 
 def briefing(snapshot: Snapshot, settings: Settings) -> str:
@@ -43,6 +47,7 @@ def wrapped(verdict: Verdict, asks: Sequence[Ask], snapshot: Snapshot, settings:
     return (
         f"gpulock wrapped this command ({verdict.why}). It asks for {asked}, with {need} on each."
         f" {_free_memory(snapshot)} {_when_busy(settings)} Exit status 75 means that it never ran."
+        + (_DETACHED if any(ask.detached for ask in asks) else "")
     )
 
 

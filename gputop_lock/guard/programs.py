@@ -102,6 +102,7 @@ GPU_VERBS = _rows("""
     torchtune: run
     local-ai: run
     wandb: agent
+    nemo: llm
 """)
 
 # A GPU job only if an argument says so: what their names or scripts suggest doesn't count.
@@ -158,8 +159,6 @@ SHELL_WRAPPERS = _rows("""
     eval trap watch entr: --interval
     parallel sem: -S -a -I --joblog --results --colsep --halt --sshlogin
     hyperfine: -p -s -c -n --prepare --setup --cleanup --export-json --export-markdown --export-csv --command-name
-    tmux+new tmux+new-session tmux+new-window tmux+neww tmux+split-window: -s -n -c -t -e -ds -Ads
-    tmux+send-keys tmux+send: -t
 """)
 # They drop CUDA_VISIBLE_DEVICES on the way, so that the command sees every GPU.
 RESET_ENVIRONMENT = names("sudo doas su runuser")
@@ -199,10 +198,8 @@ CONTAINER_SWITCHES = names("""
     --nvccli --rocm --cleanenv --contain --containall --fakeroot --writable --writable-tmpfs --no-home --compat
 """)
 
-# Apart from the verbs in the tables above, these only manage packages, terminals or clusters.
-MANAGERS = names(
-    "uv pipx poetry pdm pipenv rye hatch pyenv conda mamba micromamba pixi tmux ray dvc perf py-spy coverage"
-)
+# Apart from the verbs in the tables above, these only manage packages, recordings or clusters.
+MANAGERS = names("uv pipx poetry pdm pipenv rye hatch pyenv conda mamba micromamba pixi ray dvc perf py-spy coverage")
 
 KNOWN = frozenset(
     key.partition("+")[0]

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop_lock.guard import programs, wrappers
+from gputop_lock.guard import programs, tmux, wrappers
 from gputop_lock.guard.asks import Ask, ask_for
-from gputop_lock.guard.demand import ALL, Demand, combine
+from gputop_lock.guard.demand import ALL, VISIBLE, Demand, combine
 from gputop_lock.guard.lines import Step
 from gputop_lock.guard.verdict import Verdict, classify
 from gputop_lock.guard.words import Word, assignment, can_requote, decode, encode, is_literal, program_name, requote
@@ -39,11 +39,14 @@ def rewrite(line: str, verdict: Verdict, setting: Setting) -> Rewrite | None:
     source = encode(line)
     if not verdict.complete or "\0" in line or decode(source) != line:
         return None
-    if any(step.program == "unset" and "CUDA_VISIBLE_DEVICES" in _texts(step) for step in verdict.steps):
+    if any(step.program == "unset" and VISIBLE in _texts(step) for step in verdict.steps):
         setting = setting._replace(inherited=None)
-    edits = [edit for job in verdict.jobs if (edit := _in_place(job, source, setting))]
+    by_job = [_in_place(job, source, setting) for job in verdict.jobs]
+    if any(job.program == "tmux" and not edits for job, edits in zip(verdict.jobs, by_job, strict=True)):
+        return None  # a lock around tmux would end before the job starts
+    edits = [edit for each in by_job for edit in each]
     needs_profile = any(step.program in programs.PROFILE_FUNCTIONS for step in verdict.steps if not step.ruling.demand)
-    if len(edits) < len(verdict.jobs) or not verdict.sound or (_compete(verdict.jobs) and not needs_profile):
+    if not all(by_job) or not verdict.sound or (_compete(verdict) and not needs_profile):
         return _as_a_whole(line, verdict, setting) if len(source) <= MAX_ARGUMENT_BYTES else None
     pieces, done = [], 0
     for edit in sorted(edits):
@@ -65,11 +68,14 @@ def _prefix(job: Step, ask: Ask, setting: Setting, last: str = "--") -> str:
     return " ".join(map(requote, [*setting.command, *ask.options, f"--why={why}", last])) + " "
 
 
-def _compete(jobs: Sequence[Step]) -> bool:
+def _compete(verdict: Verdict) -> bool:
     """Whether jobs run at the same time and may mean the same GPU. Under locks of their own, one would be refused."""
+    jobs = verdict.jobs
+    sent_off = {text for step in verdict.steps if step.command.place.background for text in _texts(step)} - {""}
     places = [job.command.place for job in jobs]
     pipelines = [place.pipeline for place in places if place.pipeline]
     repeated = [job for job in jobs if (at := job.command.place).background and (at.in_loop or at.function)]
+    repeated += [job for job in jobs if job.command.place.function in sent_off]
     last_overlaps = len(jobs) > 1 and places[-1].background and places[-1].subshells
     if not (
         len(set(pipelines)) < len(pipelines) or repeated or last_overlaps or any(at.background for at in places[:-1])
@@ -88,26 +94,42 @@ def _as_a_whole(line: str, verdict: Verdict, setting: Setting) -> Rewrite:
     return Rewrite(_prefix(verdict.jobs[0], ask, setting, "-c") + requote(line), [ask])
 
 
-def _in_place(job: Step, source: bytes, setting: Setting) -> _Edit | None:
+def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
+    """Empty if the job can't be wrapped where it stands."""
     words, texts = job.command.words, _texts(job)
     at = _command_start(texts)
     if at == len(words) or not job.program:
-        return None
-    name = program_name(texts[at])
-    if name in ("tmux", "eval", "trap") and (found := wrappers.script_words(texts[at:])):
-        rest = words[at + found[1] :]
-        if rest and name == "tmux" and "send" not in found[0] and len(rest) > 1:
-            at += found[1]
-        elif (
-            rest and job.visible is None and (name != "eval" or len(rest) == 1) and (edit := _inside(rest[0], setting))
-        ):
-            return edit
-    if texts[at] in programs.BUILTINS:
-        return None
+        return []
     ask = ask_for(_demand(job), job.visible, setting.inherited, setting.gpu_count)
+    if program_name(texts[at]) == "tmux":
+        return _in_tmux(job, words[at:], ask._replace(detached=False), setting)
+    if texts[at] in ("eval", "trap") and (found := wrappers.script_words(texts[at:])):
+        rest = words[at + found[1] :]
+        if rest and job.visible is None and (texts[at] == "trap" or len(rest) == 1):
+            return _inside(rest[0], setting)
+    if texts[at] in programs.BUILTINS:
+        return []
     if ask.known and _would_disturb_gpulock(words[:at], source):
-        return _Edit(words[0].start, words[0].start, _prefix(job, ask, setting) + "env ", [ask])
-    return _Edit(words[at].start, words[at].start, _prefix(job, ask, setting), [ask])
+        return [_Edit(words[0].start, words[0].start, _prefix(job, ask, setting) + "env ", [ask])]
+    return [_Edit(words[at].start, words[at].start, _prefix(job, ask, setting), [ask])]
+
+
+def _in_tmux(job: Step, words: Sequence[Word], ask: Ask, setting: Setting) -> list[_Edit]:
+    """The lock goes inside each pane. Where a pane's line is known only when it runs, it is locked as a whole."""
+    texts = [word.text for word in words]
+    payloads = tmux.payloads(texts)
+    chosen = [each for each in payloads if classify(" ".join(texts[each.start : each.end])).gpu] or payloads[-1:]
+    edits = []
+    for start, end, typed in chosen:
+        word, is_line = words[start], end == start + 1
+        inside = _inside(word, setting) if is_line else []
+        if typed and not inside:
+            return []
+        agrees = is_literal(word.text) or any(each.options == ask.options for edit in inside for each in edit.asks)
+        if not typed and (job.visible is not None or not agrees):  # the outer line's variables name its devices
+            inside = []
+        edits += inside or [_Edit(word.start, word.start, _prefix(job, ask, setting, "-c" if is_line else "--"), [ask])]
+    return edits
 
 
 def _command_start(texts: Sequence[str]) -> int:
@@ -128,21 +150,21 @@ def _command_start(texts: Sequence[str]) -> int:
 
 def _would_disturb_gpulock(front: Sequence[Word], source: bytes) -> bool:
     """gpulock is a Python program too. Such assignments move behind it, if `env` would read them the same way."""
-    return any(word.text.startswith(("PYTHON", "LD_", "HOME=", "XDG_")) for word in front) and all(
+    return any(word.text.startswith(("PYTHON", "LD_", "HOME=", "XDG_", "GPULOCK_DIR=")) for word in front) and all(
         re.fullmatch(rb"""\w+=(?:[\w./:,~=+-]|'[^']*'|"[^"$`\\]*")*""", source[word.start : word.end]) for word in front
     )
 
 
-def _inside(word: Word, setting: Setting) -> _Edit | None:
+def _inside(word: Word, setting: Setting) -> list[_Edit]:
     """Rewrites a word that is itself a line, for tmux or a builtin to run later."""
     if not can_requote(word.text):
-        return None
+        return []
     verdict = classify(word.text)
-    if not verdict.gpu:  # the outer line's marker or a pattern chose it
+    if not verdict.gpu and is_literal(word.text):  # the outer line's marker or a pattern chose it
         verdict = classify(f"{word.text}\n# gpu")
     inner = rewrite(word.text, verdict, setting) if verdict.gpu else None
     if not inner or (
         not is_literal(word.text) and not all(map(is_literal, (o for a in inner.asks for o in a.options)))
     ):
-        return None
-    return _Edit(word.start, word.end, requote(inner.line), inner.asks)
+        return []
+    return [_Edit(word.start, word.end, requote(inner.line), inner.asks)]

@@ -20,6 +20,7 @@ MAX_PIPES = 200  # later ones are read as `;`: the parser needs quadratic time f
 _CHUNK = 512
 
 _LOOPS = {"for_statement", "c_style_for_statement", "while_statement"}
+_BRANCHES = {"if_statement", "elif_clause", "else_clause", "case_item", "function_definition"}
 _OWN_PROCESS = {"subshell", "command_substitution", "process_substitution"}
 _SETTERS = {"declaration_command", "unset_command", "variable_assignments", "variable_assignment"}
 _NO_WORD = {"file_redirect", "heredoc_redirect", "herestring_redirect", "subshell", "comment", "ERROR"}
@@ -43,6 +44,8 @@ class Place(NamedTuple):
     pipeline: tuple[int, int] | None = None  # the span of the outermost one
     background: bool = False
     in_loop: bool = False
+    loop_values: tuple[tuple[str, str], ...] = ()  # each name and value that the `for` loops around it give
+    branch_end: int = 0  # where the innermost part ends that may not run at all
 
 
 class Command(NamedTuple):
@@ -117,6 +120,11 @@ def _lift_heredoc(root: Node, plain: bytearray, heredocs: dict[int, str]) -> boo
     return True
 
 
+def _is_conditional(chain: list[Node]) -> bool:
+    """`a || b` and `[ a ] && b`. In `cd a && b` the second is expected to run."""
+    return chain[0].type == "test_command" or any(link.type == "||" for link in chain)
+
+
 class _Reader:
     def __init__(self, source: bytes, heredocs: dict[int, str], nested: bool, deadline: float) -> None:
         self.source, self.heredocs, self.nested, self.deadline = source, heredocs, nested, deadline
@@ -145,6 +153,12 @@ class _Reader:
 
     def _enter(self, node: Node, children: list[Node], place: Place) -> Place:
         kind = node.type
+        if kind in _BRANCHES or (kind == "list" and _is_conditional(children)):
+            others = (child.start_byte for child in children if child.type in ("elif_clause", "else_clause"))
+            place = place._replace(branch_end=next(others, node.end_byte))
+        if kind == "for_statement" and (name := node.child_by_field_name("variable")):
+            values = [(self._text(name), self._word(each).text) for each in node.children_by_field_name("value")[:8]]
+            place = place._replace(loop_values=(*place.loop_values[-16:], *values))
         if kind in _LOOPS:
             return place._replace(in_loop=True)
         if kind == "function_definition" and (name := node.child_by_field_name("name")):

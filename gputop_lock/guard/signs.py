@@ -68,6 +68,7 @@ GPU_VALUES = (
 # A kind of GPU to rent is no GPU of this machine.
 RENTED_GPU = r"(?:nvidia.)?(?:[abhvp]100|[bh]200|a10g?|l4|l40s?|t4)\b"
 CPU_VALUES = names("cpu gloo cpuexecutionprovider tpu mps")
+PARTS_OF_A_JOB = names("offload data dataset loader dataloader buffer replay storage cache")
 GPU_SWITCHES = names("cuda gpu gpus use_cuda use_gpu with_cuda with_gpu enable_gpu enable_cuda usecublas multi_gpu")
 CPU_SWITCHES = names("cpu use_cpu cpu_only only_cpu force_cpu no_cuda nocuda no_gpu nogpu disable_cuda disable_gpu")
 OFF_VALUES = names("false no off none -1")
@@ -98,7 +99,7 @@ COUNT_OPTIONS = names("""
 """)
 # These multiply.
 PARALLEL_OPTIONS = names("""
-    tensor_parallel_size tp tp_size pipeline_parallel_size pp_size data_parallel_size dp dp_size
+    tensor_parallel_size tp tp_size pipeline_parallel_size pp pp_size data_parallel_size dp dp_size
 """)
 
 HELP_OPTIONS = names("-h --help -help --version -version --usage --dry-run --dry_run --dryrun --print_config")

@@ -11,8 +11,7 @@ from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
 from gputop_lock.guard import notes, protocol
 from gputop_lock.guard.asks import Ask
-from gputop_lock.guard.demand import hides_every_gpu
-from gputop_lock.guard.judge import VISIBLE
+from gputop_lock.guard.demand import VISIBLE, hides_every_gpu
 from gputop_lock.guard.rewrite import Setting, rewrite
 from gputop_lock.guard.verdict import Verdict
 from gputop_lock.locks import admission
@@ -47,7 +46,7 @@ def take_turn(
     wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards))
     if wrapped is None:
         return protocol.notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")
-    if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks):
+    if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks) and _heeds(verdict):
         return None
     for ask in dict.fromkeys(wrapped.asks):
         if not settings.guard.wait and ask.known and (cause := _obstacle(ask, verdict.need_mib, snapshot, settings)):
@@ -56,6 +55,12 @@ def take_turn(
             ledger.record(folders, event)
             return protocol.refused(f"gpulock: {refusal(snapshot, cause, None, notes.ADVICE)}")
     return protocol.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
+
+
+def _heeds(verdict: Verdict) -> bool:
+    """Whether an inherited CUDA_VISIBLE_DEVICES reaches all of the line's jobs."""
+    demands = [job.ruling.demand for job in verdict.jobs if job.ruling.demand]
+    return not any(each.blind or each.detached or not hides_every_gpu(each.visible or "") for each in demands)
 
 
 def _label(text: str) -> str:

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 # A variable of the shell that runs the line, whose value gpulock can be handed too; and any other expansion.
 _VARIABLE, _OPAQUE, _END = "\ue000", "\ue001", "\ue002"
+UNKNOWN = _OPAQUE + _END
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "process_substitution", "arithmetic_expansion"}
+_NAMED = rb"(\s*)\$\{?([A-Za-z_]\w*|[1-9@])(\}?|:?[-=].*|\[@\]\})"
 _COMPOSITE = {"concatenation", "command_name", "variable_assignment", "string"}
 
 
@@ -35,10 +37,10 @@ def read_word(node: Node, source: bytes, nested: bool) -> Word:
 def _unquote(node: Node, source: bytes, nested: bool, in_quotes: bool) -> str:
     kind, start, end = node.type, node.start_byte, node.end_byte
     if kind in _EXPANSIONS:
-        named = re.fullmatch(rb"(\s*)\$\{?([A-Za-z_]\w*)(\}?|:?[-=].*)", source[start : min(end, start + 100)])
+        named = re.fullmatch(_NAMED, source[start : min(end, start + 100)])
         if not named:
-            return _OPAQUE + _END
-        plain = not nested and named[3] in (b"", b"}")
+            return UNKNOWN
+        plain = not nested and named[3] in (b"", b"}") and decode(named[2]).isidentifier()
         return decode(named[1]) + (_VARIABLE if plain else _OPAQUE) + decode(named[2]) + _END
     if kind in _COMPOSITE:
         pieces, done = [], start
@@ -66,9 +68,14 @@ def is_literal(text: str) -> bool:
 
 def variable_name(text: str) -> str | None:
     """The name, if the text is nothing but one variable."""
-    if text[:1] in (_VARIABLE, _OPAQUE) and text.endswith(_END) and text[1:-1].isidentifier():
+    if text[:1] in (_VARIABLE, _OPAQUE) and text.endswith(_END) and (text[1:-1].isidentifier() or text[1:-1] == "@"):
         return text[1:-1]
     return None
+
+
+def expand(text: str, values: dict[str, str]) -> str:
+    """The text with the first few variables that have a known value filled in."""
+    return re.sub(f"[{_VARIABLE}{_OPAQUE}](\\w+){_END}", lambda found: values.get(found[1], found[0]), text, count=10)
 
 
 def can_requote(text: str) -> bool:

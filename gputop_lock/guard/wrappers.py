@@ -60,3 +60,10 @@ def script_words(argv: Sequence[str]) -> tuple[str, int] | None:
     if row := find_row(programs.SHELL_WRAPPERS, argv):
         return row[0], skip_options(argv, row[1], programs.SHELL_WRAPPERS[row[0]])
     return None
+
+
+def is_lock_file(path: str, folder: str) -> bool:
+    """Whether a `flock` on this path is a lock on GPUs."""
+    parent, _, name = path.rpartition("/")
+    is_ours = parent == folder or parent.endswith("/gpu-lock") or "GPULOCK_DIR" in parent
+    return is_ours and (name == "lock" or (name.startswith("gpu-") and name.endswith(".lock")))

@@ -1,4 +1,7 @@
-from tests.support import need
+import fcntl
+
+from tests.guard.agent import wrapped
+from tests.support import need, wait_for
 
 
 def test_the_band_follows_the_lock_and_its_setting(one_gpu):
@@ -15,6 +18,15 @@ def test_the_band_follows_the_lock_and_its_setting(one_gpu):
     waiter.finish()
     one_gpu.settings('band = "always"')
     assert one_gpu.gpulock("band", "--line").stdout.startswith("GPU free ░")
+
+
+def test_a_plain_flock_shows_in_tmux_and_stops_a_wrapped_line(one_gpu):
+    assert one_gpu.is_free()
+    assert one_gpu.gpulock("band", "--tmux").stdout == ""
+    with (one_gpu.dir / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        wait_for(lambda: "GPU 1/1 held" in one_gpu.gpulock("band", "--tmux").stdout)  # a read of /proc/locks can tear
+        assert one_gpu.call("bash", "-c", wrapped(one_gpu, "seq 1 # gpu")).returncode == 75
 
 
 def test_a_jobs_name_stays_text_in_a_real_status_bar(one_gpu, terminal):

@@ -15,6 +15,19 @@ def test_other_commands_tools_and_events_pass_in_silence(machine):
     assert ask(machine, "python train.py", env={"CUDA_VISIBLE_DEVICES": ""}) is None
 
 
+@pytest.mark.parametrize("line", ["docker run --gpus all image", "env CUDA_VISIBLE_DEVICES=1 python a.py"])
+def test_an_empty_inherited_device_list_clears_no_job_that_ignores_it(machine, line):
+    assert machine.is_free()
+    assert ask(machine, line, env={"CUDA_VISIBLE_DEVICES": ""})["permissionDecision"] == "deny"
+
+
+def test_the_agent_is_told_when_a_job_will_outlive_its_lock(machine):
+    for line in ("docker run -d --gpus all image", "bash -c 'tmux new -d \"python train.py\"'"):
+        assert "gpulock reserve" in ask(machine, line)["additionalContext"]
+    for line in ("docker run --gpus all image", "tmux new -d 'python train.py'"):
+        assert "gpulock reserve" not in ask(machine, line)["additionalContext"]
+
+
 def test_everything_passes_while_the_lock_is_off(machine):
     machine.gpulock("off")
     assert ask(machine, "python train.py") is None

@@ -53,6 +53,11 @@ source train.sh exit 6; echo unreachable
 x=1; eval "train.sh $x; y=2"; echo $y
 trap 'train.sh last' EXIT; echo first
 cmd='train.sh a'; $cmd b
+cmd='A=1 train.sh a'; eval "$cmd"
+cmd='train.sh a | rev'; bash -c "$cmd"
+cmd=(train.sh 'a b'); "${cmd[@]}" c
+twice() { "$@"; "$@"; }; twice train.sh 'a b'
+go() { train.sh meet $1 >out$1; }; go 1 & go 2 & wait
 x=$(train.sh exit 2); echo "$? $x" "`train.sh b`"
 diff <(train.sh a) <(train.sh b)
 train.sh a | train.sh read
@@ -115,6 +120,13 @@ def test_a_wrapped_line_does_the_same_under_the_lock(scene, line):
         ("CUDA_VISIBLE_DEVICES=3,1 train.sh --device cuda:1", ["3,1"], [("1", "3")]),
         ("export CUDA_VISIBLE_DEVICES=2; train.sh", ["2"], [("2",)]),
         ("export CUDA_VISIBLE_DEVICES=2,3; eval 'train.sh a'", ["2,3"], [("2", "3")]),
+        (
+            "if true; then export CUDA_VISIBLE_DEVICES=2; else export CUDA_VISIBLE_DEVICES=3; fi; train.sh",
+            ["2"],
+            [("2",)],
+        ),
+        ("more='--device cuda:2'; train.sh $more", ["unset"], [("2",)]),
+        ("g=1; for i in a b; do g=$((g + 1)); train.sh --device cuda:$g; done", ["unset"] * 2, [("2",), ("3",)]),
         ("env CUDA_VISIBLE_DEVICES=3 train.sh", ["3"], [("3",)]),
         ("sudo CUDA_VISIBLE_DEVICES=3 train.sh", ["3"], [("3",)]),
         ("for g in 2 3; do train.sh --device cuda:$g; done", ["unset", "unset"], [("2",), ("3",)]),
@@ -129,9 +141,11 @@ def test_the_devices_that_a_line_states_are_the_ones_locked(scene, line, seen, h
     assert sorted(tuple(sorted(event.gpus)) for event in scene.events() if event.kind == "ran") == held
 
 
-def test_a_job_in_a_detached_tmux_window_holds_its_lock(scene, terminal):
+@pytest.mark.parametrize("start", ["n=1", "n=1; export CUDA_VISIBLE_DEVICES=2"])
+@pytest.mark.parametrize("number", ["$n", "$(echo 1)"])
+def test_a_job_in_a_detached_tmux_window_holds_its_lock(scene, terminal, start, number):
     shell = terminal()
-    shell.type(wrapped(scene, "n=1; tmux new-window -d \"train.sh meet $n 'a b' >out\""))
+    shell.type(wrapped(scene, f"{start}; tmux new-window -d \"train.sh meet {number} 'a b' >out\""))
     wait_for((scene.work / "here1").exists)
     assert [job["session"] for job in scene.status()["running"]] == ["s-1"]
     (scene.work / "here2").touch()

@@ -40,6 +40,11 @@ def rewritten(line, inherited=None):
         ("bash -c 'CUDA_VISIBLE_DEVICES=$i python a.py'", "--gpus all --keep-visible"),
         ("xargs -I{} sh -c 'CUDA_VISIBLE_DEVICES={} python a.py'", "--gpus all --keep-visible"),
         ("bash -c 'python a.py --device cuda:2; python train.py'", "--devices 2,0 --keep-visible"),
+        ("vllm serve m -tp 2 -pp 2", "--gpus 4"),
+        ("accelerate launch --gpu_ids all a.py", "--gpus all"),
+        ("python -c 'torch.cuda.set_device(2); x.cuda()'", "--devices 2 --keep-visible"),
+        ("""python -c 'os.environ["CUDA_VISIBLE_DEVICES"] = "3"; x.cuda()'""", "--devices 3 --keep-visible"),
+        ("python -c 'import vllm; vllm.LLM(m, tensor_parallel_size=2)'", "--gpus 2"),
         ("timeout 5m python train.py", "--gpus 1"),
     ],
 )
@@ -61,6 +66,11 @@ def test_what_is_asked_for(line, options):
         "tmux new -d -s a «--gpus 1»python train.py",
         "tmux new -d -s a 'cd x && «--gpus 1»python train.py'",
         "tmux send-keys -t a '«--gpus 1»./x' Enter # gpu",
+        "tmux new -d '«--gpus 1»python train.py' \\; splitw -h '«--gpus 1»python infer.py' \\; neww top",
+        "tmux send-keys -t a 'cd x' Enter '«--gpus 1»python train.py' C-m",
+        "DEVICE=cuda:1 «--devices 1 --keep-visible»python a.py",
+        "CUDA_VISIBLE_DEVICES=2 «--devices 0 --keep-visible»sudo python a.py",
+        "export CUDA_VISIBLE_DEVICES=2; «--devices 0,1,2,3 --keep-visible»docker run --gpus all image",
         "cd x && «--gpus 1»./start.sh | tee log # gpu",
         "source venv/bin/activate && «--gpus 1»make # gpu",
         "python prepare.py && «--gpus 1»python train.py && echo done",
@@ -82,6 +92,13 @@ def test_a_device_number_counts_among_the_inherited_ones():
 )
 def test_jobs_that_overlap_and_builtins_get_one_lock_around_the_line(line):
     assert rewritten(line) == f"L --gpus 1 -c '{line}'"
+
+
+def test_no_lock_goes_around_tmux():
+    line = 'tmux new -d "cd $(pwd) && python train.py"'
+    assert rewritten(line) == line.replace("-d ", "-d L --gpus 1 -c ")
+    line = 'tmux send-keys "cd $(pwd) && python train.py" Enter'
+    assert rewrite(line, classify(line), Setting(["L"])) is None
 
 
 def test_a_line_too_long_for_one_argument_is_not_wrapped_whole():

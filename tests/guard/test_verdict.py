@@ -15,7 +15,9 @@ SETS = {
 }
 
 
-@pytest.mark.parametrize(("name", "floor"), [("commands", 1.0), ("common_commands", 0.98), ("rare_commands", 0.95)])
+@pytest.mark.parametrize(
+    ("name", "floor"), [("commands", 1.0), ("common_commands", 0.98), ("rare_commands", 0.95), ("blind_commands", 0.99)]
+)
 def test_precision_and_recall(name, floor):
     pairs = [(row["gpu"], classify(row["command"]).gpu) for row in SETS[name]]
     hits = pairs.count((True, True))
@@ -27,7 +29,7 @@ def test_precision_and_recall(name, floor):
 def test_needs_and_devices(name):
     for row in SETS[name]:
         verdict = classify(row["command"])
-        found = (verdict.need_mib, [int(device) for device in verdict.devices] or None)
+        found = (verdict.need_mib, [int(device) if device.isdigit() else device for device in verdict.devices] or None)
         assert found == (row["need_mib"], row["devices"]), row["command"]
 
 
@@ -96,12 +98,51 @@ def test_patterns_yield_to_markers_and_invalid_ones_are_ignored():
         ('flock -w 5 "$GPULOCK_DIR/lock" -c "python train.py"', False),
         ("( flock 9; python train.py ) 9>/srv/locks/lock", False),
         ("flock /srv/other/lock python train.py", True),
+        ("flock /srv/locks/notes python train.py", True),
+        ("flock /srv/other/lock python /srv/locks/train.py", True),
+        ('exec 9>"${GPULOCK_DIR}/lock"; flock 9; python train.py', False),
+        ("exec 9>/srv/locks/lock; flock 9; flock -u 9; python train.py", True),
+        ("( flock 9; true ) 9>/srv/locks/lock; python train.py", True),
+        ("gpulock run -- ./a && ./b # gpu", True),
+        ("./a && gpulock run -- ./b # gpu", False),
         ("gpulock status && python train.py", True),
         ("gpulock run -- true && python train.py", True),
     ],
 )
 def test_what_is_under_the_lock_already(line, gpu):
     assert classify(line, lock_folder="/srv/locks").gpu is gpu
+
+
+@pytest.mark.parametrize(
+    ("line", "gpu"),
+    [
+        ("CUDA_VISIBLE_DEVICES=; python train.py", True),
+        ("CUDA_VISIBLE_DEVICES=; export CUDA_VISIBLE_DEVICES; python train.py", False),
+        ("if a; then export CUDA_VISIBLE_DEVICES=; fi; python train.py", True),
+        ("if a; then export CUDA_VISIBLE_DEVICES=; python train.py; fi", False),
+        ("if a; then export CUDA_VISIBLE_DEVICES=; else python train.py; fi", True),
+        ('[ "$CPU" ] && export CUDA_VISIBLE_DEVICES=-1; python train.py', True),
+        ("cd a && export CUDA_VISIBLE_DEVICES=-1 && python train.py", False),
+        ("CUDA_VISIBLE_DEVICES= sudo python train.py", True),
+        ("CUDA_VISIBLE_DEVICES= sudo -E python train.py", False),
+        ("S=train.py; python $S", True),
+        ("device=cpu; python train.py --device $device", False),
+        ("device=cpu; read device; python train.py --device $device", True),
+        ("for d in cpu cuda; do python a.py --device $d; done", True),
+        ("for f in train.py infer.py; do wc -l $f; done", False),
+        ('retry() { "$@" || "$@"; }; retry python train.py', True),
+        ('say() { echo "$@"; }; say python train.py', False),
+        ("find . -exec echo {} \\; -exec python train.py {} \\;", True),
+        ("python train.py --version 2", True),
+        ("python train.py data.device=cpu", True),
+        ("python a.py --gpu 0 --backend gloo", True),
+        ("bash setup_and_train.sh", True),
+        ("python train_from_jsonl.py", True),
+        ("python download_and_split_train.py", False),
+    ],
+)
+def test_only_what_is_certain_clears_a_job(line, gpu):
+    assert classify(line).gpu is gpu
 
 
 def test_the_reason_shows_no_secret_and_no_control_character():
@@ -118,6 +159,7 @@ HUGE = {
     "heredoc": "cat <<E\n" + "a $b " * 200_000 + "\nE",
     "pipeline": "a|" * 500_000 + "a",
     "nesting": "$(" * 100_000 + "a" + ")" * 100_000,
+    "variables": "A='" + "a " * 400 + "'; " + ("x " + "$A " * 190 + "; ") * 2000,
     "wrappers": "nice " * 5000 + "true",
 }
 
@@ -128,6 +170,7 @@ def test_a_job_beside_a_huge_command_is_found(shape):
 
 
 PIECES = [*"'\"`$(){};&|\n\\#<>= é\ud800\0", "<<E\n", "\nE\n", "python train.py", "bash -c ", "tmux new ", "eval "]
+PIECES += ["f() { ", "f ", "$@", "A=", "$A", "for A in ", "do ", "tmux send ", "\\; ", "flock 9"]
 PIECES += ["sudo ", "docker run --gpus ", "--device cuda:", "CUDA_VISIBLE_DEVICES=", "time ", "# gpu", "²", "0", "-m "]
 
 
