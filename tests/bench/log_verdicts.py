@@ -37,7 +37,7 @@ def score(title, logs):
 
 def score_curves():
     print(f"Made-up curves of 200 points, {len(SEEDS)} of each: the share that ever raises `diverging`")
-    for expect, shapes in (("healthy", curves.HEALTHY), ("diverging", curves.DIVERGING)):
+    for expect, shapes in (("healthy", curves.HEALTHY | curves.SMOOTHED), ("diverging", curves.DIVERGING)):
         for name, shape in shapes.items():
             raised = sum(curves.ever_diverges(Trend(), shape(random.Random(seed), 200)) for seed in SEEDS)
             print(f"  {expect:10}{name:26}{raised / len(SEEDS):7.1%}")

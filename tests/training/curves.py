@@ -1,6 +1,7 @@
 """Made-up loss curves, each with the verdict that it deserves."""
 
 import math
+from itertools import accumulate
 
 
 def falling(rng, count, noise=None, end=None):
@@ -34,12 +35,21 @@ def diffusion(rng, count):
     return [0.08 * rng.lognormvariate(0, 1) for _ in range(count)]
 
 
+def skewed(rng, count):
+    """Mostly tiny, as a diffusion loss is with one sample a batch."""
+    return [0.3 * rng.random() ** 2.5 * rng.lognormvariate(0, 0.4) + 0.002 for _ in range(count)]
+
+
 def epoch_means(values, epoch):
     return [sum(values[at - at % epoch : at + 1]) / (at % epoch + 1) for at in range(len(values))]
 
 
 def moving_mean(values, window):
     return [sum(values[max(0, at + 1 - window) : at + 1]) / min(at + 1, window) for at in range(len(values))]
+
+
+def exponential_mean(values, share):
+    return list(accumulate(values, lambda mean, value: mean + share * (value - mean)))
 
 
 def through_zero(rng, count):
@@ -76,6 +86,11 @@ def growing(rng, count, power):
     return [value * gain for value, gain in zip(falling(rng, count), gains, strict=True)]
 
 
+def creeping(rng, count, factor, end):
+    values = falling(rng, count, noise=0.02, end=end)
+    return [value * factor ** max(0, 2 * at / count - 1) for at, value in enumerate(values)]
+
+
 def blow_up(rng, count):
     values = falling(rng, count)
     onset = count // 2
@@ -103,11 +118,21 @@ HEALTHY = {
     "folds": folds,
     "running total": running_total,
 }
+# Healthy too, but these drift so much like a climb that a few runs in a hundred alarm.
+SMOOTHED = {
+    "mean of 5 of diffusion": lambda rng, count: moving_mean(diffusion(rng, count), 5),
+    "mean of 10 of diffusion": lambda rng, count: moving_mean(diffusion(rng, count), 10),
+    "mean of 10 of skewed": lambda rng, count: moving_mean(skewed(rng, count), 10),
+    "epoch means of skewed": lambda rng, count: epoch_means(skewed(rng, count), 50),
+    "decaying mean of skewed": lambda rng, count: exponential_mean(skewed(rng, count), 0.1),
+}
 DIVERGING = {
     "exponential": lambda rng, count: growing(rng, count, 0),
     "linear": lambda rng, count: growing(rng, count, 1),
     "quadratic": lambda rng, count: growing(rng, count, 2),
     "epoch means of growth": lambda rng, count: epoch_means(growing(rng, count, 1), count // 12),
+    "clean doubling": lambda rng, count: creeping(rng, count, 2.2, end=0.3),
+    "tripling without a fall": lambda rng, count: creeping(rng, count, 3.3, end=0.9),
     "blow-up": blow_up,
     "collapse": collapse,
     "from the start": lambda rng, count: [2 * 30 ** (at / count) * rng.lognormvariate(0, 0.1) for at in range(count)],

@@ -94,6 +94,32 @@ def test_divergence_clears_when_the_loss_comes_back():
     assert watcher.verdict == "healthy"
 
 
+def test_a_blow_up_counts_once_it_has_lasted_two_dozen_steps():
+    watcher = fed(GOOD_START, steps([50] * 12))
+    assert watcher.verdict == "healthy"
+    watcher.feed(steps([50] * 12, 73))
+    assert watcher.verdict == "diverging"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Loss after mini-batch 7: 0.25",
+        "Average loss at step  7 :  0.25",
+        "Epoch 7: Training Loss is : 0.25",
+        "step 7, loss on training batch is 0.25.",
+        "step 7 loss on the test set: 9.5, loss on the training set: 0.25",
+        "Epoch #7 Loss ... 0.25",
+        "Round 7, Average loss 0.25",
+        "Episode 7 loss: 0.25",
+        "step 7 ce=0.25 ppl=1.3",
+        "iter 7 | L_total 0.25",
+    ],
+)
+def test_other_wordings_of_a_step_and_its_loss(line):
+    assert fed(line.encode() + b"\n").progress() == Progress(7, 0.25, 0.25, (0.25,))
+
+
 def test_a_dozen_epochs_can_diverge():
     values = [2.3, 1.5, 1.0, 0.8, 0.7, 0.72, 0.9, 1.2, 1.6, 2.2, 2.9, 3.8]
     assert fed(steps(values, 1, "epoch")).verdict == "diverging"

@@ -44,6 +44,11 @@ def test_a_healthy_curve_does_not_diverge(name):
     assert alarms(curves.HEALTHY[name], 3000, runs=2) == 0
 
 
+@pytest.mark.parametrize("name", curves.SMOOTHED)
+def test_smoothed_noise_seldom_diverges(name):
+    assert alarms(curves.SMOOTHED[name], 200, runs=100) <= 5
+
+
 @pytest.mark.parametrize("name", curves.DIVERGING)
 def test_a_growing_curve_diverges(name):
     assert alarms(curves.DIVERGING[name], 150, runs=100) >= 97

@@ -9,15 +9,19 @@ _CUE = Pattern(r"error|exception|of memory|nan|nccl|killed|dumped|finite|minimum
 _PREFIX = r"^(?:\s*+(?:\[[^\]]{0,80}+\]:?|\([^)]{0,60}+\)|\d{1,5}:)){0,4}\s*+"
 _SOURCE_CODE = Pattern(rf'{_PREFIX}(?:file "|raise\b|except\b|assert\b|print\(|def\b|return\b|logg\w++\.|#|>)')
 _HANDLED = Pattern(
-    r"\b(?:retry(?:ing)?\b(?! later)|skip(?:ping|ped)?\b(?! it| *+[:=])|ignoring|ignored|halving|fall(?:ing)? back"
+    r"\b(?:retry(?:ing)?\b(?! later| failed)|skip(?:ping|ped)?\b(?! it| *+[:=])"
+    r"|ignoring|ignored|halving|fall(?:ing)? back"
     r"|(?<!try )(?<!consider )(?:reducing|lowering)|recovering|to recover|trying (?!to alloc)|continuing|not a failure)"
 )
 # These count only up to the end of the failure's own sentence, since a fatal message goes on with advice.
 _SUPPOSED = Pattern(
-    r"\b(?:(?:if|unless|will) |in case|to (?:avoid|prevent)|(?:may|might|can|could) (?:cause|lead|result|run)|tip:"
+    r"\b(?:(?:if|unless|will) |(?:stop|abort|terminate|raise|exit)s? (?:on|when) |in case"
+    r"|to (?:avoid|prevent)|(?:may|might|can|could) (?:cause|lead|result|run)|tip:"
     r"|hint:|(?:no|0) (?:nan|inf|cuda|nccl|oom|error)|check(?:ing)? for\b"
     r"|caught (?!collective|signal|\w{1,40}error in)|cuinit)"
 )
+# Words that turn a failure's name into a flag, a count of none, or the name of a test.
+_DENIED = Pattern(r"[:=?] *+(?:false|no|none|0)\W*+$|\S*+ (?:passed|xfail)\b")
 _SENTENCE_END = Pattern(r"[.;] |$")
 _NOT_FATAL = Pattern(r"warning|\bwarn\b|\d: [wi] |^[wi]\d{4} ")
 
@@ -26,14 +30,18 @@ _OOM = Pattern(
     r"|\b(?:cuda|hip|mps backend|xpu|gpu)(?: runtime)?(?: error| failure)?(?: \(?\d{1,4}\)?)?[ :']{1,3}out of memory"
     r"|(?:\werror|exception|failed): .{0,120}?out of memory(?! [a-z]++s\b)|^out of memory$"
     r"|out of memory (?:error on gpu|while trying to alloc|allocating \d)|\boom when allocating"
-    r"|cu(?:blas|dnn)_status_alloc_failed|cuda_error_out_of_memory|cudaerrormemoryallocation"
+    r"|(?:\werror|exception)\b.{0,120}?(?:cannot|failed to) allocate memory(?! in static)|std::bad_alloc$"
+    r"|\bcu[a-z]{3,6}_(?:status_)?alloc_failed|cuda_error_out_of_memory|cudaerrormemoryallocation"
     r"|can't allocate memory: you tried|\boom[-_]kill event|out of memory: killed|no executable batch size found"
 )
 _AMOUNT = Pattern(r"allocat(?:e|ing) (\d[\d.,]{0,20}+ ?(?:[kmgt]i?b|bytes))")
 _CRASHES = (
     (
         "NCCL time-out: a collective operation never finished",
-        Pattern(r"watchdog caught collective|nccl(?! info)\b.{0,80}?\btimed out|\werror: .{0,40}?nccl.{0,40}?timeout"),
+        Pattern(
+            r"watchdog (?:caught collective|got stuck)|nccl(?! info)\b.{0,80}?\btimed out"
+            r"|\werror: .{0,40}?nccl.{0,40}?timeout"
+        ),
     ),
     (
         "a DataLoader worker was killed",
@@ -49,35 +57,44 @@ _CRASHES = (
     (
         "CUDA error",
         Pattern(
-            r"\b(?:cuda|hip|cudnn|cublas)(?: runtime)? error(?: ?\(\d{1,4}\) ?| \d{1,4})?[:,] ?+(?=[a-z])([^.]{1,80})"
+            r"\b(?:cuda|hip|cudnn|cublas)(?: runtime| driver)? error(?: ?\(\d{1,4}\) ?| \d{1,4})?[:,] ?+"
+            r"(?!none|(?:cuda)?success)(?=[a-z])([^.]{1,80})"
             r"|(cuda_error_(?:illegal|launch|ecc|assert)\w{0,40}|an illegal memory access was encountered)"
         ),
     ),
-    ("the process crashed", Pattern(r"fatal python error: (?:segm|abort|bus)|\(core dumped\)")),
-    ("a worker process failed", Pattern(r"childfailederror:|processexitedexception:")),
+    ("the process crashed", Pattern(r"fatal python error: (?:segm|abort|bus)|\(core dumped\)|check failed: error")),
+    ("a worker process failed", Pattern(r"childfailederror:|processexitedexception:|exits with return code = -?[1-9]")),
 )
 _ANOMALY = Pattern(r"(?i)function '?(\w{1,80}+)'? returned nan values")
 _NOT_FINITE = Pattern(
     r"\b(?:nan|inf|non-?finite)s?(?: (?:or|and) (?:nan|inf)s?|/inf)?(?: training)? loss(?:es)?(?: value)?"
     r"(?: (?:was |is )?(?:detected|encountered|found|during|at)\b|[.!,]|$)"
-    r"|\bloss (?:is|became|becomes|went|turned|has become|diverged to) (?:nan|inf|infinite|not finite|non-?finite)\b"
+    r"|\bloss (?:is|became|becomes|went|turned|has become|(?:diverged|exploded) to) "
+    r"(?:nan|inf|infinite|not finite|non-?finite)\b"
     r"|\bnans?(?:/inf| or inf)?(?: values?)? (?:detected |encountered |found )?in "
     r"(?:the |local |forward |training ){0,3}(?:loss|layer|module|output of)|detected inf/nan during"
     r"|(?:[a-z]error|exception): (?=.{0,200}?(?:loss|grad|tensor|logit|activation|output|input|weight|invalid value))"
-    r".{0,160}?(?:\bnans?\b|non-?finite|not finite)"
+    r".{0,160}?(?:\bnans?\b(?![ _]count|-free| ?[:=]? 0)|non-?finite|not finite)"
+    r"|(?<![:=] )(?<!=)\bnans?\b.{0,40}?[,.;:!] (?:stop(?:ping)? training|stopping|aborting|terminating|exiting)\b"
+    r"|\bnans? (?:detected|encountered) at (?:step|iter|epoch|batch)"
     r"|loss scale already at minimum|minimum loss scale reached|invalid loss, terminating"
 )
+_NAN_TENSOR = Pattern(r"[\[,] *+nan[,\]]")
 _PLACE = Pattern(
     r"(?i)\b(?:layer|module|output of|parameter):? ['\"`]?([a-z_]\w{0,60}+(?:\.\w{1,40}+){1,8}|[a-z_]{0,30}+\d\w{0,30})"
 )
 
 _LAST_WORDS = Pattern(
-    rf"{_PREFIX}(?:((?:\w{{1,60}}+\.){{0,8}}\w{{1,60}}(?:Error|Exception)(?:: .*|$)|Exception: .*)"
+    rf"{_PREFIX}(?:((?:\w{{1,60}}+\.){{0,8}}\w{{1,60}}(?:Error|Exception)(?:\(\w++\))?(?:: .*|$)"
+    r"|Exception: .*|StopIteration$)"
     r"|(terminate called .*|srun: error: .*|mpirun noticed that .*)"
     r"|(?:.{0,200}?: line \d++: ++\d++ )?(Killed|Segmentation fault|Bus error|Aborted)(?:$|  | \())"
 )
 # What can still follow a fatal error: the rest of its message, and the farewells of loggers, bars and launchers.
-_AFTERMATH = Pattern(rf"\s|$|wandb:|{_PREFIX}\[?[WE]\d{{3,4}} |.{{0,80}}?%\|")
+_AFTERMATH = Pattern(
+    rf"\s|$|wandb:|{_PREFIX}\[?[WE]\d{{3,4}} |.{{0,80}}?%\|"
+    r"|(?:Set|Compile with|For debugging|See) |tensor\("
+)
 
 
 def read_failure(line: str, lowered: str) -> Finding | None:
@@ -85,7 +102,7 @@ def read_failure(line: str, lowered: str) -> Finding | None:
     if not _CUE.re.search(lowered) or _SOURCE_CODE.re.match(lowered):
         return None
     failure, end = _find(line, lowered)
-    if failure is None or _HANDLED.re.search(lowered):
+    if failure is None or _HANDLED.re.search(lowered) or _DENIED.re.match(lowered, end):
         return None
     sentence = _SENTENCE_END.re.search(lowered, end)
     said = lowered[: sentence.start()] if sentence else lowered
@@ -100,11 +117,14 @@ def read_last_words(lines: list[str]) -> Finding | None:
         if found := _LAST_WORDS.re.match(lines[at]):
             begun = max((start for start in range(at) if "Traceback (most" in lines[start]), default=0)
             ignored = begun and "Exception ignored" in lines[begun - 1]  # Python's complaints while it shuts down
-            return (
-                None
-                if ignored or _HANDLED.re.search(lines[at].lower())
-                else Finding("crash", clean(found[found.lastindex or 0], 120))
-            )
+            if ignored or _HANDLED.re.search(lines[at].lower()):
+                return None
+            message = "\n".join(lines[at:]).lower()  # its later lines can name the cause
+            if _OOM.re.search(message):
+                return Finding("oom", "out of memory")
+            if _NAN_TENSOR.re.search(message):
+                return Finding("nan", "")
+            return Finding("crash", clean(found[found.lastindex or 0], 120))
         if not _AFTERMATH.re.match(lines[at]):
             break
     return None

@@ -35,9 +35,10 @@ class Reading(NamedTuple):
 
 _MAX_LOSSES = 6  # of one line; detectors print dozens of terms, and the total last
 _IS = (
-    r"(?: (?:at|after|for|in|on|@) (?:step|iter|iteration|epoch|batch) #?\d{1,12}+(?:/\d{1,12}+)?"
-    r"| (?:over|of) (?:the )?last \d{1,9}+(?: [a-z]{1,10}+)?(?=:))?"
-    r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b:?|->)[ \t]*+)?"""
+    # A few words may say which loss it is, as in "loss after batch 7: 0.3" or "loss on this batch is 0.3".
+    r"(?: (?:at|after|for|in|on|of|over|@)(?: ++[a-z-]{1,12}+){0,3}?"
+    r"(?: ++#?\d{1,12}+(?:/\d{1,12}+)?(?: [a-z]{1,10}+(?=:))?)?(?= *+(?:[:=]|is\b)| ++\d++\.))?"
+    r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b(?: ?:)?|->|\.{3,80}+)[ \t]*+)?"""
 )
 _WRAPPER = r"""\\?["'\[(]{0,2}(?:(?:[a-z]{2,5}\.)?(?:tensor|array|devicearray|float\d\d)\(\[{0,2})? *+"""
 _NAME_END = r"[\w/.@-]{0,40}+"
@@ -59,11 +60,11 @@ _PHASE = Pattern(
 _COUNT = r"(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,15}+)(?:\.0++)?(?![\w%]|\.\d)(?: ?(?:/|of) *+(\d{1,15}+))?"
 _LEAD = r"""\\?["']?[ \t]*+(?:[:=#|]|\. )?[ \t]*+["'\[(]? *+"""
 _STEP = Pattern(
-    r"(?<![\w/-])(?:(?:train|trainer|training)[_/])?"
+    r"(?<![\w/-])(?:(?:train|trainer|training)[_/]|mini-)?"
     r"(global[_ ]?steps?|num_updates|total_timesteps|steps?|iterations?|iters?|itr|it|updates?|up(?=\.)|(?:mini)?batch)"
     rf"(?:_(?:num|idx|id)|\(train\))?{_LEAD}{_COUNT}"
 )
-_EPOCH = Pattern(rf"(?<![\w-])(?:epoch|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(\.\d*[1-9])?(?: ?/ *+\d++)?")
+_EPOCH = Pattern(rf"(?<![\w-])(?:epoch|episode|round|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(\.\d*[1-9])?(?: ?/ *+\d++)?")
 _FRACTION = Pattern(r"(?<![\w/.:-])(\d{1,12}+) ?/ *+(\d{1,12}+|\?)(?![\w/]|\.\d)")
 _INDEX = Pattern(r"^ *+(?:\[(?:\d++, *+)?(\d{1,12})\]|(?:#|\d++ )?(\d{1,12})(?::\s|\s++[a-z|]))")
 _UNIT_LAST = Pattern(r"(?<![\w.])(\d{1,12}+)(?:it(?: \[|/\d)|batch:)|\] \[(\d{1,12}+)\] \w++=")
@@ -75,7 +76,10 @@ _CHORE = Pattern(
 _GRADIENT = Pattern(rf"(?:grad(?:ient)?[_ ]?|\bg)norm{_IS}{_WRAPPER}({NUMBER})")
 _NAN_COUNT = Pattern(r"nan iterations: *+[1-9]")
 _REWARD = Pattern(r"\breward\b|_rew|reward_|episod|(?:policy|value|actor|critic)[_ /]loss")
-_DOUBT = Pattern(r"\bskip(?:ping|ped)?\b(?! it| *+[:=])|\bignor|v_num")
+# "inf -> 0.4" tells of a record's first value, and "loss is nan: false" answers a question.
+_RETRACTED = Pattern(r" *+(?:-{1,2}>|=>|→) *+(?:\d|$)|[:=?] *+(?:false\b|no\b|$)")
+_NOT_TRAINING = Pattern(rf"\b(?:{EVALUATION}|held-out)\b")
+_DOUBT = Pattern(r"\bskip(?:ping|ped)?\b(?! it| *+[:=])|\bignor|v_num|\bresum|\brestor|\bloaded")
 # A NaN after these words sits in a sentence of advice or a condition, not in a report.
 _SUPPOSED = Pattern(r"\b(?:if|when|whether|unless|case|until)\b[^.:;|]*$")
 
@@ -116,11 +120,13 @@ def _named(line: str, pattern: Pattern) -> list[Loss]:
         if word in QUALIFIERS:
             name = f"{word} {name}"
         role, value = role_of(name), to_float(found["value"])
-        if role is None or (not math.isfinite(value) and _SUPPOSED.re.search(before)):
+        if role is None or _NOT_TRAINING.re.search(line, found.start("rest"), found.start("value")):
+            continue
+        if not math.isfinite(value) and (_SUPPOSED.re.search(before) or _RETRACTED.re.match(line, found.end())):
             continue
         if phases is None:
             phases = [(phase.start(), bool(phase[1])) for phase in _PHASE.re.finditer(line)]
-        training = next((trains for at, trains in reversed(phases) if at < found.start()), True)
+        training = next((trains for at, trains in reversed(phases) if at < found.start("value")), True)
         if (training or "train" in name) and (pattern is _LOSS or "valid_" not in before):
             losses.setdefault(name, Loss(name, role, value))
     return sorted(losses.values(), key=lambda loss: loss.role)[:_MAX_LOSSES]
@@ -133,7 +139,7 @@ def _precedence(unit: str) -> int:
 
 def _counter(line: str) -> tuple[Counter, int | None]:
     """The finest counter on the line, and the epoch."""
-    epoch = _EPOCH.re.search(line) if "ep" in line else None
+    epoch = _EPOCH.re.search(line) if "ep" in line or "round" in line else None
     epoch_number = int(epoch[1]) if epoch else None
     if steps := _STEP.re.findall(line):
         unit, value, total = min(steps, key=lambda step: _precedence(step[0]))

@@ -15,9 +15,9 @@ class Role(IntEnum):
 
 
 EVALUATION = "val|valid|validation|validate|validating|eval|evaluation|evaluate|evaluating|test|testing|dev|holdout"
-STAND_INS = "cost|nll|rmse|mse|l2|l_pix|xent|cross[-_ ]?entropy|learn"
+STAND_INS = "cost|nll|rmse|mse|l2|l_pix|l_total|xent|ce|cross[-_ ]?entropy|learn"
 
-_RECORDS = "best|min|max|lowest|target|prev|previous|initial|init|baseline|expected|nan|packet|stop"
+_RECORDS = "best|min|max|lowest|target|old|prev|previous|initial|init|baseline|expected|nan|packet|stop"
 _SETTINGS = (
     "scale|scaler|scaling|weight|weights|coef|coeff|coefficient|factor|lambda|alpha|beta|gamma|ratio|margin|eps|clip"
     "|threshold|tol|patience|window|every|freq|interval|type|fn|func|function|use|smoothing|multiplier"

@@ -1,17 +1,27 @@
 """Decides whether a loss is diverging: sustained growth, as opposed to noise, a spike or a restart."""
 
 import math
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 _OPENING = 8  # the first values, which set the level that the run began at
-_KEPT = 40  # values at each scale
+_WINDOW = 40  # the most values of one scale that a rise is looked for in
+_KEPT = 120  # values at each scale, which show how far the loss wanders by chance
 _ZOOM = 4  # each scale averages this many values of the scale below
 _FLOOR_WINDOW = 16
 _FEW = 40
+_GENTLE = 0.8  # doublings: the least rise that is ever reported
 
 
 def _median(values: list[float]) -> float:
     return sorted(values)[(len(values) - 1) // 2]
+
+
+def _gains(values: list[float]) -> list[float]:
+    return [later - earlier for earlier, later in pairwise(values)]
+
+
+def _noise(heights: list[float]) -> float:
+    return _median(list(map(abs, _gains(heights))))
 
 
 class _Scale:
@@ -54,7 +64,7 @@ class Trend:
         self._signed |= value < 0
         if len(self._opening) < _OPENING:
             self._opening.append(value)
-        if self._scales[0].count < _KEPT:
+        if self._scales[0].count < _WINDOW:
             self._reach = max(self._reach, abs(value))
         for scale in self._scales:
             scale.add(value)
@@ -78,17 +88,17 @@ class Trend:
         start = _median(self._opening)
         # A few values that lie far apart on a smooth curve say as much as dozens of steps.
         sparse = self._sparse and self._scales[0].count <= _FEW and scale is self._scales[0] and _smooth(scale.values)
-        if sparse:
+        floor = min(_median(scale.values[at : at + 3]) for at in range(len(scale.values) - 2)) if sparse else 0.0
+        if sparse := sparse and _median(self._opening[:3]) > 1.7 * floor:
             start = _median(self._opening[:3])
-            floor = min(_median(scale.values[at : at + 3]) for at in range(len(scale.values) - 2))
         else:
             # In a long run, the lowest short stretch is only a lucky one.
-            floors = [each.floor for each in self._scales if each in (scale, self._scales[0]) or each.count >= _KEPT]
+            floors = [each.floor for each in self._scales if each.count >= min(scale.count, _WINDOW)]
             floor = max((each for each in floors if each < math.inf), default=start)
         # Ratios mean nothing around zero, so such a loss is measured from well below its floor.
         shift = 1.5 * max(start - floor, self._reach) - floor if self._signed or start <= 0 else 0.0
         base = max(floor + shift, (start + shift) / 1000)
-        if base <= 0 or scale.values[-1] + shift < 2 * base or self._is_a_sum():
+        if base <= 0 or _median(scale.values[-3:]) + shift < 2**_GENTLE * base or self._is_a_sum():
             return
         heights = [math.log2(max((value + shift) / base, 1e-3)) for value in scale.values]
         if _diverges(heights, math.log2(max((start + shift) / base, 1)), scale.count, sparse):
@@ -105,14 +115,16 @@ class Trend:
 def _smooth(values: list[float]) -> bool:
     if min(values) <= 0:
         return False
-    slopes = [later - earlier for earlier, later in pairwise(map(math.log2, values))]
-    return sum(abs(later - earlier) for earlier, later in pairwise(slopes)) < 0.6 * len(slopes)
+    slopes = _gains(list(map(math.log2, values)))
+    return sum(map(abs, _gains(slopes))) < 0.6 * len(slopes)
 
 
 def _diverges(heights: list[float], start: float, count: int, sparse: bool) -> bool:
     """Heights are doublings above the floor; `start` is the height of the run's beginning."""
-    noise = _median([abs(later - earlier) for earlier, later in pairwise(heights)])
-    latest = _median(heights[-3:])
+    noise, latest = _noise(heights[-_WINDOW:]), _median(heights[-3:])
+    if latest < 3 * noise:
+        return False
+    wander = _wander(heights)
     # A loss that hardly fell may only be a running mean finding its level.
     least = max(4 * noise, 1.1, 1.8 - start / 2.5)
     for quarter in (2, 3, 6, 10):
@@ -124,23 +136,46 @@ def _diverges(heights: list[float], start: float, count: int, sparse: bool) -> b
         if sparse and start > 0.75:
             needed = max(least if quarter > 2 else 1.5, start - 3)
         elif quarter < 6:
-            needed = max(start + 2.5, 6 * noise)
+            needed = max(start + (2.5 if count > 24 else 3.5), 6 * noise)
         elif count > 60 * quarter:
             needed = max(least, start + 1.5)
+        elif quarter == 6:
+            needed = max(least, start - 3)
         else:
-            needed = max(least, start - (3 if quarter == 6 else 7))
-        held = latest >= levels[2] >= max(0.6 * needed, 2 * noise)
-        if min(levels[-1], latest) >= needed and held and _climbs(levels, noise):
+            even = min(_gains(levels)) > (levels[-1] - levels[0]) / 4 and _jumped(window) < 0.1
+            gentle = max(4 * noise, 10 * wander, _GENTLE if start > 0.6 else 1.4) if even else least
+            needed = max(min(least, gentle), start - 7)
+        needed = max(needed, min(4 * wander, start + 3))
+        held = min(levels[-1], latest) >= needed and latest >= levels[2] >= max(0.6 * needed, 2 * noise)
+        if held and _climbs(levels, noise) and (latest > start + 3.5 or _jumped(window) < 0.45):
             return True
-        if quarter == (3 if sparse else 10) and min(levels) >= needed and _stays(levels, noise, start):
+        lasted = quarter == (3 if sparse else 10) or (quarter == 6 and min(levels) > start + 3)
+        if lasted and min(levels) >= needed and _stays(levels, noise, start):
             return True
     return False
 
 
+def _wander(heights: list[float]) -> float:
+    """How much the means of neighbouring stretches bend. A smoothed loss hides its noise from one value to the next."""
+    sums = list(accumulate(heights, initial=0.0))
+    bends = []
+    for span in [span for span in (2, 4, 8, 14) if len(heights) >= 8 * span][-2:]:
+        edges = zip(sums, sums[span:], sums[2 * span :], sums[3 * span :], strict=False)
+        bends.append(_median([abs(end - 3 * (late - early) - begin) for begin, early, late, end in edges]) / span)
+    return max(bends, default=0.0)
+
+
 def _climbs(levels: list[float], noise: float) -> bool:
     """A spike gains its height at once. A climb gains some in each quarter of the window."""
-    gains = [later - earlier for earlier, later in pairwise(levels)]
+    gains = _gains(levels)
     return min(gains) > max(0.04, sum(gains) / 12) and sum(gains) > 2 * noise
+
+
+def _jumped(window: list[float]) -> float:
+    """The share of a rise that came in a few jumps, as a running mean's chance rises do when it meets outliers."""
+    usual = 3 * _noise(window)
+    jumped = sum(gain - max(-usual, min(gain, usual)) for gain in _gains(window))
+    return jumped / max(max(window[-3:]) - min(window), _GENTLE)
 
 
 def _stays(levels: list[float], noise: float, start: float) -> bool:

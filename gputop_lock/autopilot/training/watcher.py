@@ -19,7 +19,7 @@ _BAR_END = Pattern(r"\[[\d:]{4,9}+(?:<[\d:?]{1,9}+)?, [^\[\]]{0,400}+\](?=\S)")
 _QUOTED_TEXT = Pattern(
     r"\W{0,8}(?:\[[^\]]{0,40}\] ?){0,3}(?:sample|generat|prompt|completion|response|output|text|prediction|reference"
     r"|input|question|answer|user|assistant|decoded|hyp|source|target)"
-    r"[\w #]{0,24}[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
+    r"[\w #]{0,24}[\"']?[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
 )
 _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
 
