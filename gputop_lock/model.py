@@ -135,6 +135,7 @@ class Job:
     gpus: tuple[str, ...] = ()
     count: int = 1  # how many of them a waiter wants
     need_mib: int = 0  # on each GPU
+    declared: bool = True  # False where that is only the `min_free` setting
     shared: bool = False
     cap_percent: int = 100  # how full a sharing job lets its GPU be committed
     time_limit: float | None = None
@@ -142,7 +143,7 @@ class Job:
     ignore_busy: bool = False
     uptime: float = 0.0  # `since` on the boot clock, which never jumps
     lingering: bool = False  # the command has ended; processes that it left keep the GPUs
-    stalled: bool = False  # a stopped waiter, which the queue passes over
+    stalled: bool = False  # stopped, as by Ctrl-Z: such a waiter is passed over, and such a holder keeps its GPUs
     reason: str = ""  # why a waiter waits
     progress: Progress = Progress()
     # A holder's record so far, as in its last Event; up to half a minute old:

@@ -21,6 +21,7 @@ class Process(NamedTuple):
     group: int
     session: int
     started: int  # clock ticks after boot
+    stopped: bool = False
 
 
 def read(path: str, limit: int = 1 << 16) -> bytes:
@@ -40,7 +41,7 @@ def process(pid: int) -> Process | None:
     if len(fields) < 20 or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
         return None
     name = os.fsdecode(head.partition(b"(")[2])
-    return Process(pid, name, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]))
+    return Process(pid, name, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]), fields[0] == b"T")
 
 
 def start_of(pid: int) -> int | None:

@@ -100,4 +100,5 @@ def _overuse(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSet
         threshold = max(job.need_mib * limits.overuse_percent / 100, job.need_mib + _OVERUSE_MARGIN_MIB)
         if evidence.passes(used, threshold, 0.05 * threshold, key, 55):
             message = f"{named(job)} uses {format_size(used)} of GPU {fullest.label}"
-            yield alert("overuse", 55, f"{message} but declared {format_size(job.need_mib)}", fullest, job, key)
+            claimed = f"declared {format_size(job.need_mib)}" if job.declared else "declared nothing"
+            yield alert("overuse", 55, f"{message} but {claimed}", fullest, job, key)

@@ -30,6 +30,7 @@ def describe(request: Request, cmd: str, kind: JobKind = "run", job_id: str | No
         cwd=clean(_folder(), COMMAND_LENGTH),
         why=clean(mask_line(request.why), COMMAND_LENGTH),
         kind=kind,
+        declared=request.mem_mib is not None,
         time_limit=request.time_limit,
         ignore_busy=request.ignore_busy,
     )

@@ -34,7 +34,6 @@ class Lease:
     variables: dict[str, str]  # to set for the job
     grant: Grant | None = None
     waited: float = 0.0
-    declared: bool = False  # its need was given, and is not the default
     unlocked: bool = False  # its user has the lock off
     visit: Visit | None = None  # set for a guest in another job's grant, which answers for it
 
@@ -126,7 +125,7 @@ def _through_the_queue(
     if waited:
         where = f" on GPU {','.join(gpu.label for gpu in gpus)}" if gpus else ""
         say(f"{job.id} starts{where} after {format_duration(waited)}")
-    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited, request.mem_mib is not None)
+    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited)
 
 
 def _starting_now(job: Job) -> Job:

@@ -46,7 +46,7 @@ class Steward:
         self.notifier = Notifier(lease)
         self.command: Pid | None = None
         self.keeper: Pid | None = None
-        self.lingering = False
+        self.lingering = self._stopped = False
         self._progress = Progress()
         self.on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
         self.unnamed_on_gpu = False  # it has a process there whose pid is not a local one
@@ -66,7 +66,7 @@ class Steward:
 
     @property
     def _live(self) -> Live:
-        return Live(self.command, self.keeper, self.lingering, self._progress, self._so_far)
+        return Live(self.command, self.keeper, self.lingering, self._progress, self._so_far, self._stopped)
 
     def publish(self) -> None:
         if self._lease.grant:
@@ -129,6 +129,8 @@ class Steward:
             return
         if not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
             own = monitor.around(joined(grant.ticket, self._live), self._samples, _DRIVER_PATIENCE_SECONDS)
+            command = procfs.process(self.command.pid) if self.command else None
+            self._stopped = command is not None and command.stopped
             recent = (each for each in self._samples if 0 <= own.at - each.at <= SPAN_SECONDS)
             self._samples = (*recent, sample_of(own))
             self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == self._lease.job.id)
@@ -197,7 +199,7 @@ class Steward:
             f"{job.title} {name} after {format_duration(seconds)}{f': {cause}' if cause and cause != name else ''}"
         )
         self.notifier.send(name, message, exit_status=shell_status, seconds=round(seconds, 3), cause=cause)
-        return status, told + summary(event, progress, list(self._warnings.values()), lease.declared)
+        return status, told + summary(event, progress, list(self._warnings.values()), job.declared)
 
 
 def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:

@@ -59,6 +59,7 @@ class Live(NamedTuple):
     lingering: bool = False
     progress: Progress = Progress()
     so_far: SoFar = SoFar()
+    stopped: bool = False
 
 
 def new_id() -> str:
@@ -92,6 +93,7 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "gpus": job.gpus,
         "count": job.count,
         "shared": job.shared,
+        "undeclared": not job.declared,
         "cap": job.cap_percent,
         "time": job.time_limit,
         "backfill": job.backfill,
@@ -128,6 +130,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         kind=cast(JobKind, kind if kind in ("reserve", "python") else "run"),
         gpus=tuple(dict.fromkeys(fields.texts("gpus"))),
         count=fields.whole("count") or 1,
+        declared=not fields.flag("undeclared"),
         shared=fields.flag("shared"),
         cap_percent=min(100, fields.whole("cap") or 100),
         time_limit=fields.number("time"),
@@ -173,6 +176,7 @@ def encode_live(live: Live) -> bytes:
             "command": live.command,
             "keeper": live.keeper,
             "lingering": live.lingering,
+            "stopped": live.stopped,
             "step": progress.step,
             "loss": progress.loss,
             "firstLoss": progress.first_loss,
@@ -207,7 +211,7 @@ def decode_live(fields: Fields) -> Live:
     use = fields.table("soFar")
     so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
     command, keeper = _pid(fields.raw.get("command")), _pid(fields.raw.get("keeper"))
-    return Live(command, keeper, fields.flag("lingering"), progress, so_far)
+    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"))
 
 
 def _curve(values: list[Any]) -> tuple[float, ...]:

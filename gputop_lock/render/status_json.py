@@ -59,6 +59,7 @@ def _running(snapshot: Snapshot, job: Job) -> dict[str, Any]:
         "gpus": list(dict.fromkeys(gpu.index for gpu in gpus)),
         "gpu_uuids": [gpu.uuid for gpu in gpus] or list(job.gpus),
         "lingering": job.lingering,
+        "stopped": job.stalled,
         "step": job.progress.step,
         "loss": job.progress.loss,
     }

@@ -94,6 +94,7 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
         f"shares {format_size(job.need_mib)}" if job.shared else "",
         {"reserve": "reservation", "flock": "plain flock", "plugin": "gpu-lock plugin"}.get(job.kind, ""),
         "lingering" if job.lingering else "",
+        "stopped" if job.stalled else "",
         progress.note,
         "" if progress.step is None else f"step {progress.step:,}",
         "" if progress.loss is None else f"loss {progress.loss:.4g}",

@@ -56,6 +56,7 @@ def test_ctrl_z_keeps_the_gpu_and_fg_resumes(one_gpu, terminal):
     shell.press("C-z")
     shell.shows("Stopped")
     assert psutil.Process(pid).status() == psutil.STATUS_STOPPED and not one_gpu.is_free()
+    wait_for(lambda: one_gpu.status()["running"][0]["stopped"])
     shell.type("fg")
     wait_for(lambda: psutil.Process(pid).status() != psutil.STATUS_STOPPED)
     shell.type("hello")
