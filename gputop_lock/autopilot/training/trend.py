@@ -1,6 +1,7 @@
 """Decides whether a loss is diverging: sustained growth, as opposed to noise, a spike or a restart."""
 
 import math
+from functools import partial
 from itertools import accumulate, pairwise
 
 _OPENING = 8  # the first values, which set the level that the run began at
@@ -100,8 +101,10 @@ class Trend:
         base = max(floor + shift, (start + shift) / 1000)
         if base <= 0 or _median(scale.values[-3:]) + shift < 2**_GENTLE * base or self._is_a_sum():
             return
-        heights = [math.log2(max((value + shift) / base, 1e-3)) for value in scale.values]
-        if _diverges(heights, math.log2(max((start + shift) / base, 1)), scale.count, sparse):
+        heights = _heights(scale.values[-_WINDOW:], shift, base)
+        diverges = partial(_diverges, heights, math.log2(max((start + shift) / base, 1)), scale.count, sparse)
+        # The wander is costly to measure, and can only speak against an alarm.
+        if diverges(wander=0) and diverges(wander=_wander(_heights(scale.values, shift, base))):
             self._alarm = scale, base * 2 ** (_median(heights[-5:]) / 2) - shift
             self.rose_from = floor
 
@@ -112,6 +115,10 @@ class Trend:
         return adds_up and finest.values[-1] < 1.5 * first * finest.count
 
 
+def _heights(values: list[float], shift: float, base: float) -> list[float]:
+    return [math.log2(max((value + shift) / base, 1e-3)) for value in values]
+
+
 def _smooth(values: list[float]) -> bool:
     if min(values) <= 0:
         return False
@@ -119,12 +126,11 @@ def _smooth(values: list[float]) -> bool:
     return sum(map(abs, _gains(slopes))) < 0.6 * len(slopes)
 
 
-def _diverges(heights: list[float], start: float, count: int, sparse: bool) -> bool:
+def _diverges(heights: list[float], start: float, count: int, sparse: bool, wander: float) -> bool:
     """Heights are doublings above the floor; `start` is the height of the run's beginning."""
-    noise, latest = _noise(heights[-_WINDOW:]), _median(heights[-3:])
+    noise, latest = _noise(heights), _median(heights[-3:])
     if latest < 3 * noise:
         return False
-    wander = _wander(heights)
     # A loss that hardly fell may only be a running mean finding its level.
     least = max(4 * noise, 1.1, 1.8 - start / 2.5)
     for quarter in (2, 3, 6, 10):
