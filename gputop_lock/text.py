@@ -1,6 +1,7 @@
 """Makes foreign text harmless, and fits text to terminal cells."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,3 +48,14 @@ def pad(text: str, cells: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith(('s', 'ch')) else 's'}"
+
+
+def index_ranges(labels: Sequence[str]) -> str:
+    """0,1,2,3,6 as 0-3,6."""
+    groups: list[list[str]] = []
+    for label in labels:
+        if groups and label.isdigit() and groups[-1][-1] == str(int(label) - 1):
+            groups[-1].append(label)
+        else:
+            groups.append([label])
+    return ",".join(f"{group[0]}-{group[-1]}" if len(group) > 2 else ",".join(group) for group in groups)

@@ -8,6 +8,7 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
+from gputop_lock.jobs.command import STOPPABLE_ON
 from gputop_lock.jobs.detached import logged_ids
 from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.locks.board import Board
@@ -15,7 +16,12 @@ from gputop_lock.locks.board import Board
 _TUI_OPTIONS = ("--demo", "--help", "--host", "--interval", "--version")
 _SCRIPTS = {
     "bash": """\
-_gpulock() { mapfile -t COMPREPLY < <(gpulock completion --words "${COMP_WORDS[@]:0:COMP_CWORD+1}" 2>/dev/null); }
+_gpulock() {
+  mapfile -t COMPREPLY < <(
+    if [ "$3" = -- ]; then compgen -c -- "$2"
+    else gpulock completion --words "${COMP_WORDS[@]:0:COMP_CWORD+1}" 2>/dev/null; fi
+  )
+}
 complete -o default -F _gpulock gpulock gpulock-tui""",
     "zsh": """\
 _gpulock() {
@@ -61,6 +67,8 @@ def _choices(before: list[str], last: str) -> list[str]:
     verb = before[0]
     if verb not in VERBS or "--" in before:
         return []
+    if before[-1] == "--stop-on":
+        return list(STOPPABLE_ON)
     if last.startswith("-"):
         parser = Parser(verb, VERBS[verb])
         import_module(f"gputop_lock.cli.{verb}").configure(parser)

@@ -1,4 +1,5 @@
 import argparse
+import os
 import shutil
 import sys
 import time
@@ -23,7 +24,9 @@ def main(args: argparse.Namespace) -> int:
     if job_id is None:
         live = live_tickets(Board(Folders.locate()))
         if other := complete_id(args.id, live):
-            raise UsageError(f"job {other} of {live[other].job.user} has no log of yours: only your --detach jobs do")
+            job = live[other].job
+            why = "was not started with --detach" if job.uid == os.geteuid() else f"belongs to {job.user}"
+            raise UsageError(f"job {other} {why}, so there is no log for you to read")
         raise no_such_job(args.id, "detached job of yours")
     try:
         log = log_path(job_id).open("rb")

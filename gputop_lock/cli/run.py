@@ -7,6 +7,9 @@ from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.command import STOPPABLE_ON, Command
 from gputop_lock.jobs.launch import launch
+from gputop_lock.jobs.lease import OFF_NOTICE
+from gputop_lock.jobs.notices import say
+from gputop_lock.records.switch import is_enabled
 
 
 def _alert_kinds(text: str) -> list[str]:
@@ -57,5 +60,7 @@ def main(args: argparse.Namespace) -> int:
     from gputop_lock.jobs.detached import detach
 
     command.require_program()
+    if not is_enabled(job[-1]):
+        say(OFF_NOTICE)
     print(detach(lambda job_id, on_queued: launch(*job, job_id=job_id, on_queued=on_queued)))
     return 0

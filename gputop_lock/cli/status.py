@@ -1,5 +1,6 @@
 import argparse
 import json
+import os
 
 from gputop_lock import __version__
 from gputop_lock.cli.parser import Parser
@@ -24,7 +25,8 @@ def main(args: argparse.Namespace) -> int:
     if args.host:
         return _others(args.host, settings.remote_command, args.json)
     snapshot = Monitor(settings, Folders.locate()).glance()
-    print(json.dumps(status_json(snapshot, settings)) if args.json else status_text(snapshot, settings))
+    columns = os.get_terminal_size(1).columns or None if os.isatty(1) else None
+    print(json.dumps(status_json(snapshot, settings)) if args.json else status_text(snapshot, settings, columns))
     return 0
 
 

@@ -24,6 +24,7 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     monitor = Monitor(load_settings(), Folders.locate())
+    monitor.detailed = True  # the viewer may have a GPU's details open
     if args.once:
         sys.stdout.buffer.write(Encoder(__version__).line(replace(monitor.snapshot(events=False), history=())))
     else:

@@ -33,7 +33,8 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if not (find_spec("optuna") and find_spec("simpleeval")):
-        raise UsageError("sweeps need Optuna, which comes with the extra `sweep`: pip install 'gputop-lock[sweep]'")
+        install = f"{sys.executable} -m pip install"
+        raise UsageError(f"sweeps need gputop-lock[sweep]: run `{install} '.[sweep]'` in the clone that you installed")
 
     from gputop_lock.batch.sweep.doubts import doubts
     from gputop_lock.batch.sweep.records import sweep_report

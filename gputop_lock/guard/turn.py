@@ -49,11 +49,18 @@ def take_turn(
     if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks) and _heeds(verdict):
         return None
     for ask in dict.fromkeys(wrapped.asks):
-        if not settings.guard.wait and ask.known and (cause := _obstacle(ask, verdict.need_mib, snapshot, settings)):
+        if settings.guard.wait or not ask.known:
+            continue
+        try:
+            cause = _obstacle(ask, verdict.need_mib, snapshot, settings)
+            told = refusal(snapshot, cause, None, notes.ADVICE) if cause else ""
+        except UsageError as error:
+            cause, told = str(error), f"{error}. Waiting will not help: change the command."
+        if cause:
             cmd = clean(mask_line(line), 200)
             event = Event(snapshot.at, "refused", cmd=cmd, session=session, cause=cause, need_mib=verdict.need_mib)
             ledger.record(folders, event)
-            return protocol.refused(f"gpulock: {refusal(snapshot, cause, None, notes.ADVICE)}")
+            return protocol.refused(f"gpulock: {told}")
     return protocol.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
 
 
@@ -69,12 +76,9 @@ def _label(text: str) -> str:
 
 def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
     """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
-    try:
-        devices = parse_devices(ask.devices) if ask.devices else ()
-        request = Request(parse_count(ask.gpus) if ask.gpus else None, devices, need_mib)
-        demand = resolve(request, snapshot.gpus, settings, ask.visible)
-    except UsageError as error:
-        return str(error)
+    devices = parse_devices(ask.devices) if ask.devices else ()
+    request = Request(parse_count(ask.gpus) if ask.gpus else None, devices, need_mib)
+    demand = resolve(request, snapshot.gpus, settings, ask.visible)
     job = Job(
         "",
         snapshot.viewer_uid,
@@ -85,5 +89,5 @@ def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Sett
         cap_percent=settings.max_memory_percent,
     )
     queue = [waiter for waiter in snapshot.waiting if waiter.kind != "plugin"]
-    verdict = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))[-1]
-    return verdict.reason if verdict.gpus is None else None
+    verdicts = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))
+    return admission.first_cause(queue, verdicts) if verdicts[-1].gpus is None else None

@@ -143,7 +143,7 @@ class Keeper:
         return [
             each
             for each in procfs.descendants(os.getpid(), self._strangers)
-            if each.session not in self._steward.notifier.sessions
+            if each.group not in self._steward.notifier.groups
         ]
 
     def _stop_if_due(self, now: float) -> None:

@@ -19,9 +19,11 @@ from gputop_lock.model import Event, EventKind, Gpu, Job
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger, switch
-from gputop_lock.render.refusal import refusal
+from gputop_lock.render.refusal import advice_for, own_reservations, refusal
 from gputop_lock.text import clean
 from gputop_lock.units import format_duration
+
+OFF_NOTICE = "the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def obtain(
 ) -> Lease:
     """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
     if not switch.is_enabled(monitor.folders):
-        say("the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)")
+        say(OFF_NOTICE)
         return _unlocked(monitor, request, _starting_now(ticket.job))
     monitor.folders.prepare()
     reading = reading or monitor.hardware.read()
@@ -71,7 +73,9 @@ def obtain(
     except GpulockError as error:
         _log(monitor, ticket.job, "refused", str(error), error.exit_status, began)
         if isinstance(error, BusyError):
-            raise BusyError(refusal(monitor.glance(1), str(error), request.wait)) from None
+            raise BusyError(
+                refusal(monitor.glance(1), str(error), request.wait, advice_for(str(error), request))
+            ) from None
         raise
 
 
@@ -106,9 +110,12 @@ def _through_the_queue(
     line = WaitLine(job.id)
 
     def tell(reason: str, count_place: Callable[[], int]) -> None:
-        line.show(reason, count_place)
         if while_waiting:
             while_waiting()
+        if not line.shown:
+            for hint in own_reservations((claim.job for claim in monitor.board.claims()), os.geteuid()):
+                say(hint)
+        line.show(reason, count_place)
 
     try:
         grant = Waiter(monitor.board, replace(ticket, job=job), observer, already_there=already_there).wait(

@@ -16,7 +16,7 @@ from gputop_lock.threads import start_daemon
 class Notifier:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        self.sessions: set[int] = set()  # of the commands started, which are no part of the job
+        self.groups: set[int] = set()  # of the commands started, which are no part of the job
 
     def send(self, event: str, message: str, **details: Any) -> None:
         command, job = self._lease.monitor.settings.notify_command, self._lease.job
@@ -25,19 +25,21 @@ class Notifier:
         about = {"id": job.id, "name": job.name, "user": job.user, "cmd": job.cmd, "cwd": job.cwd}
         payload = {"version": 1, "event": event, "at": time.time(), "host": host_name(), "message": message}
         payload |= about | {"gpus": [gpu.index for gpu in self._lease.gpus]} | details
-        with suppress(OSError), closing(os.memfd_create("event")) as stdin:
-            os.pwrite(stdin, json.dumps(payload).encode() + b"\n", 0)
-            silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
-            pid = os.posix_spawn(
-                "/bin/sh",
-                ["sh", "-c", command],
-                os.environ,
-                file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0), *silence],
-                setsid=True,
-                setsigmask=(),
-                setsigdef=[signal.SIGPIPE],
-            )
-            self.sessions.add(pid)
+        with suppress(OSError, RuntimeError):
+            stdin, inlet = os.pipe()
+            with closing(stdin), closing(inlet):
+                os.write(inlet, json.dumps(payload).encode() + b"\n")  # far less than a pipe holds
+                silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+                pid = os.posix_spawn(
+                    "/bin/sh",
+                    ["sh", "-c", command],
+                    os.environ,
+                    file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0), *silence],
+                    setpgroup=0,
+                    setsigmask=(),
+                    setsigdef=[signal.SIGPIPE],
+                )
+            self.groups.add(pid)
             start_daemon("notify", lambda: _reap(pid))
 
 

@@ -19,15 +19,14 @@ def signal_mine(process: Pid, number: signal.Signals) -> None:
             send = partial(signal.pidfd_send_signal, stack.enter_context(closing(os.pidfd_open(process.pid))))
         except (OSError, AttributeError):  # it has ended, or the kernel or this Python's build predates Linux 5.3
             send = partial(os.kill, process.pid)
-        owner = procfs.owner(process.pid)
-        if process.started is None or procfs.start_of(process.pid) != process.started:
+        owner, found = procfs.owner(process.pid), procfs.process(process.pid)
+        if found is None or found.started != process.started:
             raise ended
         if owner != os.geteuid():
             raise UsageError(f"process {process.pid} belongs to {procfs.user_name(owner)}; only they can signal it")
-        stopped = b"\nState:\tT" in procfs.read(f"{process.pid}/status", 1024)
         try:
             send(number)
-            if stopped and number != signal.SIGKILL:
+            if found.stopped and number != signal.SIGKILL:
                 send(signal.SIGCONT)
         except ProcessLookupError:
             raise ended from None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop_lock.locks.fit import commitment, held_by, obstacle, outsiders
 from gputop_lock.model import Gpu, Job
-from gputop_lock.text import plural
+from gputop_lock.text import index_ranges, plural
 
 _WHOLE_MACHINE = ""  # stands in for a UUID where the machine is one slot
 
@@ -176,7 +176,7 @@ def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, str]], barr
     labels: dict[str, list[str]] = {}
     for label, found in obstacles:
         labels.setdefault(found, []).append(label)
-    causes = [f"GPU {','.join(group)} {found}" for found, group in labels.items()]
+    causes = [f"GPU {index_ranges(group)} {found}" for found, group in labels.items()]
     if barred:
         causes.append(f"{plural(len(barred), 'GPU')} kept for #{min(barred.values())}")
     listed = "; ".join(causes[:3]) + ("; …" if len(causes) > 3 else "") or "its GPUs are not visible from here"

@@ -146,7 +146,14 @@ class Board:
 
 def joined(claim: Ticket, live: Live) -> Ticket:
     pid = live.command.pid if live.command else claim.job.pid
-    job = replace(claim.job, pid=pid, lingering=live.lingering, stalled=live.stopped, progress=live.progress, **live.so_far._asdict())
+    job = replace(
+        claim.job,
+        pid=pid,
+        lingering=live.lingering,
+        stalled=live.stopped,
+        progress=live.progress,
+        **live.so_far._asdict(),
+    )
     roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
     return replace(claim, job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
 

@@ -54,6 +54,8 @@ def held_by(holders: Sequence[Job]) -> str:
     who = ", ".join(users[:3]) + ("…" if len(users) > 3 else "")
     if all(holder.kind == "flock" for holder in holders):
         return "locked with plain flock" + ("" if who == "?" else f" by {who}")
+    if all(holder.kind == "reserve" and not holder.shared for holder in holders):
+        return f"reserved by {who}"
     return f"{'shared' if all(holder.shared for holder in holders) else 'held'} by {who}"
 
 

@@ -142,7 +142,7 @@ class Waiter:
         jobs = (seen.setdefault(id(each.job), each).job for each in self._nearest_first())
         if ahead := [seen[id(job)] for job in admission.in_the_way(self._job, jobs)]:
             self._watch(ahead, ())
-            return Blocked(f"behind {ahead[0].job.id} of {ahead[0].job.user}", ahead)
+            return Blocked(f"behind a job of {ahead[0].job.user} ({ahead[0].job.id})", ahead)
 
         earlier = list(reversed(seen.values()))
         claims = self._board.claims()  # after the waiters, so that one who has just started is seen as either

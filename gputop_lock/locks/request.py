@@ -48,10 +48,15 @@ def parse_count(count: str | int) -> int | Literal["all"]:
 
 
 def parse_devices(devices: str) -> tuple[str, ...]:
-    names = tuple(re.findall(r"[^,\s]+", devices))
+    names = tuple(name for word in re.findall(r"[^,\s]+", devices) for name in _spelled_out(word))
     if not names or not all(re.fullmatch(r"(?i)[0-9]{1,4}(:[0-9]{1,4})?|(GPU|MIG)-[\w/-]+", name) for name in names):
-        raise UsageError(f"'{clean(devices, 60)}' is not a list of devices: write indexes or UUIDs, such as 0,2")
+        raise UsageError(f"'{clean(devices, 60)}' is not a list of devices: write indexes or UUIDs, such as 0,2 or 0-3")
     return names
+
+
+def _spelled_out(word: str) -> list[str]:
+    ends = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", word)
+    return (ends and list(map(str, range(int(ends[1]), int(ends[2]) + 1)))) or [word]
 
 
 def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: str | None) -> Demand:
@@ -124,7 +129,10 @@ def _capacity(gpu: Gpu) -> float:
 
 
 def _usable_parts(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
-    return [each for each in gpus if each.index == gpu.index and not each.split] if gpu.split else [gpu]
+    """A split card's smallest instance first, which leaves the larger ones for jobs that need them."""
+    if not gpu.split:
+        return [gpu]
+    return sorted((each for each in gpus if each.index == gpu.index and not each.split), key=_capacity)
 
 
 def _matches(name: str, gpus: Sequence[Gpu]) -> list[Gpu]:

@@ -74,7 +74,7 @@ def _machine(runtime: Json) -> list[str]:
             gpu["label"],
             gpu["name"] or "–",
             f"{format_size(gpu['free_mib'])} / {format_size(gpu['total_mib'])}",
-            gpu["error"] or (f"held by {', '.join(gpu['held_by'])}" if gpu["held_by"] else "not held"),
+            gpu["error"] or (f"used by {', '.join(gpu['held_by'])}" if gpu["held_by"] else "free"),
         )
         for gpu in runtime["gpus"]
     ]

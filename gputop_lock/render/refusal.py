@@ -1,7 +1,9 @@
 """What a job that can't start is told: why, who holds what since when, and what to do."""
 
 import time
+from collections.abc import Iterable
 
+from gputop_lock.locks.request import Request
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.text import cut, plural
 from gputop_lock.units import format_duration, format_size, format_span
@@ -9,7 +11,7 @@ from gputop_lock.units import format_duration, format_size, format_span
 _MOST_ROWS = 8
 
 
-def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str | None = None) -> str:
+def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str) -> str:
     lines = [f"gave up after {format_span(waited)}: {reason}" if waited else f"busy: {reason}"]
     lines += [f"  {_holder(snapshot, job)}" for job in snapshot.running[:_MOST_ROWS]]
     if len(snapshot.running) > _MOST_ROWS:
@@ -20,16 +22,27 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str |
         lines.append(f"  and {plural(len(snapshot.waiting) - 3, 'more waiter')}")
     if free := [f"GPU {gpu.label} {format_size(gpu.free_mib)}" for gpu in snapshot.gpus if gpu.free_mib is not None]:
         lines.append(f"  free memory: {', '.join(free)}")
-    return "\n".join([*lines, advice or _advice(reason)])
+    return "\n".join([*lines, *own_reservations(snapshot.running, snapshot.viewer_uid), advice])
 
 
-def _advice(reason: str) -> str:
+def advice_for(reason: str, request: Request) -> str:
     advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
+    if ("behind #" in reason or "kept for" in reason) and request.time_limit is None:
+        return f"{advice} With a short --time it may borrow a GPU that is kept for a waiter."
     if "outside the lock" in reason:
         return f"{advice} --ignore-busy takes the GPU all the same."
-    if "shared by" in reason:
+    if "shared by" in reason and not request.share:
         return f"{advice} With --share and --mem it may fit beside them."
     return f"{advice} A smaller --mem may fit now." if ", needs" in reason else advice
+
+
+def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:
+    """Easily taken for something that `gpulock run` would use."""
+    return [
+        f"{job.id} is your own reservation: start programs on it directly, or end it with `gpulock cancel {job.id}`"
+        for job in jobs
+        if job.kind == "reserve" and job.uid == uid
+    ]
 
 
 def _holder(snapshot: Snapshot, job: Job) -> str:

@@ -74,7 +74,7 @@ def _notes(report: Report) -> list[str]:
     if (more := len(report.jobs) - _MOST_JOBS) > 0:
         notes.append(f"{plural(more, 'smaller job')} not shown: --csv and --json list all.")
     if running := sum(each.running for each in report.users):
-        notes.append(f"Still running: {running}. A job's idle hours and utilisation count once it ends.")
+        notes.append(f"Still running: {running}.")
     if refused := sum(each.refused for each in report.users):
         notes.append(f"Refused: {plural(refused, 'request')}.")
     unlocked = [

@@ -1,6 +1,8 @@
 """A Snapshot as `gpulock status` prints it."""
 
+import textwrap
 from collections.abc import Sequence
+from functools import partial
 
 from gputop_lock.config import Settings
 from gputop_lock.locks.fit import held_by
@@ -11,7 +13,9 @@ from gputop_lock.units import format_duration, format_size, format_span
 _TITLE_CELLS = 60
 
 
-def status_text(snapshot: Snapshot, settings: Settings | None = None) -> str:
+def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None) -> str:
+    """With `columns`, tables are cut and sentences wrapped to fit."""
+    table = partial(_fitted_table, columns)
     driver = snapshot.driver
     head = [
         snapshot.host,
@@ -46,7 +50,22 @@ def status_text(snapshot: Snapshot, settings: Settings | None = None) -> str:
         alert_lines(snapshot.alerts),
         [f"rules: {rules_in_force(settings)}"] if settings else [],
     ]
-    return "\n\n".join("\n".join(section) for section in (lines, *sections) if section)
+    return "\n\n".join("\n".join(_wrapped(line, columns) for line in each) for each in (lines, *sections) if each)
+
+
+def _wrapped(line: str, columns: int | None) -> str:
+    if columns is None or width(line) <= columns:
+        return line
+    return textwrap.fill(line, columns, subsequent_indent="  ")
+
+
+def _fitted_table(columns: int | None, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The widest column gives way, which is a command or a reason."""
+    widths = [max(map(width, column)) for column in zip(headings, *rows, strict=True)]
+    while columns and sum(widths) + 2 * (len(widths) - 1) > columns and max(widths) > 1:
+        widths[widths.index(max(widths))] -= 1
+    cut_down = [list(map(cut, row, widths)) for row in (headings, *rows)]
+    return table(cut_down[0], cut_down[1:])
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

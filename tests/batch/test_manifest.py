@@ -28,7 +28,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"cmd": "x",}', "line 3: not valid JSON at column 13"),
+        ('{"cmd": "x" 1}', "line 3: not valid JSON at column 13"),
         ('[{"cmd": "x"}]', "line 3: not a JSON object"),
         ("[" * 100_000, "line 3: not valid JSON"),
         ('{"id": "b"}', "line 3: cmd: is missing"),

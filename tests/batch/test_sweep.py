@@ -1,11 +1,14 @@
 """Sweeps, run for real with Optuna on simulated GPUs."""
 
 import json
+import operator
 import re
 import shutil
 import signal
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.batch.cluster import private_network
 from tests.batch.runs import GATED, NOTED, Runs
@@ -76,7 +79,9 @@ def test_an_expression_that_fails_costs_one_trial_and_a_failed_setup_all(runs):
     assert runs.spec(f'setup = "exit 4"\n{spec}').run(status=1)["trials"] == []
     assert "setup failed: exit status 4" in runs.stderr
     report = runs.spec(spec).run(status=1)
-    assert endings(report) == [("failed", "y: 1 // x fails: integer division or modulo by zero")] * 2
+    with pytest.raises(ZeroDivisionError) as pythons_words:
+        operator.floordiv(1, 0)
+    assert endings(report) == [("failed", f"y: 1 // x fails: {pythons_words.value}")] * 2
     assert report["best_value"] is None
 
 
@@ -135,7 +140,7 @@ def test_without_optuna_it_says_how_to_get_it(machine):
     script = "import sys; sys.modules['optuna'] = None; from gputop_lock.cli.main import main; main()"
     done = machine.call(sys.executable, "-c", script, "sweep", "any.toml")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "pip install 'gputop-lock[sweep]'" in done.stderr
+    assert "pip install '.[sweep]'" in done.stderr
 
 
 def shortened(runs, name, *changes):

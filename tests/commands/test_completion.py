@@ -22,6 +22,7 @@ def test_tab_completes_verbs_options_ids_and_files(machine, terminal, name):
         ("gpulock res", "gpulock reserve"),
         ("gpulock run --share --keep", "gpulock run --share --keep-visible"),
         (f"gpulock cancel {job[:2]}", f"gpulock cancel {job}"),
+        ("gpulock run --stop-on div", "gpulock run --stop-on diverging"),
         ("gpulock analyze traini", "gpulock analyze training.log"),
         ("gpulock-tui --de", "gpulock-tui --demo"),
     ):

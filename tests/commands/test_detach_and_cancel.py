@@ -13,7 +13,7 @@ TREE = "setsid sleep 600 & echo $!; sleep 600 & echo $!; echo $$; wait"
 
 def detach(machine, *arguments, **options):
     done = machine.gpulock("run", "--detach", *arguments, **options)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and bool(done.stderr) == ("lock is off" in done.stderr)
     return done.stdout.strip()
 
 

@@ -139,3 +139,14 @@ def test_a_second_thread_cannot_slip_into_the_first_ones_grant(machine):
 with gputop_lock.acquire():
     print(ThreadPoolExecutor().submit(lambda: gputop_lock.acquire().__enter__()).exception())"""
     assert "another thread" in python(machine, code).communicate()[0]
+
+
+def test_a_grant_works_without_a_with_block_as_in_a_notebook(one_gpu):
+    code = """grant = gputop_lock.acquire(devices=0)
+gputop_lock.acquire()  # the cell is run again
+print(len(gputop_lock.snapshot().running))
+grant.release()
+print(len(gputop_lock.snapshot().running), os.environ.get("GPULOCK_JOB"), repr(grant).endswith("[0], released>"))
+gputop_lock.acquire(name="until the end")"""
+    assert python(one_gpu, code).communicate() == ("1\n0 None True\n", "")
+    assert one_gpu.events()[-1].name == "until the end"

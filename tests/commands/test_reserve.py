@@ -9,6 +9,7 @@ def test_a_reservation_holds_until_it_is_cancelled_and_owns_its_users_work(one_g
     status = one_gpu.status()
     assert [job["id"] for job in status["running"]] == [status["gpus"][0]["processes"][0]["job"]] == done.stdout.split()
     assert not one_gpu.is_free(uid=ML2)
+    assert "your own reservation" in one_gpu.gpulock("run", "--wait", "0", "--", "true", uid=ML1).stderr
     assert one_gpu.gpulock("cancel", done.stdout.strip(), uid=ML1).returncode == 0
     assert one_gpu.is_free(uid=ML2) and is_alive(notebook.pid)
 

@@ -233,6 +233,15 @@ def test_mig_instances_are_shown_and_handed_out_one_to_a_job(machine):
     assert status["alerts"] == []
 
 
+def test_a_job_gets_the_smallest_mig_instance_that_fits(machine):
+    machine.driver.gpus("temp=40", *(f"parent=0 total={total}" for total in (40000, 10000, 20000)))
+    assert devices(machine, "--mem", "15g") == uuid(3).replace("GPU", "MIG")
+
+
+def test_devices_can_be_given_as_a_range(machine):
+    assert devices(machine, "--devices", "3,0-1") == "3,0,1"
+
+
 def test_a_gpu_is_locked_by_its_uuid_whatever_its_index(machine):
     machine.hold("--devices", uuid(2).lower()).running()
     assert machine.call("flock", "-n", machine.dir / f"gpu-{uuid(2)}.lock", "true").returncode == 1

@@ -28,7 +28,7 @@ def test_each_job_gets_its_own_gpus_and_the_next_gets_what_is_freed(machine):
     pair, one, other = (machine.hold(*options).running() for options in (["--gpus", "2"], [], []))
     assert (pair.devices, one.devices, other.devices) == ("0,1", "2", "3")
     waiter = machine.hold().queued()
-    assert "#1" in waiter.reason and "GPU 0,1,2,3 held by" in waiter.reason
+    assert "#1" in waiter.reason and "GPU 0-3 held by" in waiter.reason
     one.finish()
     assert waiter.devices == "2"
     waiter.finish()

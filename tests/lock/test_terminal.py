@@ -119,6 +119,15 @@ def test_a_waiter_shows_one_live_line(one_gpu, terminal):
     assert "waiting" not in shell.shows("it-2", "starts on GPU 0")
 
 
+def test_status_fits_the_terminal(one_gpu, terminal):
+    one_gpu.hold(name="a-long-name-" * 9).running()
+    one_gpu.hold(name="another-long-name-" * 9).queued()
+    shell = terminal(columns=80)
+    shell.type("gpulock status")
+    shell.shows("rules:", "GPU 0 held by", "a-long-name")
+    assert max(map(len, shell.tmux("capture-pane", "-pJ").splitlines())) <= 80
+
+
 def test_closing_the_terminal_ends_the_job_and_frees_the_gpu(one_gpu, terminal):
     shell = terminal()
     shell.type("gpulock run -c 'echo ready-$$; exec sleep 600'")

@@ -196,7 +196,9 @@ class Runner:
         if hand.task is None:
             return None
         standing = self._standing()
-        return Assignment(hand.task, f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}")
+        return Assignment(
+            hand.task, f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}: {hand.task.id}"
+        )
 
     def _let_go(self, hand: _Hand, leaving: Leaving) -> None:
         if hand.task and leaving.taken:

@@ -42,7 +42,7 @@ class GrantedSeat(Seat):
         return hold == "firm" or (hold == "grace" and seconds < self._lease.monitor.settings.leftover_grace)
 
     def own(self, descendants: list[Process]) -> list[Process]:
-        return [each for each in descendants if each.session not in self._steward.notifier.sessions]
+        return [each for each in descendants if each.group not in self._steward.notifier.groups]
 
     def leave(self, outcomes: Sequence[Outcome]) -> None:
         self._steward.release()

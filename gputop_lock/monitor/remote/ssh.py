@@ -48,7 +48,7 @@ class Ssh:
         if not (program := shutil.which("ssh")):
             raise FileNotFoundError("ssh is not installed here")
         options = [word for option in _OPTIONS for word in ("-o", option)]
-        argv = ["sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host, command]
+        argv = ["setsid", "sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host, command]
         theirs: list[int] = []
         self._ours: list[int] = []
         try:
@@ -57,12 +57,11 @@ class Ssh:
                 theirs.append(reading if they_read else writing)
                 self._ours.append(writing if they_read else reading)
             # In a session of its own it has no terminal, so not even a jump host's ssh can ask for a password.
-            self._pid = os.posix_spawn(
-                "/bin/sh",
+            self._pid = os.posix_spawnp(
+                argv[0],  # the program, because conda's Pythons lack posix_spawn's own setsid
                 argv,
                 {**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
-                setsid=True,
                 setsigmask=(),
                 setsigdef=(signal.SIGPIPE,),
             )
@@ -80,8 +79,10 @@ class Ssh:
         return ended and ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
 
     def close(self) -> None:
+        for kill in (os.kill, os.killpg):  # it may not have its own group yet
+            with suppress(OSError):
+                kill(self._pid, signal.SIGKILL)
         with suppress(OSError):
-            os.killpg(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
         _close(self._ours)
 

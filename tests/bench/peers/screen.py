@@ -51,6 +51,15 @@ def first_frame(machine, command):
         return seconds
 
 
+def first_key(machine):
+    """The first frame is drawn before Textual has loaded, so keys answer later than that."""
+    with opened(machine, OURS) as (_, terminal, seconds):
+        began = time.monotonic()
+        os.write(terminal, b"?")
+        read(terminal, 20, b"Keys")
+        return seconds + time.monotonic() - began
+
+
 def steady_cost(machine, command, seconds):
     with opened(machine, command) as (process, terminal, _):
         read(terminal, SETTLE_SECONDS)
@@ -63,6 +72,7 @@ def key_delays(machine):
     """From `?` to the help on the screen."""
     delays = []
     with opened(machine, OURS) as (_, terminal, _):
+        read(terminal, SETTLE_SECONDS)
         for _ in range(15):
             read(terminal, 0.3)
             began = time.monotonic()
@@ -76,7 +86,13 @@ def key_delays(machine):
 
 def compare(machine, seconds, report):
     openings = [[first_frame(machine, command) for command in (OURS, PEER)] for _ in range(OPENINGS)]
-    report("first frame, s", *map(statistics.median, zip(*openings, strict=True)))
+    ours, peer = map(statistics.median, zip(*openings, strict=True))
+    report("first frame, s", ours, peer)
+    report(
+        "first key answered, s, against nvitop's first frame",
+        statistics.median(first_key(machine) for _ in openings),
+        peer,
+    )
     costs = [steady_cost(machine, command, seconds) for command in (OURS, PEER)]
     for measure, *values in zip(("dashboard, % of a core", "memory, MiB", "bytes a second"), *costs, strict=True):
         report(measure, *values)
