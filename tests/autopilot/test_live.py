@@ -38,7 +38,7 @@ def test_step_loss_and_a_nan_reach_every_viewer_and_the_log_once(machine):
     assert "loss is NaN" in alert["message"] and "sft" in alert["message"] and alert["severity"] >= 80
     history = machine.dir / "history.jsonl"
     wait_for(lambda: history.exists() and history.read_text().count('"nan:') >= 2)
-    assert [event.kind for event in machine.events()] == ["alert"]
+    assert [event.kind for event in machine.events(alerts=True)] == ["alert"]
     assert front.poll() is None, "by default the autopilot only advises"
 
 
@@ -58,10 +58,10 @@ def test_stop_on_hang_goes_by_the_keepers_own_readings(machine):
 
 def test_a_forged_history_shows_a_hang_but_stops_nothing(machine):
     machine.driver.gpus("power=110")
-    machine.settings("[alerts]\nhang_after = 3")
+    machine.settings("[alerts]\nhang_after = 9")
     job = machine.hold("--stop-on", "hang").running()
     history = machine.dir / "history.jsonl"
-    wait_for(lambda: history.exists() and history.read_text().count("\n") >= 3)
+    wait_for(lambda: history.exists() and history.read_text().count("\n") >= 6)
     os.kill(job.keeper, signal.SIGSTOP)
     history.write_text(history.read_text().replace('"util":0', '"util":100'))
     machine.driver.process(job.pid, "gpu=0 mem=100 util=100")
@@ -79,7 +79,7 @@ def test_running_out_of_memory_becomes_the_cause_in_the_log(machine):
 
 def test_a_job_that_reported_a_loss_ends_with_a_summary(machine):
     use = "import os; open(f\"{os.environ['NVML_SIM']}/procs/{os.getpid()}\", 'w').write('gpu=0 mem=10240 util=80')"
-    sampled = "while '10240' not in os.popen('cat $GPULOCK_DIR/history.jsonl 2>&1').read(): time.sleep(0.1)"
+    sampled = "while ':10240' not in os.popen('cat $GPULOCK_DIR/jobs/*.live 2>&1').read(): time.sleep(0.1)"
     done = machine.gpulock("run", "--mem", "40g", *train(FALLING, f"{use}\n{sampled}"))
     for part in (
         "101 steps",

@@ -53,7 +53,7 @@ def test_the_history_and_the_long_history(stored):
 
 
 def test_the_ledger(stored):
-    events = [(event.kind, event.title, event.exit_status, event.severity) for event in stored.events()]
+    events = [(event.kind, event.title, event.exit_status, event.severity) for event in stored.events(alerts=True)]
     assert events == [
         ("failed", "prep", 3, None),
         ("failed", "tasks.jsonl", 4, None),

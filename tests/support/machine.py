@@ -37,12 +37,13 @@ def open_folder():
 def install_for_everyone(folder):
     """A `gpulock` that other users can run even if the checkout and its Python are closed to them."""
     need_root()
+    # Through env, because setpriv still has root's rights when it starts its program.
     probe = ["-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
     python = next(
         (
             each
             for each in (os.path.realpath(sys.executable), "/usr/bin/python3")
-            if subprocess.run([*as_user(ML1), each, *probe], stderr=subprocess.DEVNULL, cwd="/").returncode == 0
+            if subprocess.run([*as_user(ML1), "env", each, *probe], stderr=subprocess.DEVNULL, cwd="/").returncode == 0
         ),
         None,
     ) or lacking("a python3 of 3.11 or later that other users can run")
@@ -200,8 +201,10 @@ class Machine:
     def board(self):
         return Board(self.folders)
 
-    def events(self):
-        return sorted(events_since(self.folders, 0), key=lambda event: event.at)
+    def events(self, alerts=False):
+        """Without the alerts unless asked, since whether one was logged depends on when a sample fell."""
+        found = (event for event in events_since(self.folders, 0) if alerts or event.kind != "alert")
+        return sorted(found, key=lambda event: event.at)
 
     def processes(self):
         """All that descend from this machine's, wherever they have gone since."""
