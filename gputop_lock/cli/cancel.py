@@ -1,4 +1,5 @@
 import argparse
+import os
 
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import Settings, load_settings
@@ -12,8 +13,9 @@ from gputop_lock.locks.board import Board
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID", help="a job's id, or enough of its start")
-    parser.examples("gpulock cancel k3f")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="a job's id, or enough of its start")
+    parser.add_argument("--all", action="store_true", help="all of my jobs and reservations on this host")
+    parser.examples("gpulock cancel k3f", "gpulock cancel --all")
 
 
 def _kill_grace() -> float:
@@ -26,11 +28,14 @@ def _kill_grace() -> float:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.all == bool(args.ids):
+        raise UsageError("give either the ids of the jobs to cancel, or --all")
     board, kill_grace = Board(Folders.locate()), _kill_grace()
     live = live_tickets(board)
     fronts = {job_id: front for job_id in logged_ids() if job_id not in live and (front := front_of(job_id))}
+    mine = [each.job.id for each in live.values() if each.job.uid == os.geteuid() and each.job.kind != "plugin"]
     chosen = {}
-    for prefix in args.ids:
+    for prefix in args.ids or [*mine, *fronts]:
         if (job_id := complete_id(prefix, [*live, *fronts])) is None:
             raise no_such_job(prefix, "waiting or running job")
         chosen[job_id] = live.get(job_id)

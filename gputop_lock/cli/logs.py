@@ -8,18 +8,24 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.files import describe
 from gputop_lock.folders import Folders
-from gputop_lock.jobs.detached import is_being_written, log_path, logged_ids
+from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, logged_ids
 from gputop_lock.jobs.lookup import complete_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
+from gputop_lock.records.ledger import events_since
+from gputop_lock.render.status_text import table
+from gputop_lock.text import cut
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
-    parser.add_argument("id", metavar="ID", help="a job's id, or enough of its start")
+    parser.add_argument("id", nargs="?", metavar="ID", help="a job's id, or enough of its start; without it, a list")
     parser.examples("gpulock logs -f k3f")
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.id is None:
+        print("\n".join(table(("ID", "WRITTEN", "STATE", "JOB"), _listing())) or "You have no detached jobs.")
+        return 0
     job_id = complete_id(args.id, logged_ids())
     if job_id is None:
         live = live_tickets(Board(Folders.locate()))
@@ -27,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
             job = live[other].job
             why = "was not started with --detach" if job.uid == os.geteuid() else f"belongs to {job.user}"
             raise UsageError(f"job {other} {why}, so there is no log for you to read")
-        raise no_such_job(args.id, "detached job of yours")
+        raise no_such_job(args.id, "detached job of yours", "logs")
     try:
         log = log_path(job_id).open("rb")
     except OSError as error:
@@ -40,3 +46,16 @@ def main(args: argparse.Namespace) -> int:
             if not more_to_come:
                 return 0
             time.sleep(0.1)
+
+
+def _listing() -> list[tuple[str, ...]]:
+    folders = Folders.locate()
+    events = events_since(folders, time.time() - (KEPT_DAYS + 1) * 86400, os.geteuid())
+    known = {each.job: (each.cause or each.kind, each.title) for each in events if each.kind != "alert"}
+    for job_id, ticket in live_tickets(Board(folders)).items():
+        known[job_id] = "waiting" if ticket.turn else "running", ticket.job.title
+    rows: list[tuple[str, ...]] = []
+    for written, job_id in sorted((log_path(job_id).stat().st_mtime, job_id) for job_id in logged_ids()):
+        state, title = known.get(job_id, ("running" if is_being_written(log_path(job_id)) else "unknown", ""))
+        rows.append((job_id, time.strftime("%b %d %H:%M", time.localtime(written)), cut(state, 24), cut(title, 40)))
+    return rows

@@ -24,5 +24,5 @@ def complete_id(prefix: str, ids: Iterable[str]) -> str | None:
     return matches[0] if matches else None
 
 
-def no_such_job(prefix: str, among: str) -> UsageError:
-    return UsageError(f"no {among} has an id that starts with '{clean(prefix, 40)}'; `gpulock status` lists the ids")
+def no_such_job(prefix: str, among: str, lister: str = "status") -> UsageError:
+    return UsageError(f"no {among} has an id that starts with '{clean(prefix, 40)}'; `gpulock {lister}` lists the ids")

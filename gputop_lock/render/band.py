@@ -41,6 +41,7 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
     state = f"GPU {held}/{len(gpus)} held" if held else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
+    tail += sorted({mark for job in snapshot.running if (mark := _trouble(job))})
     tail += [] if snapshot.enabled else ["lock off"]
     meter = _meter(gpus)
     for head, least in ((f"{state} {meter}".rstrip(), 2 * _SHORTEST_TITLE), (state, _SHORTEST_TITLE + 3)):
@@ -82,16 +83,23 @@ def _meter(gpus: Sequence[Gpu]) -> str:
     return f"{'█' * filled}{'░' * (_METER_CELLS - filled)} {format_size(used)}/{format_size(total)}"
 
 
+def _trouble(job: Job) -> str:
+    """What the job's own output shows. The other alerts need the driver."""
+    return next((f"{finding.kind.upper()}!" for finding in job.progress.findings), "")
+
+
 def _holder_row(job: Job, snapshot: Snapshot) -> list[str]:
     gpus = snapshot.gpus_of(job)
     labels = ",".join(gpu.label for gpu in gpus)
     where = "all GPUs" if not job.gpus else f"GPU {labels}" if 0 < len(labels) < 8 else f"{len(job.gpus)} GPUs"
-    return [where, _cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), _meter(gpus)]
+    title = f"{_trouble(job)} {job.title}".lstrip()
+    return [where, _cut(job.user, 12), title, format_duration(snapshot.at - job.since), _meter(gpus)]
 
 
 def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
     wants = f"{job.count} × " if job.count > 1 else ""
-    need = f"needs {wants}{format_size(job.need_mib)}" if job.need_mib else ""
+    size = f"{wants}{format_size(job.need_mib)}" if job.need_mib and job.declared else text.plural(job.count, "GPU")
+    need = f"needs {size}" if job.gpus or job.need_mib else ""
     return [f"#{place}", _cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), need]
 
 

@@ -39,6 +39,7 @@ def test_step_loss_and_a_nan_reach_every_viewer_and_the_log_once(machine):
     history = machine.dir / "history.jsonl"
     wait_for(lambda: history.exists() and history.read_text().count('"nan:') >= 2)
     assert [event.kind for event in machine.events(alerts=True)] == ["alert"]
+    assert "NAN! sft" in machine.gpulock("band").stdout and "NAN!" in machine.gpulock("band", "--line").stdout
     assert front.poll() is None, "by default the autopilot only advises"
 
 

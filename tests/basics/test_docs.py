@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gputop_lock.cli.verbs import VERBS
 from gputop_lock.config import Settings, load_settings
 
 ROOT = Path(__file__).parent.parent.parent
@@ -34,6 +35,10 @@ def test_the_settings_page_gives_every_key_with_its_default(tmp_path, monkeypatc
 def test_the_python_example_runs(machine):
     done = machine.call(sys.executable, "-c", block("python.md", "python"))
     assert done.stdout.splitlines()[3] == "3 0 0" and "loss 1 → 0.01" in done.stderr
+
+
+def test_every_verb_is_in_the_reference():
+    assert set(re.findall(r"`gpulock ([a-z]+)", (ROOT / "docs/commands.md").read_text())) == set(VERBS)
 
 
 def test_every_option_of_run_is_described(machine):

@@ -134,3 +134,16 @@ def test_a_detached_job_can_be_cancelled_with_the_lock_off(machine):
     wait_for((machine.work / "ready").exists)
     assert machine.gpulock("cancel", job).returncode == 0
     assert machine.gpulock("wait", job).returncode == 143
+
+
+def test_my_detached_jobs_are_listed_and_all_of_mine_can_be_cancelled_at_once(one_gpu):
+    failed = detach(one_gpu, "--name", "first", "-c", "exit 3", uid=ML1)
+    one_gpu.gpulock("wait", failed, uid=ML1)
+    theirs = one_gpu.hold(uid=ML2).running()
+    queued = [detach(one_gpu, "--", "true", uid=ML1) for _ in range(2)]
+    rows = {line.split()[0]: line for line in one_gpu.gpulock("logs", uid=ML1).stdout.splitlines()[1:]}
+    assert rows.keys() == {failed, *queued}
+    assert rows[failed].endswith("exit status 3  first") and "waiting" in rows[queued[0]]
+    assert one_gpu.gpulock("cancel", "--all", uid=ML1).returncode == 0
+    status = one_gpu.status()
+    assert ([job["name"] for job in status["running"]], status["waiting"]) == ([theirs.name], [])
