@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gputop_lock.demo.cast import PARTS, PAST, Past
+from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PAST, Past
 from gputop_lock.demo.gpus import Load, gpus_at
 from gputop_lock.errors import EXIT_BUSY
 from gputop_lock.folders import Folders
@@ -20,7 +20,7 @@ def write_backstory(folders: Folders, opening: Snapshot, loads: list[Load]) -> N
     jobs, ends = list(opening.running), {}
     for number, past in enumerate(PAST):
         part = PARTS[past.part]._replace(seconds=past.seconds)
-        job = Job(f"old{number}", name=part.name, cmd=f"python {part.command}", session=past.session)
+        job = Job(f"old{number}", name=part.name, cmd=f"python {part.command}", session=part.session)
         ends[job.id] = opening.at - past.ended
         loads.append(Load(part, ends[job.id] - past.seconds, GpuProcess(0, job=job.id)))
         jobs.append(job)
@@ -39,7 +39,7 @@ def _ending(past: Past, job: Job, at: float) -> Event:
     gpus = tuple(map(str, part.devices))
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)
     if not part.patient:
-        return replace(event, kind="refused", cause="GPU 2 held by embed", exit_status=EXIT_BUSY)
+        return replace(event, kind="refused", cause=f"GPU 2 shared by {PARTS[IN_THE_WAY].user}", exit_status=EXIT_BUSY)
     if part.ending == "oom":
         return replace(event, kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
     return replace(event, exit_status=0, seconds=past.seconds)

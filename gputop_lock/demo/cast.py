@@ -1,13 +1,16 @@
-"""The demo's jobs: what each asks for, what it does to a GPU, and in which terminal it is run again and again."""
+"""The demo's jobs: whose each is, what it asks for, what it does to a GPU, and when it is run again."""
 
 import math
 from typing import Literal, NamedTuple
 
 GIB = 1024
 PART_VARIABLE = "GPULOCK_DEMO_PART"
+VIEWER = "ml1"
+PEOPLE = (VIEWER, "ml2", "ml3", "ml4")
 
 
 class Part(NamedTuple):
+    user: str
     command: str  # after `python`
     devices: tuple[int, ...]
     mib: int  # on each GPU, once warmed up
@@ -19,6 +22,10 @@ class Part(NamedTuple):
     ending: Literal["well", "nan", "oom"] = "well"
     patient: bool = True
     workers: int = 0  # child processes, as of a DataLoader
+
+    @property
+    def session(self) -> str:
+        return f"pts/{PEOPLE.index(self.user)}"
 
     def mib_at(self, age: float) -> int:
         """Weights are loaded, activations follow, and long trainings let go of some while they evaluate."""
@@ -41,7 +48,6 @@ class Turn(NamedTuple):
 class Terminal(NamedTuple):
     """Runs its turns in a loop."""
 
-    session: str
     turns: tuple[Turn, ...]
     delay: float = 0.0  # after the opening; at 0 its first job is part of the opening
     head_start: float = 0.0  # how long that job is said to have run already
@@ -51,45 +57,45 @@ class Past(NamedTuple):
     """A job that ended before the demo began."""
 
     part: str
-    session: str
     ended: float  # seconds ago
     seconds: float
 
 
 PARTS = {
     "sft": Part(
-        "finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10, workers=3
+        VIEWER, "finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10, workers=3
     ),
-    "dpo": Part("align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
-    "pretrain": Part("pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
-    "embed": Part("embed.py --workers 0", (2,), 21 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
-    "eval": Part("eval.py --split test", (2,), 15 * GIB, 11, 100, share=True),
-    "score": Part("score.py", (2,), 11 * GIB, 8, 25, share=True),
-    "slow": Part("train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
-    "fast": Part("train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
-    "big": Part("train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
-    "tests": Part("test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
-    "notebook": Part("notebook.py", (2,), 3 * GIB, 0, math.inf),
+    "dpo": Part("ml2", "align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
+    "pretrain": Part("ml2", "pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
+    "embed": Part("ml2", "embed.py --workers 0", (2,), 21 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
+    "eval": Part("ml4", "eval.py --split test", (2,), 15 * GIB, 11, 100, share=True),
+    "score": Part("ml4", "score.py", (2,), 11 * GIB, 8, 25, share=True),
+    "slow": Part("ml3", "train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
+    "fast": Part(VIEWER, "train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
+    "big": Part("ml3", "train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
+    "tests": Part(VIEWER, "test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
+    "notebook": Part("ml3", "notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
+IN_THE_WAY = "embed"  # of the part that is refused
 
 TERMINALS = (
-    Terminal("a1", (Turn("sft"),), head_start=395),
-    Terminal("b2", (Turn("embed"),), head_start=840),
-    Terminal("c3", (Turn("eval", 15), Turn("score", 10)), head_start=62),
-    Terminal("d4", (Turn("slow"), Turn("big")), head_start=55),
-    Terminal("e5", (Turn("dpo"),), delay=0.01),
-    Terminal("f6", (Turn("fast", 45),), delay=0.2),
-    Terminal("g7", (Turn("tests", 150),), delay=55),
+    Terminal((Turn("sft"),), head_start=395),
+    Terminal((Turn("embed"),), head_start=840),
+    Terminal((Turn("eval", 15), Turn("score", 10)), head_start=62),
+    Terminal((Turn("slow"), Turn("big")), head_start=55),
+    Terminal((Turn("dpo"),), delay=0.01),
+    Terminal((Turn("fast", 45),), delay=0.2),
+    Terminal((Turn("tests", 150),), delay=55),
 )
 
 PAST = (
-    Past("dpo", "e5", 560, 150),
-    Past("slow", "d4", 470, 105),
-    Past("pretrain", "a1", 425, 110),
-    Past("eval", "c3", 400, 130),
-    Past("big", "d4", 330, 95),
-    Past("tests", "g7", 250, 0),
-    Past("score", "c3", 190, 120),
-    Past("slow", "d4", 110, 160),
+    Past("dpo", 560, 150),
+    Past("slow", 470, 105),
+    Past("pretrain", 425, 110),
+    Past("eval", 400, 130),
+    Past("big", 330, 95),
+    Past("tests", 250, 0),
+    Past("score", 190, 120),
+    Past("slow", 110, 160),
 )

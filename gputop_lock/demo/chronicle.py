@@ -12,10 +12,10 @@ from gputop_lock.records.samples import sample_of
 _HOUR = 3600
 # Each line of work starts one of its parts in every stretch of so many seconds, if anyone feels like it.
 _LINES = (
-    (13 * _HOUR, ("sft", "sft", "dpo", "pretrain"), "ml2"),
-    (31 * _HOUR, ("embed",), "ml3"),
-    (2.3 * _HOUR, ("eval", "score"), "ml4"),
-    (5 * _HOUR, ("slow", "fast", "big"), "ml3"),
+    (13 * _HOUR, ("sft", "sft", "dpo", "pretrain")),
+    (31 * _HOUR, ("embed",)),
+    (2.3 * _HOUR, ("eval", "score")),
+    (5 * _HOUR, ("slow", "fast", "big")),
 )
 
 
@@ -28,7 +28,7 @@ def made_up_samples(start: float, end: float, step: float) -> Iterator[Sample]:
 
 
 def _at_work(line: int, at: float) -> tuple[Load, Job] | None:
-    stretch, names, user = _LINES[line]
+    stretch, names = _LINES[line]
     number = int(at // stretch)
     dice = random.Random(number * len(_LINES) + line)
     part, began = PARTS[dice.choice(names)], (number + dice.uniform(0.02, 0.15)) * stretch
@@ -37,5 +37,5 @@ def _at_work(line: int, at: float) -> tuple[Load, Job] | None:
         return None
     busy = part.util * (0.86 + 0.1 * math.sin(at / 2900 + line) + 0.04 * math.sin(at / 410))
     part = part._replace(seconds=seconds, mib=int(part.mib * dice.uniform(0.7, 1)), util=round(busy), share=True)
-    job = Job(f"was{line}x{number}", user=user, name=part.name, cmd=f"python {part.command}")
+    job = Job(f"was{line}x{number}", user=part.user, name=part.name, cmd=f"python {part.command}")
     return Load(part, began, GpuProcess(0, job=job.id)), job

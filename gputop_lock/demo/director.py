@@ -92,12 +92,12 @@ def _play(terminal: Terminal, folder: str) -> None:
     time.sleep(terminal.delay)
     head_start = terminal.head_start
     for turn in itertools.cycle(terminal.turns):
-        os.waitpid(_fork(partial(_run, turn.part, terminal.session, head_start, folder)), 0)
+        os.waitpid(_fork(partial(_run, turn.part, head_start, folder)), 0)
         head_start = 0
         time.sleep(turn.pause)
 
 
-def _run(name: str, session: str, head_start: float, folder: str) -> None:
+def _run(name: str, head_start: float, folder: str) -> None:
     part = PARTS[name]
     os.environ[PART_VARIABLE] = f"{name} {head_start}"
     request = Request(
@@ -106,7 +106,7 @@ def _run(name: str, session: str, head_start: float, folder: str) -> None:
         share=part.share,
         wait=None if part.patient else 0,
         name=part.name,
-        session=session,
+        session=part.session,
     )
     command = Command(_argv(name), f"python {part.command}")
     with suppress(GpulockError):  # a refusal is part of the show

@@ -12,13 +12,16 @@ from dataclasses import replace
 from typing import IO
 
 from gputop_lock.config import AlertSettings, Settings
-from gputop_lock.demo.cast import TERMINALS
+from gputop_lock.demo.cast import PARTS, TERMINALS
 from gputop_lock.demo.chronicle import made_up_samples
+from gputop_lock.demo.colleagues import as_seen_by_viewer, retold, with_owners
 from gputop_lock.demo.gpus import SimulatedGpus
 from gputop_lock.errors import GpulockError
 from gputop_lock.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS
-from gputop_lock.model import Snapshot
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.monitor.details import Details
+from gputop_lock.monitor.lineup import with_queue
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.archive import Past
 
@@ -39,6 +42,7 @@ class DemoMonitor(Monitor):
         self._head_starts: dict[str, float] | None = None
         self._trouble: tuple[str, ...] = ()
         self._opening: Snapshot | None = None
+        self._jobs: tuple[Job, ...] = ()
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
         """The first waits for the opening. Its jobs are shown as old as the charts make them."""
@@ -47,11 +51,20 @@ class DemoMonitor(Monitor):
         snapshot = super().snapshot(patience, events=events)
         if self._head_starts is None:
             self._opening = snapshot
-            by_session = {terminal.session: terminal.head_start for terminal in TERMINALS}
-            self._head_starts = {job.id: by_session.get(job.session, 0) for job in snapshot.running}
+            by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
+            self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
         aged = (replace(job, since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
         running = tuple(sorted(aged, key=lambda job: job.since))
-        return replace(snapshot, host=HOST, running=running, problems=self._trouble + snapshot.problems)
+        told = tuple(map(retold, snapshot.events))
+        return replace(snapshot, host=HOST, running=running, events=told, problems=self._trouble + snapshot.problems)
+
+    def _present(self, patience: float) -> Snapshot:
+        snapshot = with_owners(super()._present(patience))
+        self._jobs = snapshot.running + snapshot.waiting
+        return with_queue(snapshot, snapshot.waiting, (), self.settings.busy_memory)
+
+    def with_made_up_owners(self, details: Details) -> Details:
+        return as_seen_by_viewer(details, self._jobs)
 
     def with_made_up_past(self, recorded: Past) -> Past:
         """A made-up week, then the ten minutes before the opening, then what has been recorded since."""

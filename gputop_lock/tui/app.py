@@ -1,5 +1,6 @@
 """The half of the app that listens: keys, the mouse and the command palette."""
 
+import os
 import signal
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from gputop_lock.tui.feed import READ_ONLY
 from gputop_lock.tui.viewer import Viewer
 
 _LONGEST_FILTER = 100
+_PALETTE_CLOSING_SECONDS = 0.1
 
 
 class Dashboard(Viewer):
@@ -38,8 +40,18 @@ class Dashboard(Viewer):
         for command in keys.COMMANDS:
             said = f"{command.key_display or command.key} · {command.tooltip}"
             yield SystemCommand(command.description, said, partial(self.run_action, command.action))
-        # Textual's list of keys would only repeat the help.
-        yield from (command for command in super().get_system_commands(screen) if command.title != "Keys")
+        later = partial(self.set_timer, _PALETTE_CLOSING_SECONDS, self._save_picture)
+        yield SystemCommand("Screenshot", "Save the screen as SVG, in the current folder", later)
+        # Textual's list of keys would only repeat the help, and its screenshot needs a ~/Downloads.
+        yield from (each for each in super().get_system_commands(screen) if each.title not in ("Keys", "Screenshot"))
+
+    def _save_picture(self) -> None:
+        try:
+            path = os.path.abspath(self.save_screenshot())
+        except OSError as error:
+            self.toast(Toast("The screenshot was not saved", f"The current folder: {error.strerror}", "error"))
+        else:
+            self.toast(Toast("Screenshot saved", clean(path, 1000), "information"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """For the bindings with priority, which `on_key` never sees."""

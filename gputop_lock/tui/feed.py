@@ -65,11 +65,17 @@ class Feed:
 class LocalFeed(Feed):
     """Keeps only the newest snapshot. What few viewers need is imported late, to keep the first frame quick."""
 
-    def __init__(self, monitor: Monitor, interval: float, extend: Callable[[Past], Past] = lambda past: past) -> None:
-        """`extend` may add to the long history."""
+    def __init__(
+        self,
+        monitor: Monitor,
+        interval: float,
+        extend: Callable[[Past], Past] = lambda past: past,
+        recast: Callable[[Details], Details] = lambda details: details,
+    ) -> None:
+        """The demo adds to the long history with `extend`, and gives processes other owners with `recast`."""
         super().__init__()
         self.sampler = Sampler(monitor, interval, self._deliver)
-        self._monitor, self._extend = monitor, extend
+        self._monitor, self._extend, self._recast = monitor, extend, recast
         self._switched: tuple[float, bool] | None = None
         self._guard = threading.Lock()
         self._pasts: Errand[Past] = Errand("history", lambda error: self._wake(error))
@@ -100,7 +106,7 @@ class LocalFeed(Feed):
         from gputop_lock.tui.output import output_of
 
         self._inspector = self._inspector or Inspector(self._monitor.folders)
-        return self._inspector.read(wish)._replace(output=output_of(wish.job))
+        return self._recast(self._inspector.read(wish))._replace(output=output_of(wish.job))
 
     def set_enabled(self, enabled: bool) -> None:
         """Shows at once, even while the driver holds up the next snapshot."""

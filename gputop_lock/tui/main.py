@@ -1,6 +1,7 @@
 """The `gpulock-tui` command."""
 
 import argparse
+import codecs
 import gc
 import os
 import sys
@@ -87,7 +88,7 @@ def _started_feed(settings: Settings | None, hosts: list[str] | None, interval: 
         from gputop_lock.demo.stage import staged
 
         demo = stack.enter_context(staged())
-        feed = LocalFeed(demo, interval, demo.with_made_up_past)
+        feed = LocalFeed(demo, interval, demo.with_made_up_past, demo.with_made_up_owners)
     feed.sampler.start()
     stack.callback(feed.sampler.stop)
     return feed
@@ -101,6 +102,8 @@ def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
         hosts = host_names(hosts)
     if not (os.isatty(0) and os.isatty(2) and os.isatty(1)):
         raise UsageError("the dashboard needs a terminal (over ssh, use ssh -t); `gpulock status` prints the same once")
+    if codecs.lookup(sys.stderr.encoding).name != "utf-8":
+        raise UsageError("the dashboard needs UTF-8: if your terminal shows it, run LC_ALL=C.UTF-8 gpulock-tui")
     for name in ("COLUMNS", "LINES"):  # Textual would believe an exported size over the terminal's own
         os.environ.pop(name, None)
     stack, closing = ExitStack(), threading.Lock()

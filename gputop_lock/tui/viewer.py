@@ -14,7 +14,7 @@ from gputop_lock import __version__
 from gputop_lock.model import Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard import colours
-from gputop_lock.render.dashboard.changes import Toast, news
+from gputop_lock.render.dashboard.changes import Toast, for_height, news
 from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import Frame, draw, notice
@@ -105,8 +105,10 @@ class Viewer(App[None]):
         if new and (new is not old or past is not self.extras.past or view.page != self.view.page):
             if (assigned := colours.assign(view.job_colours, new, past)) is not view.job_colours:
                 view = replace(view, job_colours=assigned)
-            for toast in news(old, new) if old and old is not new and view.host == self.view.host else ():
-                self.toast(toast)
+            if old and old is not new and view.host == self.view.host and (toasts := news(old, new)):
+                self.clear_notifications()
+                for toast in for_height(toasts, self.size.height):
+                    self.toast(toast)
         details = self.feed.details(view.page, wish_for(view.page, new) if new else None)
         self.view, self.snapshot, self.extras = view, new, Extras(past, details, self._plots.get)
         frame = self._frame(*self.size)

@@ -72,5 +72,15 @@ def test_the_span_can_be_longer():
     assert row_text(chart([], 60, past=past, span=3600).rows[0]) == " " * 29 + "█" * 13 + " " * 5 + "█" * 13
 
 
+def test_the_legend_names_the_largest_areas_and_each_name_once():
+    history = [sample(age, ended=7 * EIGHTH) for age in range(600, 40, -2)]
+    running = tuple(job(f"j{at}", 0, name="tasks.jsonl" if at < 2 else f"a-small-job-{at}") for at in range(9))
+    card = gpu(0, *((each.id, 4096 if each.name == "tasks.jsonl" else 512) for each in running))
+    history += [sample(age, **{each.job: each.used_mib for each in card.processes}) for age in range(40, 0, -2)]
+    for size in ((120, 36), (80, 24), (44, 40)):
+        legend = line_with(screen_of(machine(gpus=(card,), running=running, history=tuple(history)), *size), "■")
+        assert "■ ended" in legend and "■■ tasks.jsonl" in legend and legend.count("tasks") == 1 and "+" in legend
+
+
 def test_a_job_that_has_ended_stays_in_the_legend():
     assert "■ prep" in screen_of(replace(machine(gpus=(gpu(0),)), history=(sample(200, prep=EIGHTH),)))

@@ -232,6 +232,12 @@ def test_bad_usage_is_one_line(machine, arguments, cause):
     assert done.returncode == 2 and cause in done.stderr and done.stderr.count("\n") == 1
 
 
+def test_a_locale_without_utf8_is_one_line(terminal):
+    shell = terminal(columns=120)
+    shell.type("LC_ALL=C PYTHONUTF8=0 gpulock-tui; echo status=$?")
+    assert "\\u25" not in shell.shows("needs UTF-8", "status=2")
+
+
 def test_a_bad_setting_is_one_line(machine):
     machine.settings('mode = "mine"')
     done = machine.call("gpulock-tui")

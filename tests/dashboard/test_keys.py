@@ -127,9 +127,37 @@ async def test_toasts_and_rows_keep_brackets(app, pilot):
 
 
 @in_the_app
+async def test_a_short_screen_has_one_toast_at_a_time(app, pilot):
+    await pilot.resize_terminal(80, 24)
+    alerts = tuple(Alert("nan", 95, f"job {number} is NaN") for number in range(4))
+    app.feed.deliver(replace(app.feed.latest, alerts=alerts[:1]))
+    await until_shown(pilot, "◆ Critical")
+    app.feed.deliver(replace(app.feed.latest, alerts=alerts))
+    await until(pilot, lambda screen: "Critical · 2 more" in screen and screen.count("◆ Critical") == 1)
+
+
+def test_a_screenshot_goes_to_the_current_folder_or_says_why_not(tmp_path, monkeypatch):
+    async def save(app, pilot):
+        (command,) = (each for each in app.get_system_commands(app.screen) if each.title == "Screenshot")
+        command.callback()
+        await until_shown(pilot, "Screenshot saved")
+        (picture,) = folder.iterdir()
+        assert "llama-sft" in picture.read_text()
+        picture.unlink()
+        folder.rmdir()
+        command.callback()
+        await until_shown(pilot, "not saved", "No such file")
+
+    (folder := tmp_path / "here").mkdir()
+    monkeypatch.chdir(folder)
+    in_the_app(save)()
+
+
+@in_the_app
 async def test_enter_opens_the_first_job_and_esc_returns_to_the_cursor(app, pilot):
     await pilot.press("enter")
     screen = await until_shown(pilot, "Job k0f0", "Loss", "start", "⠒")
+    assert "now" in line_with(screen, "start") and "end" not in line_with(screen, "start")
     assert "/opt/env/bin/python -u /home/ml/train.py" in screen and "Try more DataLoader workers" in screen
     await pilot.press("escape", "end", "enter")
     assert "#2 in the queue" in shown(app) and "behind #1" in shown(app)

@@ -9,7 +9,7 @@ from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, Progres
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
-from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, MUTED, PLAIN
+from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, JOB_TEXTURES, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.view import Page, View
@@ -42,6 +42,31 @@ def test_a_meter_is_split_by_job_in_the_colours_of_the_queue():
 def test_without_colour_jobs_differ_by_texture():
     snapshot = machine(gpus=(gpu(0, ("a", 20480), ("b", 20480), used_mib=60000),), running=(job("a", 0), job("b", 0)))
     assert "█▓" in (meter := screen_of(snapshot, colour=False).splitlines()[2]) and "▓░" in meter
+
+
+def test_without_colour_six_running_jobs_all_differ():
+    known = {}
+    for newest in range(5, 40):
+        running = tuple(job(f"j{each}", each % 6) for each in (0, 1, *range(newest - 3, newest + 1)))
+        known = colours.assign(known, machine(running=running))
+        assert len({place % len(JOB_TEXTURES) for place in known.values()}) == 6
+
+
+@pytest.mark.parametrize(
+    ("width", "owners", "shown"),
+    [
+        (120, (1002, ME), "◐ ml2 j0.py + you j1.py"),
+        (80, (1002, ME), "◐ ml2 + you"),
+        (44, (1002, ME), "◐ ml2+you"),
+        (44, (1002, ME, 1003), "◐ ml2 +2"),
+        (120, (1002, 1002), "◐ ml2 j0.py, j1.py"),
+        (80, (1002,) * 4, "◐ ml2 · 4 jobs"),
+        (44, (1002,) * 4, "◐ ml2"),
+    ],
+)
+def test_a_shared_gpu_names_its_owners(width, owners, shown):
+    running = tuple(job(f"j{at}", 0, uid=uid, shared=True) for at, uid in enumerate(owners))
+    assert words(screen_of(machine(gpus=(gpu(0),), running=running), width).splitlines()[2]).endswith(shown)
 
 
 def test_odd_hardware():
@@ -83,6 +108,7 @@ def test_a_stale_driver_and_own_problems_are_shown():
         ({"progress": Progress(4210, 0.8124, 3, (3, 2, 1))}, "step 4,210 loss 0.812 ▇▄▁"),
         ({"progress": Progress(410, 0.8, findings=(Finding("nan", "loss is NaN"),))}, "step 410 ◆ loss NaN"),
         ({"progress": Progress(note="task 12 of 400")}, "task 12 of 400"),
+        ({"stalled": True}, "▲ stopped"),
         ({"lingering": True}, "△ lingering"),
         ({"kind": "reserve", "time_limit": 3600}, "reserved · 58m left"),
         ({"kind": "flock"}, "plain flock"),
@@ -209,6 +235,73 @@ def test_a_gpu_in_detail():
         for fact in ("61%", "1200 MHz of 1980", "▲ heat", "power cap", "2 uncorrected errors", "1g.10gb · 2.0G/10.0G"):
             assert fact in screen, screen
         assert "0:0" in line_with(screen, "▸100")
+
+
+def test_a_need_that_nobody_declared_is_never_shown():
+    default = {"need_mib": 1024, "declared": False}
+    snapshot = machine(
+        gpus=(gpu(0, ("alone", 61000)), gpu(1, ("sharer", 9000))),
+        running=(job("alone", 0, **default), job("sharer", 1, shared=True, **default)),
+        waiting=(job("waiter", 0, **default),),
+        events=(Event(NOW, "ran", job="ended", need_mib=1024, peak_mib=61000),),
+    )
+    for page in (Page(), *(Page("job", name) for name in ("alone", "sharer", "waiter", "ended"))):
+        assert "1.0G" not in screen_of(snapshot, page=page)
+
+
+def test_a_job_that_has_its_gpu_alone_may_fill_it():
+    snapshot = machine(gpus=(gpu(0, ("a", 12288)),), running=(job("a", 0, need_mib=8192),))
+    rows = frame_of(snapshot, page=Page("job", "a")).rows
+    assert not {ink for row in rows for _, ink in row} & {BAD, WARN}
+    assert "12.0G · 8.0G declared" in line_with("\n".join(map(row_text, rows)), "Memory  ")
+
+
+def test_a_stopped_holder_says_so_everywhere():
+    snapshot = machine(gpus=(gpu(0),), running=(job("a", 0, stalled=True),))
+    assert "● you stopped" in screen_of(snapshot).splitlines()[2]
+    assert "▲ stopped" in screen_of(snapshot, 44, 40)
+    details = screen_of(snapshot, page=Page("job", "a"))
+    assert "stopped" in line_with(details, "State") and "keeps its GPUs" in details and "passed over" not in details
+
+
+def test_a_job_that_hid_its_failure_gets_no_tick():
+    snapshot = machine(events=(Event(NOW, "ran", job="a", name="sft", cause="loss is NaN", exit_status=0),))
+    assert words(line_with(screen_of(snapshot, 80, 24), "sft")).startswith("▲ ? sft · loss is NaN")
+    assert "▲ ran" in screen_of(snapshot, page=Page("job", "a"))
+
+
+def test_routine_events_in_a_row_share_a_line_except_under_a_filter():
+    kinds = ["ran"] * 3 + ["failed"] * 2 + ["ran"] * 12
+    snapshot = machine(events=tuple(Event(NOW - 30 + at, kind, name="sweep") for at, kind in enumerate(kinds)))
+    lines = [words(line) for line in screen_of(snapshot, 80, 40).splitlines() if "sweep" in line]
+    assert lines == ["✓ ? sweep · 12 times now", *["✗ ? sweep · failed now"] * 2, "✓ ? sweep · 3 times now"]
+    assert screen_of(snapshot, 80, 40, filter="sweep").count("✓ ? sweep") == 15
+
+
+@pytest.mark.parametrize("width", [44, 60, 80, 100, 128, 200])
+def test_the_queue_has_headings_above_its_columns(width):
+    screen = screen_of(busy_machine(), width, 40)
+    heading, row = line_with(screen, "Queue"), line_with(screen, "4m10s")
+    assert heading.index("GPU") == row.index("2 GPUs") and heading.index("time") + 4 == row.index("4m10s") + 5
+    assert width < 60 or heading.index("memory") + 6 == row.index("40.0G") + 5
+    assert width < 100 or heading.index("user") == row.index("ml3")
+
+
+def test_a_narrow_header_still_uses_words():
+    assert screen_of(replace(busy_machine(), simulated=True), 44, 40).splitlines()[0].endswith("on  2 waiting ")
+
+
+def test_step_loss_and_curve_line_up_at_every_width():
+    shapes = (Progress(7, 12.5, 13, (3, 1)), Progress(123456, 0.5, 3, (3, 2, 1) * 9), Progress(None, 1234, 2, (2, 1)))
+    running = tuple(job(f"j{at}", 0, progress=shape) for at, shape in enumerate((*shapes, shapes[0])))
+    snapshot = machine(gpus=(gpu(0),), running=running, alerts=(Alert("starved", 55, "slow", job="j3"),))
+    for width in range(44, 200):
+        rows = [line for line in screen_of(snapshot, width, 30).splitlines() if "1m15s" in line]
+        for part, least in ((r"step", 0), (r"12\.50|0\.500|1234 ", 3), (r"[▁-▇]", 0)):
+            starts = [found.start() for row in rows if (found := re.search(part, row))]
+            assert len(set(starts)) <= 1 and len(starts) >= least, "\n".join(rows)
+        assert "▲ starved" in rows[3]
+    assert "step 7 loss 12.50 ▲ starved" in words(line_with(screen_of(snapshot, 80, 24), "j3.py"))
 
 
 def test_memory_over_what_was_declared_stands_out():

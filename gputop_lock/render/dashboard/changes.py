@@ -12,7 +12,6 @@ from gputop_lock.render.dashboard.scene import viewer_login
 from gputop_lock.render.dashboard.wording import addressed, short_title
 from gputop_lock.text import cut
 
-MOST_TOASTS = 3
 # Anything but Latin letters and the dashboard's own glyphs may be wide, or combine with its neighbour.
 _UNEVEN = re.compile("[^ -~\u00b0-\u024f–…←-↓⊘⏎─-◗✓✗\u2800-\u28ff]")
 
@@ -65,7 +64,14 @@ def news(old: Snapshot, new: Snapshot) -> list[Toast]:
             for event in new.events
             if event.kind == "refused" and event.uid == new.viewer_uid and (event.at, event.job) not in seen
         ]
-    return toasts[:MOST_TOASTS]
+    return toasts
+
+
+def for_height(toasts: list[Toast], height: int) -> list[Toast]:
+    """As many as leave most of the page in sight. The last counts the rest."""
+    *first, last = shown = toasts[: max(1, min(3, height // 18))]
+    more = len(toasts) - len(shown)
+    return [*first, last._replace(title=f"{last.title} · {more} more") if more else last]
 
 
 def _worded(sentence: str, snapshot: Snapshot) -> str:

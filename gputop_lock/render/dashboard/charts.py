@@ -1,18 +1,18 @@
 """The memory pane: a grid of stacked charts with their scale, time axis and legend."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu
 from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, STRONG
+from gputop_lock.render.dashboard.legend import legend
 from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.view import SPANS
-from gputop_lock.render.dashboard.wording import gib, nickname
-from gputop_lock.units import format_duration, format_size, format_span
+from gputop_lock.render.dashboard.wording import gib
+from gputop_lock.units import format_duration, format_span
 
 TILE_GAP = 2
 NARROWEST_TILE = 15
@@ -43,11 +43,11 @@ def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
     grids = []
     for columns in range(1, max(1, min(count, (width + TILE_GAP) // (NARROWEST_TILE + TILE_GAP))) + 1):
         rows = -(-count // columns)
-        legend = chrome is not Chrome.BOX and lines > max(2 * rows, 4)
-        axis = lines - legend > 3 * rows
+        keyed = chrome is not Chrome.BOX and lines > max(2 * rows, 4)
+        axis = lines - keyed > 3 * rows
         tile_width = (width - TILE_GAP * (columns - 1)) // columns
-        height = max(1, min((lines - legend - axis) // rows, 13, 3 + tile_width // 6))
-        grids.append(Grid(columns, rows, tile_width, height, axis, legend))
+        height = max(1, min((lines - keyed - axis) // rows, 13, 3 + tile_width // 6))
+        grids.append(Grid(columns, rows, tile_width, height, axis, keyed))
 
     def worth(grid: Grid) -> tuple[int, float]:
         plot_width = max(1, grid.tile_width - _peak_width(grid))
@@ -81,14 +81,14 @@ def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     if grid.axis:
         rows.append(join([_axis(scene.view.span, grid)] * grid.columns, gap(TILE_GAP)))
     title = f"Memory by job · {span}" if width >= 60 else f"Memory · {span}"
-    jobs = list(dict.fromkeys(job for _, each in tiles for job in each))
+    charts = [chart for _, chart in tiles]
     if grid.legend:
-        rows.append(_legend(scene, jobs, width))
+        rows.append(legend(scene, charts, width))
     elif chrome is Chrome.BOX:
         return Pane(
-            "charts", title, len(rows), rows.__getitem__, note=_young(scene), foot=_legend(scene, jobs, width - 4)
+            "charts", title, len(rows), rows.__getitem__, note=_young(scene), foot=legend(scene, charts, width - 4)
         )
-    note = ([] if grid.legend else _legend(scene, jobs, width - len(title) - 6)) or _young(scene)
+    note = ([] if grid.legend else legend(scene, charts, width - len(title) - 6)) or _young(scene)
     return Pane("charts", title, len(rows), rows.__getitem__, note=note)
 
 
@@ -118,7 +118,7 @@ def _peak_width(grid: Grid) -> int:
     return 10 if grid.tile_width >= 34 and not grid.titled else 0
 
 
-def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Sequence[str]]:
+def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Plot]:
     width, height = grid.tile_width, grid.tile_height - grid.titled
     if grid.titled:
         margin = _scale_width(grid)
@@ -128,14 +128,14 @@ def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Sequence[str]]
             cap = scene.cap_percent(gpu)
             marks = {0: "100%", height - 1: "0%", cap_row(scene, gpu, height): f"{cap}%"}
             rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
-        return [[gap(margin), *_caption(gpu, chart, width - margin)], *rows], chart.jobs
+        return [[gap(margin), *_caption(gpu, chart, width - margin)], *rows], chart
     figures = _peak_width(grid)
     chart = plot(scene, gpu, max(1, width - scene.label_width - 1 - figures), height)
     rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in chart.rows]
     rows[-1][0] = (gpu.label.rjust(scene.label_width), STRONG)
     if figures:
         rows[-1][-1] = (f" peak{gib(chart.peak_mib, 0):>4}{' ' if chart.peak_mib is None else 'G'}", MUTED)
-    return rows, chart.jobs
+    return rows, chart
 
 
 def _caption(gpu: Gpu, chart: Plot, width: int) -> Row:
@@ -159,37 +159,3 @@ def _axis(span: float, grid: Grid) -> Row:
         left += [(f" {'┄' * (width // 2 - len(start) - 3)} ", FAINT), (middle, MUTED)]
     left.append((" " + "┄" * (width - row_width(left) - 5), FAINT))
     return [gap(margin), *spread(left, [("now", MUTED)], width)]
-
-
-def _legend(scene: Scene, charted: list[str], width: int) -> Row:
-    """Running jobs, memory that no job owns, then jobs that have ended: as many as fit."""
-    snapshot = scene.snapshot
-    sizes: dict[str, int] = {}
-    for gpu in scene.usable:
-        for job, mib in scene.shares(gpu).items():
-            sizes[job] = sizes.get(job, 0) + mib
-    entries: list[tuple[str | None, str, int]] = [
-        (job.id, nickname(job.name, job.cmd, 16), sizes[job.id]) for job in snapshot.running if sizes.get(job.id)
-    ]
-    if (unowned := sum(gpu.used_mib or 0 for gpu in scene.usable) - sum(sizes.values())) >= 256:
-        entries.append((None, "other", unowned))
-    ended = [job for job in reversed(charted) if job not in sizes]
-    titles = scene.memo.get("ended", ended, lambda: _titles(scene, ended))
-    entries += [(job, title, 0) for job, title in titles.items()]
-
-    row: Row = []
-    with_sizes = sum(len(title) + 10 for _, title, mib in entries if mib) <= width
-    for shown, (owner, title, mib) in enumerate(entries):
-        entry: Row = [gap(2 if row else 0), scene.swatch(owner, "■"), (f" {title}", PLAIN if mib else MUTED)]
-        if mib and with_sizes:
-            entry.append((f" {format_size(mib)}", MUTED))
-        if row_width(row) + row_width(entry) + 5 * (shown + 1 < len(entries)) > width:
-            return [*row, (f"  +{len(entries) - shown}", MUTED)] if row else []
-        row += entry
-    return row
-
-
-def _titles(scene: Scene, jobs: list[str]) -> dict[str, str]:
-    samples = scene.past.samples if scene.past else ()
-    labels = {job: label for sample in samples for job, label in sample.jobs.items()}
-    return {job: nickname("", labels[job].title, 16) for job in jobs if job in labels}

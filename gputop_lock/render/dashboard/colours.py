@@ -26,9 +26,12 @@ def assign(known: Mapping[str, int], snapshot: Snapshot, past: Past | None = Non
             continue
         live = [job for job in snapshot.running if job.id in colours]
         gpus = set(running[newcomer].gpus) if newcomer in running else set()
-        # Jobs that meet on a GPU have to differ in texture too, for terminals without colour.
+        # For terminals without colour, textures differ too: above all among jobs that meet on a GPU.
         beside = Counter(colours[job.id] % textures for job in live if gpus.intersection(job.gpus))
         on_screen = Counter(colours[job.id] for job in live)
-        colours[newcomer] = min(places, key=lambda each: (on_screen[each], beside[each % textures], uses[each]))
+        alike = Counter(colours[job.id] % textures for job in live if newcomer in running)
+        colours[newcomer] = min(
+            places, key=lambda each: (on_screen[each], beside[each % textures], alike[each % textures], uses[each])
+        )
         uses[colours[newcomer]] += 1
     return colours

@@ -69,10 +69,9 @@ def _load(scene: Scene) -> list[Row]:
     total, waiting = len(scene.usable), len(scene.snapshot.waiting)
     if total:
         held = sum(bool(scene.holders[gpu.uuid]) for gpu in scene.usable)
-        long, short, shortest = f"{held} of {total} held", f"{held}/{total} held", f"{held}/{total}"
+        long, short = f"{held} of {total} held", f"{held}/{total} held"
     else:
-        shortest = "held" if scene.snapshot.running else "free"
-        long = short = f"slot {shortest}"
-    if waiting:
-        long, short, shortest = f"{long} · {waiting} waiting", f"{short} · {waiting} waiting", f"{shortest} +{waiting}"
-    return [[(form, PLAIN)] for form in (long, short, shortest)]
+        long = short = "slot held" if scene.snapshot.running else "slot free"
+    queue = f"{waiting} waiting"
+    forms = (f"{long} · {queue}", f"{short} · {queue}", queue) if waiting else (long, short, short)
+    return [[(form, PLAIN)] for form in forms]

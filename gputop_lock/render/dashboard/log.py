@@ -1,23 +1,46 @@
 """The session log: jobs that ran, failed or were refused, and alerts, newest first."""
 
+from itertools import groupby
+from typing import NamedTuple
+
 from gputop_lock.model import WARNING, Event
 from gputop_lock.render.dashboard.ink import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
-from gputop_lock.render.dashboard.rows import Row, cells, gap, spread
+from gputop_lock.render.dashboard.rows import Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import event_key
 from gputop_lock.render.dashboard.wording import ago, short_title
 from gputop_lock.text import pad
 from gputop_lock.units import format_duration
 
-MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
+_MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
 
 
-def shown_events(scene: Scene) -> list[Event]:
-    events = scene.snapshot.events[::-1]
-    if not (scene.view.mine_only or scene.view.filter):
-        return list(events)
-    return [event for event in events if _passes(scene, event)]
+class Logged(NamedTuple):
+    event: Event  # the latest
+    times: int = 1
+
+
+def mark_of(event: Event) -> Span:
+    """A job can exit with 0 after a NaN or an error, which is then its cause."""
+    return ("▲", WARN) if event.kind == "ran" and event.cause else _MARKS.get(event.kind, _MARKS["cancelled"])
+
+
+def shown_events(scene: Scene) -> list[Logged]:
+    """A sweep's trials or an agent's retries would push out all else, so they share a line, except under a filter."""
+    events, view = scene.snapshot.events, scene.view
+
+    def listed() -> list[Logged]:
+        shown = [event for event in reversed(events) if _passes(scene, event)]
+        alike = ([*run] for _, run in groupby(shown, id if view.filter else _likeness))
+        return [Logged(run[0], len(run)) for run in alike]
+
+    return scene.memo.get("events", (events, view.mine_only, view.filter, scene.snapshot.viewer_uid), listed)
+
+
+def _likeness(event: Event) -> object:
+    routine = event.kind == "refused" or (event.kind == "ran" and not event.cause)
+    return (event.kind, event.uid, event.title, event.cause, event.unlocked) if routine else id(event)
 
 
 def _passes(scene: Scene, event: Event) -> bool:
@@ -25,19 +48,22 @@ def _passes(scene: Scene, event: Event) -> bool:
     return scene.passes(uid, user, event.job, event.name, event.cmd, event.kind, event.cause)
 
 
-def log_pane(scene: Scene, events: list[Event], width: int) -> Pane:
+def log_pane(scene: Scene, events: list[Logged], width: int) -> Pane:
     title = scene.titled("Session log")
     if not events:
         return Pane(
             "log", title, 1, lambda _: [("Nothing matches" if scene.view.filter else "Nothing has ended yet", MUTED)]
         )
-    people = {(event.uid, event.user) for event in events if event.kind != "alert"}
-    who = min(8, max((cells(scene.person(*person)[0]) for person in people), default=0)) if width >= 38 else 0
-    keys = scene.memo.get("log", events, lambda: [event_key(event) for event in events])
-    return Pane("log", title, len(events), lambda at: _line(scene, events[at], who, width), keys)
+
+    def layout() -> tuple[int, list[str]]:
+        names = (scene.person(event.uid, event.user)[0] for event, _ in events if event.kind != "alert")
+        return min(8, max(map(cells, names), default=0)) if width >= 38 else 0, [event_key(e) for e, _ in events]
+
+    who, keys = scene.memo.get("log", (events, width), layout)
+    return Pane("log", title, len(events), lambda at: _line(scene, *events[at], who, width), keys)
 
 
-def _line(scene: Scene, event: Event, who: int, width: int) -> Row:
+def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
     age = ago(scene.snapshot.at - event.at)
     when: Row = [(age + " ago" if width >= 60 and age != "now" else age, MUTED)]
     cause = scene.prose(event.cause)
@@ -45,7 +71,7 @@ def _line(scene: Scene, event: Event, who: int, width: int) -> Row:
         severity = event.severity or 0
         mark, ink = severity_mark(severity)
         return spread([(f"{mark} ", ink), (cause, PLAIN if severity >= WARNING else MUTED)], when, width)
-    mark, ink = MARKS.get(event.kind, MARKS["cancelled"])
+    mark, ink = mark_of(event)
     row: Row = [(f"{mark} ", ink)]
     if who:
         name, name_ink = scene.person(event.uid, event.user)
@@ -53,9 +79,11 @@ def _line(scene: Scene, event: Event, who: int, width: int) -> Row:
     cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "failed" and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
+    seconds = event.seconds if event.kind != "refused" and times == 1 else None
     facts = [
-        (cause, ink if event.kind == "failed" else MUTED),
-        (format_duration(event.seconds) if event.seconds is not None and event.kind != "refused" else "", MUTED),
+        (f"{times} times" if times > 1 else "", PLAIN),
+        (cause, ink if event.kind in ("ran", "failed") else MUTED),
+        ("" if seconds is None else format_duration(seconds), MUTED),
         ("unlocked" if event.unlocked else "", WARN),
     ]
     tail: Row = [span for fact in facts if fact[0] for span in ((" · ", MUTED), fact)]

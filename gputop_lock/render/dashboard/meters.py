@@ -1,11 +1,12 @@
 """The GPU pane: a line for each GPU with its memory by job, its readings and who has it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gputop_lock.model import WARNING, Gpu, Job, Snapshot
 from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
-from gputop_lock.render.dashboard.rows import Row, cells, first_fitting, fit, fold, gap, join, row_width
+from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.dashboard.wording import DASH, gib, nickname, reading, short_model
@@ -179,10 +180,7 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     if len(holders) == 1:
         return _sole_holder(scene, holders[0], width)
     if holders:
-        named = join(([(nickname(job.name, job.cmd, 14), scene.ink(job.id))] for job in holders), (" + ", MUTED))
-        count = f"{len(holders)} jobs"
-        choices = [[("◐ ", PLAIN), *named], [(f"◐ shared by {len(holders)}", PLAIN)], [(f"◐ {count}", PLAIN)]]
-        return first_fitting([*choices, [(count, PLAIN)]], width) or [(f"◐ ×{len(holders)}", PLAIN)]
+        return _sharers(scene, holders, width)
     outside = [process for process in gpu.processes if process.compute and not process.job]
     if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
         user = scene.person(outside[0].uid, outside[0].user)
@@ -194,11 +192,32 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     return [("○ free" if width >= 6 else "free", GOOD)]
 
 
+def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:
+    """Who they are matters more than what they run."""
+    by_person: dict[Span, list[Row]] = {}
+    for job in holders:
+        ink = WARN if job.stalled else scene.ink(job.id)
+        by_person.setdefault(scene.person(job.uid, job.user), []).append([(nickname(job.name, job.cmd, 14), ink)])
+    mark, plus, people = ("◐ ", PLAIN), (" + ", MUTED), [[person] for person in by_person]
+
+    def forms() -> Iterator[Row]:
+        yield join(([person, gap(1), *join(jobs, (", ", MUTED))] for person, jobs in by_person.items()), plus)
+        if len(people) == 1:
+            yield [*people[0], (f" · {len(holders)} jobs", MUTED)]
+        yield join(people, plus)
+        yield join(people, ("+", MUTED))
+        yield [*people[0], (f" +{len(people) - 1}", MUTED)]
+
+    return [mark, *(first_fitting(forms(), width - 2) or [(f"×{len(holders)}", PLAIN)])]
+
+
 def _sole_holder(scene: Scene, job: Job, width: int) -> Row:
     ink = scene.ink(job.id)
     row: Row = [("◐ " if job.shared else "● ", ink), scene.owner(job)]
     if row_width(row) > width - 8:
         row[1] = scene.person(job.uid, job.user)
     room = width - row_width(row) - 1
+    if job.stalled and room >= 7:
+        row, room = [*row, (" stopped", WARN)], room - 8
     title = job.title or job.kind
     return [*row, gap(1), (nickname(job.name, title, room), ink)] if room >= 7 else row

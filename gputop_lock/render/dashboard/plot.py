@@ -1,7 +1,7 @@
 """One GPU's memory over time, stacked by job and drawn in eighth blocks."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class Plot(NamedTuple):
     rows: list[Row]
     peak_mib: int | None
     jobs: Sequence[str]  # in order of first appearance
+    areas: Mapping[str | None, float]  # in full columns, by job id or None, without the newest column
 
 
 def cap_row(scene: Scene, gpu: Gpu, height: int) -> int | None:
@@ -51,7 +52,7 @@ def plot(scene: Scene, gpu: Gpu, width: int, height: int) -> Plot:
     fullest = max((each for each in recent if each.used_mib is not None), key=_used, default=None)
     now = _draw(scene, [fullest], past.jobs, height, cap)
     peak = max((mib for mib in (past.peak_mib, now.peak_mib) if mib is not None), default=None)
-    return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs)
+    return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs, past.areas)
 
 
 def _used(sample: GpuSample) -> int:
@@ -89,6 +90,7 @@ def _draw(
     swatches = {job: scene.swatch(job, "█") for job in known}
     unowned = scene.swatch(None, "█")
     columns = []
+    areas: dict[str | None, float] = {}
     for sample in samples:
         layers = []
         if sample and sample.total_mib:
@@ -98,13 +100,15 @@ def _draw(
             # Memory that no job owns seldom moves, so at the bottom it doesn't fray the outline.
             scale, stacked = 8 * height / sample.total_mib, max(0, _used(sample) - sum(sample.jobs.values()))
             layers.append((round(stacked * scale), unowned))
+            areas[None] = areas.get(None, 0) + stacked / sample.total_mib
             for job, swatch in swatches.items():
                 if (mib := sample.jobs.get(job, 0)) > 0:
                     stacked += mib
+                    areas[job] = areas.get(job, 0) + mib / sample.total_mib
                     layers.append((max(1, round(stacked * scale)), swatch))
         columns.append(_column(tuple(layers), height, cap))
     rows = [runs([column[y] for column in columns]) for y in range(height)]
-    return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches))
+    return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches), areas)
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 from gputop_lock.model import CRITICAL, WARNING, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
-from gputop_lock.render.dashboard.rows import Row, first_fitting, gap, join, row_width
+from gputop_lock.render.dashboard.rows import Row, clip, first_fitting, gap, join
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.wording import loss_figure, short_count, sparkline
 from gputop_lock.units import format_duration, format_span
@@ -13,36 +13,43 @@ _TROUBLES = {"nan": "loss NaN", "oom": "out of memory", "crash": "crashed", "han
 _HARDWARE = ("thermal", "power")
 
 
-def progress_row(scene: Scene, job: Job, width: int) -> Row:
-    """The fullest form that fits."""
-    progress, roomy = job.progress, width >= 40
+def progress_row(scene: Scene, job: Job, width: int, stepped: bool) -> Row:
+    """Step, loss and curve have the same cells in every row, and give way from the right.
+
+    `stepped` is whether any row has a step.
+    """
+    count, roomy = job.progress.step, width >= 40
     between = gap(2 if roomy else 1)
+    loss, curve = _trend(scene, job, 16 if width >= 56 else 8 if width >= 29 else 5)
     step: Row = []
-    if progress.step is not None:
-        step = [("step ", MUTED), (f"{progress.step:<6,}" if roomy else f"{short_count(progress.step):<4}", PLAIN)]
-    loss: Row = []
-    curve: Row = []
-    if progress.loss is not None and not any(finding.kind == "nan" for finding in progress.findings):
-        loss = [("loss ", MUTED), (loss_figure(progress.loss), PLAIN)]
-        curve = [(sparkline(progress.curve, 16 if width >= 56 else 8 if width >= 29 else 5), scene.ink(job.id))]
-    flag, note = _flag(scene, job), _note(scene, job)
-    trend, figure = join([loss, curve], gap(1)), loss[1:]
-    if row_width(whole := join([step, trend, flag, note], between)) <= width:
-        return whole
-    choices = [
-        [step, trend, flag],
-        [step, loss, flag],
-        [trend, flag],
-        [join([figure, curve], gap(1)), flag],
-        [figure, flag],
-        [flag],
-        [flag[:1] or note[:1]],
-    ]
-    return first_fitting(filter(None, (join(parts, between) for parts in choices)), width)
+    if stepped and width >= 20 and (count is not None or loss):
+        figure = "" if count is None else f"{count:,}" if roomy and count < 10**6 else short_count(count)
+        step = [("step " if figure else "     ", MUTED), (figure.ljust(7 if roomy else 4), PLAIN)]
+    flag, note, trend = _flag(scene, job), _note(scene, job), join([loss, curve], gap(1))
+    choices = [step, trend, flag, note], [step, trend, flag], [step, loss, flag], [step, flag], [flag], [flag[:1]]
+    return first_fitting(filter(None, (join(parts, between) for parts in choices)), width) or clip(note[:1], width)
+
+
+def brief_progress(scene: Scene, job: Job, width: int) -> Row:
+    """For the right edge of a narrow pane: the trouble, or else the loss, or else the note."""
+    if flag := _flag(scene, job):
+        return first_fitting([flag, flag[:1]], width)
+    loss, curve = _trend(scene, job, 5)
+    note = _note(scene, job)
+    return first_fitting([[*loss[1:], gap(1), *curve], loss[1:]] if loss else [note, note[:1]], width)
+
+
+def _trend(scene: Scene, job: Job, room: int) -> tuple[Row, Row]:
+    progress = job.progress
+    if progress.loss is None or any(finding.kind == "nan" for finding in progress.findings):
+        return [], []
+    curve = sparkline(progress.curve, room).ljust(room)
+    return [("loss ", MUTED), (loss_figure(progress.loss).ljust(5), PLAIN)], [(curve, scene.ink(job.id))]
 
 
 def _flag(scene: Scene, job: Job) -> Row:
-    troubles = [
+    troubles = [("stopped", WARNING)] * job.stalled  # first, as it explains idling and silence
+    troubles += [
         (alert.kind, alert.severity)
         for alert in scene.snapshot.alerts
         if alert.job == job.id and alert.severity >= WARNING and alert.kind not in _HARDWARE

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from gputop_lock.model import WARNING, GpuProcess, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.pane import Pane, remark
-from gputop_lock.render.dashboard.progress import KINDS, progress_row
+from gputop_lock.render.dashboard.progress import KINDS, brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
-from gputop_lock.render.dashboard.wording import DASH, index_ranges, nickname, short_command, short_title
-from gputop_lock.text import cut, pad, plural
+from gputop_lock.render.dashboard.wording import DASH, nickname, short_command, short_title
+from gputop_lock.text import cut, index_ranges, pad, plural
 from gputop_lock.units import format_duration, format_size
 
 NARROW = 70
@@ -40,6 +40,7 @@ class Columns(NamedTuple):
     detail: int
     space: int
     name: int = 0  # the part of the title after which commands line up
+    stepped: bool = False  # some job counts steps
 
 
 def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
@@ -73,6 +74,9 @@ def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pa
         return Pane("queue", title, 1, lambda _: row)
     shown = entries if len(entries) <= lines or "queue" in scene.view.cursors else _digest(scene, entries, lines)
     plan = _plan(scene, shown, width)
+    with_loss = not plan.detail and any(entry.job and entry.job.progress.loss is not None for entry in shown)
+    captions = _captions(plan, with_loss)
+    beside = width - max(len(title), captions[-1][0] + len(captions[-1][1])) - 5
     return Pane(
         "queue",
         title,
@@ -80,8 +84,21 @@ def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pa
         lambda at: _line(scene, shown[at], plan),
         keys=[entry.key for entry in shown],
         order=[entry.key for entry in entries],
-        note=_counts(entries, shown, width - len(title) - 5),
+        note=_counts(entries, shown, beside),
+        captions=captions,
     )
+
+
+@lru_cache(maxsize=16)
+def _captions(plan: Columns, with_loss: bool) -> list[tuple[int, str]]:
+    """The pane's title stands above the marks and the ids."""
+    captions, at = [], 0
+    sizes = plan.mark, plan.id, plan.who, plan.gpus, plan.memory, plan.time, plan.title
+    for size, name in zip(sizes, ("", "", "user", "GPU", "memory", "time", "job"), strict=True):
+        if size and name:
+            captions.append((at + size - len(name) if name in ("memory", "time") else at, name))
+        at += size and size + plan.space
+    return [*captions, (at - plan.space - 11, "loss")] if with_loss and plan.title >= 21 else captions
 
 
 def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
@@ -97,7 +114,7 @@ def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
         entries[:1],
         [entry for entry in mine if entry.place][:1],
         waiters[:1],
-        [entry for entry in holders if entry.key in troubled],
+        [entry for entry in holders if entry.key in troubled or (entry.job and entry.job.stalled)],
         waiters[: lines // 2],
         [entry for entry in mine if not entry.place],
         holders,
@@ -122,7 +139,7 @@ def _counts(entries: list[Entry], shown: list[Entry], room: int) -> Row:
     hidden = total.total() - seen.total()
     more = [f"{hidden} not shown"] if hidden else []
     forms = ([*parts[:kept], *more] for kept in range(len(parts), -1, -1))
-    return first_fitting(([(" · ".join(form), MUTED)] for form in forms if form), room)
+    return first_fitting(([(" · ".join(form), MUTED)] for form in forms if form), room) or [(m, MUTED) for m in more]
 
 
 def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
@@ -133,15 +150,18 @@ def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
     who = min(max(cells(name) for name, _ in names), max(3, width // 5))
     mark = len(f"#{len(scene.snapshot.waiting)}")
     space = 2 if width >= 104 else 1
+    who = max(who, 4) if width >= 90 else who  # as wide as its heading
     ids = min(8, max((cells(job.id) for job in jobs), default=0)) if width >= 90 else 0
-    gpus = 6 if width >= NARROW else 3 if width >= 38 else 0
+    counted = width < NARROW and any(entry.place and entry.job and _by_count(scene, entry.job) for entry in entries)
+    gpus = 0 if width < 38 else 6 if width >= NARROW or counted else 3
     fixed = (mark, ids, who, gpus, 6 if width >= 56 else 0, 6 if width >= 26 else 0)
     rest = max(1, width - sum(part + space for part in fixed if part))
     if width < NARROW:
         return Columns(*fixed, rest, 0, space)
     title = max(22 if rest >= 62 else rest * 2 // 5, min(rest * 2 // 5, rest - 47), rest - 62)
+    title = min(title, rest - 31) if rest >= 48 else title  # room for step, loss and a short flag
     name = max((size for job in jobs if (size := cells(job.name)) <= title - 14), default=0)
-    return Columns(*fixed, title, rest - title - space, space, name)
+    return Columns(*fixed, title, rest - title - space, space, name, any(job.progress.step is not None for job in jobs))
 
 
 def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
@@ -155,8 +175,8 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     if entry.place:
         ink = MUTED if job.stalled else PLAIN
         mark = (f"#{entry.place}", MUTED if job.stalled else STRONG)
-        gpus = _wanted(scene, job, plan.gpus)
-        memory = (format_size(job.need_mib) if job.need_mib else "", MUTED)
+        gpus = _wanted(scene, job)
+        memory = (format_size(job.need_mib) if job.declared and job.need_mib else "", MUTED)
     else:
         mark = ("◐" if job.shared else "●", ink)
         held = snapshot.gpus_of(job)
@@ -173,13 +193,13 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
         return [*row, title_span, gap(2), *[(text, MUTED) for text, _ in _reason(scene, job)]]
     if not plan.detail:
-        brief = [] if entry.place else progress_row(scene, job, min(plan.title - 10, 18))
+        brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
         return [*row, (pad(short_title(job.name, command, room), room), ink), gap(bool(brief)), *brief]
     title: Row = [(short_title(job.name, command, plan.title), ink)]
     if job.name and cells(job.name) <= plan.name:
         title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
-    detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail)
+    detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
         brief = [(nickname(job.name, command, max(plan.title - excess, 12)), ink)]
         return [*row, *fit(brief, max(plan.title - excess, row_width(brief))), gap(plan.space), *detail]
@@ -199,12 +219,17 @@ def _steady_lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span) 
     return [(mark[0].rjust(plan.mark) + space, mark[1]), *padded]
 
 
-def _wanted(scene: Scene, job: Job, width: int) -> Span:
+def _by_count(scene: Scene, job: Job) -> bool:
+    """Whether a waiter asks for so many GPUs, rather than for certain ones."""
+    return bool(job.gpus) and not len(job.gpus) == job.count < len(scene.usable)
+
+
+def _wanted(scene: Scene, job: Job) -> Span:
     if not job.gpus:
         return "all", MUTED
-    if len(job.gpus) == job.count < len(scene.usable):
+    if not _by_count(scene, job):
         return index_ranges([gpu.label for gpu in scene.snapshot.gpus_of(job)]), MUTED
-    return plural(job.count, "GPU") if width >= 6 and job.count < 10 else f"×{job.count}", MUTED
+    return plural(job.count, "GPU") if job.count < 10 else f"×{job.count}", MUTED
 
 
 def _reason(scene: Scene, job: Job) -> Row:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from gputop_lock.text import cut, width
@@ -121,17 +120,6 @@ def short_count(count: int) -> str:
         if count >= max(size, 10_000):
             return f"{count // size}{unit}"
     return str(count)
-
-
-def index_ranges(labels: Sequence[str]) -> str:
-    """0,1,2,3,6 as 0-3,6."""
-    groups: list[list[str]] = []
-    for label in labels:
-        if groups and label.isdigit() and groups[-1][-1] == str(int(label) - 1):
-            groups[-1].append(label)
-        else:
-            groups.append([label])
-    return ",".join(f"{group[0]}-{group[-1]}" if len(group) > 2 else ",".join(group) for group in groups)
 
 
 @lru_cache(maxsize=128)

@@ -27,7 +27,7 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
         ("◇", "a process outside the lock; its memory is grey"),
         ("╎ ╌╌", "the memory cap for sharing jobs"),
         ("◆ ▲ △", "critical; warning; notice"),
-        ("✓ ✗ ⊘", "ran; failed; refused"),
+        ("✓ ✗ ⊘", "ran; failed; refused. ▲ is a job that exited 0 after a NaN or an error"),
         ("–", "unknown reading; in the log, cancelled"),
     ],
     "Start a job": [

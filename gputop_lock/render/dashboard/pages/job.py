@@ -6,7 +6,7 @@ from gputop_lock.model import CRITICAL, Alert, Event, Job
 from gputop_lock.render.dashboard.charts import charts_pane
 from gputop_lock.render.dashboard.figures import loss_pane
 from gputop_lock.render.dashboard.ink import BAD, FAINT, MUTED, PLAIN, WARN
-from gputop_lock.render.dashboard.log import MARKS
+from gputop_lock.render.dashboard.log import mark_of
 from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, halves, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, tree_pane
@@ -15,8 +15,8 @@ from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
-from gputop_lock.render.dashboard.wording import index_ranges, loss_figure, nickname, reading
-from gputop_lock.text import plural
+from gputop_lock.render.dashboard.wording import loss_figure, nickname, reading
+from gputop_lock.text import index_ranges, plural
 from gputop_lock.units import format_duration, format_size, format_span
 
 
@@ -59,6 +59,8 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     if holds:
         mark = ("◐ " if job.shared else "● ", scene.ink(job.id))
         state = [mark, ("lingering" if job.lingering else KINDS.get(job.kind, "running"), PLAIN), (age, PLAIN)]
+        if job.stalled:
+            state = dotted([mark, ("stopped", WARN)], f"holding{age}")
         gpus = labels if job.gpus else "all"
     else:
         state = [(f"#{snapshot.waiting.index(job) + 1} in the queue{age}", PLAIN)]
@@ -70,9 +72,10 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     loss = f"loss {loss_figure(progress.loss)}" if progress.loss is not None else ""
     quiet = snapshot.at - progress.output_at if progress.output_at else 0
     session = f"session {job.session}" if job.session else ""
+    stopped = f"suspended, as by Ctrl-Z: it {'keeps its GPUs' if holds else 'is passed over until it resumes'}"
     return [
         ("State", state),
-        ("Reason", "stopped: passed over until it resumes" if job.stalled else scene.prose(job.reason)),
+        ("Reason", stopped if job.stalled else scene.prose(job.reason)),
         ("Owner", dotted([scene.person(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
         ("GPUs", dotted(gpus, sharing)),
         *_memory(scene, job, holds, width),
@@ -90,15 +93,17 @@ def _memory(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     gpus = scene.snapshot.gpus_of(job)
     used = max((gpu.used_by(job.id) for gpu in gpus), default=0) if holds else 0
     each = (" per GPU" if width >= 42 else "/GPU") if (len(gpus) if holds else job.count) > 1 else ""
+    declared = f"{format_size(job.need_mib)} declared" if job.declared and job.need_mib else ""
     if not used:
-        return [("Memory", f"{format_size(job.need_mib)} declared{each}" if job.need_mib else "")]
+        return [("Memory", declared and declared + each)]
     past = (gpu.jobs.get(job.id, 0) for sample in scene.snapshot.history for gpu in sample.gpus.values())
     peak = [(f"peak {format_size(max([used, *past]))} in 10m", MUTED)]
-    if not job.need_mib:
-        return [("Memory", f"{format_size(used)}{each}, none declared"), ("", peak)]
+    if not (job.shared and declared):  # a job that has its GPUs alone may fill them
+        promise = declared or "none declared" * job.shared
+        return [("Memory", dotted(f"{format_size(used)}{each}", promise, peak))]
     over = used > job.need_mib
-    ink = (BAD if job.shared else WARN) if over else PLAIN
-    figures = [(format_size(used), ink), (f" of {format_size(job.need_mib)} declared{each}", PLAIN)]
+    ink = BAD if over else PLAIN
+    figures = [(format_size(used), ink), (f" of {declared}{each}", PLAIN)]
     cells = max(0, min(16, width - 42))
     filled = min(cells, round(cells * used / job.need_mib))
     bar = [("━" * filled, ink if over else scene.ink(job.id)), ("─" * (cells - filled), FAINT), gap(bool(cells))]
@@ -118,9 +123,8 @@ def _ending(scene: Scene, event: Event) -> Facts:
     def spell(seconds: float | None, words: str) -> str:
         return "" if seconds is None else f"{words} {format_duration(seconds)}"
 
-    mark, ink = MARKS.get(event.kind, MARKS["cancelled"])
+    mark, ink = mark_of(event)
     status = "" if event.exit_status is None else f"exit {event.exit_status}"
-    declared = f" of {format_size(event.need_mib)} declared" if event.need_mib else ""
     busy = "" if event.mean_util is None else f"{reading(event.mean_util, '%')} busy"
     return [
         (
@@ -131,7 +135,7 @@ def _ending(scene: Scene, event: Event) -> Facts:
         ("Owner", dotted([scene.person(event.uid, event.user)], event.session and f"session {event.session}")),
         ("GPUs", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
         ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),
-        ("Memory", f"peak {format_size(event.peak_mib)}{declared}" if event.peak_mib else ""),
+        ("Memory", f"peak {format_size(event.peak_mib)}" if event.peak_mib else ""),
         ("Command", event.cmd),
     ]
 

@@ -1,0 +1,59 @@
+"""Every demo job really runs as the viewer. This shows each as belonging to the made-up person who plays its part."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
+
+from gputop_lock import procfs
+from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PEOPLE, VIEWER
+from gputop_lock.model import Event, GpuProcess, Job, Snapshot
+from gputop_lock.monitor.details import Details
+
+Owned = TypeVar("Owned", Job, GpuProcess, Event)
+
+
+def _player(command: str | None) -> str:
+    return next((part.user for part in PARTS.values() if (command or "").endswith(part.command)), VIEWER)
+
+
+def _uid(user: str) -> int:
+    return os.geteuid() + PEOPLE.index(user)
+
+
+def _handed_over(owned: Owned) -> Owned:
+    user = _player(owned.cmd)
+    return replace(owned, uid=_uid(user), user=user)
+
+
+def with_owners(snapshot: Snapshot) -> Snapshot:
+    """Reasons and alerts have yet to be worked out from it."""
+    return replace(
+        snapshot,
+        gpus=tuple(replace(gpu, processes=tuple(map(_handed_over, gpu.processes))) for gpu in snapshot.gpus),
+        running=tuple(map(_handed_over, snapshot.running)),
+        waiting=tuple(map(_handed_over, snapshot.waiting)),
+    )
+
+
+@lru_cache(maxsize=512)
+def retold(event: Event) -> Event:
+    """The jobs write their own events, in words that name the real login."""
+    login, cause = procfs.user_name(os.geteuid()), event.cause
+    if event.kind == "refused":
+        cause = cause.replace(f" by {login}", f" by {PARTS[IN_THE_WAY].user}")
+    for part in PARTS.values():
+        title = part.name or part.command
+        cause = cause.replace(f"{title} ({login}", f"{title} ({part.user}")
+    event = replace(_handed_over(event), cause=cause)
+    return replace(event, owner_uid=event.uid) if event.owner_uid is not None else event
+
+
+def as_seen_by_viewer(details: Details, jobs: Iterable[Job]) -> Details:
+    """A colleague's folder and environment can't be read."""
+    keepers = {job.pid: job.user for job in jobs}
+    users = [keepers.get(each.pid) or _player(each.cmd) for each in details.processes]
+    owned = (each._replace(uid=_uid(user), user=user) for each, user in zip(details.processes, users, strict=True))
+    details = details._replace(processes=tuple(owned))
+    return details if users[:1] == [VIEWER] else details._replace(folder="", environment=None)

@@ -1,0 +1,74 @@
+"""Names the colours of the memory charts. Where not all fit, those that cover the most are named."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop_lock.render.dashboard.ink import MUTED, PLAIN
+from gputop_lock.render.dashboard.plot import Plot
+from gputop_lock.render.dashboard.rows import Row, gap, row_width
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.wording import nickname
+from gputop_lock.units import format_size
+
+_LEAST_UNOWNED_MIB = 256
+_MOST_SWATCHES = 3
+_SIZE_WIDTH, _MORE_WIDTH = 7, 5
+
+
+class Entry(NamedTuple):
+    """All jobs of one name."""
+
+    label: Row
+    live: list[str | None]  # those that hold memory now; None is memory that no job owns
+
+
+def legend(scene: Scene, charts: Sequence[Plot], width: int) -> Row:
+    sizes: defaultdict[str | None, int] = defaultdict(int)
+    for gpu in scene.usable:
+        for job, mib in scene.shares(gpu).items():
+            sizes[job] += mib
+    if (unowned := sum(gpu.used_mib or 0 for gpu in scene.usable) - sum(sizes.values())) >= _LEAST_UNOWNED_MIB:
+        sizes[None] = unowned
+    live, view = [job for job, mib in sizes.items() if mib], scene.view
+    inputs = [(chart.jobs, chart.areas) for chart in charts], live, width, view.job_colours, view.colour
+    entries, with_sizes, hidden = scene.memo.get(
+        "legend", inputs, lambda: _fitting(_entries(scene, charts, live), width)
+    )
+    row: Row = []
+    for entry in entries:
+        row += [gap(2), *entry.label] if row else entry.label
+        if entry.live and with_sizes:
+            row.append((f" {format_size(sum(sizes[job] for job in entry.live))}", MUTED))
+    return [*row, (f"  +{hidden}", MUTED)] if row and hidden else row
+
+
+def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> list[Entry]:
+    """Largest area first."""
+    samples = scene.past.samples if scene.past else ()
+    labels = {job: label for sample in samples for job, label in sample.jobs.items()}
+    running = {job.id: nickname(job.name, job.cmd, 16) for job in scene.snapshot.running}
+    jobs = dict.fromkeys([*live, *(job for chart in charts for job in chart.jobs)])
+    areas = {job: sum(chart.areas.get(job, 0) for chart in charts) for job in jobs}
+    by_name: defaultdict[str, list[str | None]] = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: (job not in live, -areas[job])):
+        if job is None:
+            by_name["other"].append(job)
+        elif (areas[job] or job in live) and (job in running or job in labels):
+            by_name[running[job] if job in running else nickname("", labels[job].title, 16)].append(job)
+    entries = []
+    for name, alike in sorted(by_name.items(), key=lambda each: -sum(areas[job] for job in each[1])):
+        swatches = [*dict.fromkeys(scene.swatch(job, "■") for job in alike)][:_MOST_SWATCHES]
+        holding = [job for job in alike if job in live]
+        entries.append(Entry([*swatches, (f" {name}", PLAIN if holding else MUTED)], holding))
+    return entries
+
+
+def _fitting(entries: list[Entry], width: int) -> tuple[list[Entry], bool, int]:
+    """Those to show, with the running first; whether their sizes fit too; and how many are left out."""
+    widths = [row_width(entry.label) + 2 for entry in entries]
+    count = len(entries)
+    while count and sum(widths[:count]) - 2 + _MORE_WIDTH * (count < len(entries)) > width:
+        count -= 1
+    with_sizes = sum(widths) - 2 + sum(_SIZE_WIDTH for entry in entries if entry.live) <= width
+    return sorted(entries[:count], key=lambda entry: not entry.live), with_sizes, len(entries) - count

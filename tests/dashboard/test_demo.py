@@ -1,0 +1,46 @@
+"""The demo's made-up colleagues."""
+
+import os
+
+import pytest
+
+from gputop_lock import procfs
+from gputop_lock.demo.colleagues import retold
+from gputop_lock.model import Event
+from tests.dashboard.machines import line_with
+
+
+def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, terminal):
+    shell = terminal("gpulock-tui --demo", 140, 44, env={"TMPDIR": str(no_gpu.root)})
+    screen = shell.shows("SIMULATED", "GPU 0,1 held by you", "held by ml3", "embed (ml2) keeps", "✗ ml3 vit-huge")
+    assert "◐ ml2 embed + ml4 eval.py" in screen and "you·" not in screen
+    shell.press("x")
+    shell.shows("belongs to ml2")
+    shell.press("Enter")
+    assert "ml2" in line_with(shell.shows("Job ", "RAM", "embed.py"), "Owner")
+    shell.press("Tab", "Tab", "Enter")
+    shell.shows("Shown only for your own processes")
+    shell.press("Escape")
+    shell.shows("Job ", "Loss")
+    shell.press("Escape")
+    shell.shows("Session log")
+    shell.press("m")
+    screen = shell.shows("Queue · mine", "finetune.py")
+    assert "embed.py" not in screen and "notebook.py" not in screen and "✗ ml3" not in screen
+    shell.press("x")
+    shell.shows("Cancel job")
+    shell.press("y")
+    shell.shows("is cancelled", "● ml2 llama-dpo")
+    shell.press("q")
+
+
+@pytest.mark.parametrize(
+    ("kind", "command", "said", "shown"),
+    [
+        ("alert", "", "GPU 1 at 84°C · llama-sft ({})", "GPU 1 at 84°C · llama-sft (ml1)"),
+        ("alert", "", "python eval.py --split test ({}) hangs", "python eval.py --split test (ml4) hangs"),
+        ("refused", "python test_kernels.py", "GPU 2 shared by {}", "GPU 2 shared by ml2"),
+    ],
+)
+def test_what_the_jobs_log_themselves_names_the_made_up_owner(kind, command, said, shown):
+    assert retold(Event(0, kind, cmd=command, cause=said.format(procfs.user_name(os.geteuid())))).cause == shown
