@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import stat
+import subprocess
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -37,11 +39,19 @@ def checkup(folders: Folders) -> Iterator[Check]:
         yield Check("problem", "settings", str(error), "correct that file")
     for message in settings.guard.invalid_patterns():
         yield Check("problem", "settings", message, "correct or remove the pattern")
+    yield from _notify_command(settings.notify_command)
     yield from _state_folder(folders)
     reading = Hardware(folders).read()
     yield from _driver(reading, settings)
     yield from _files(folders, reading)
     yield from _surroundings(folders)
+
+
+def _notify_command(command: str) -> Iterator[Check]:
+    """Its output is discarded, so a typo would fail unseen."""
+    program = re.match(r"\s*([\w./-]+)(\s|$)", command)
+    if program and subprocess.run(["/bin/sh", "-c", 'command -v "$0"', program[1]], capture_output=True).returncode:
+        yield Check("problem", "settings", f"notify_command: {program[1]}: command not found", "correct the setting")
 
 
 def _driver(reading: Reading, settings: Settings) -> Iterator[Check]:

@@ -21,6 +21,7 @@ def test_a_folder_that_a_user_owns_gets_the_tmpfiles_lines(machine):
         (lambda machine: machine.settings("mode = 3"), "config.toml: mode: must be", "correct that file"),
         (lambda machine: machine.settings("devices = [9]"), "would fail", "`devices`"),
         (lambda machine: machine.settings("guard.skip_patterns = ['(']"), "skip_patterns", "remove the pattern"),
+        (lambda machine: machine.settings("notify_command = 'mial me'"), "mial: command not found", "correct"),
         (lambda machine: machine.dir.mkdir(0o700), "colleagues can't use", "chmod 1777"),
     ],
 )
