@@ -1,7 +1,7 @@
 """Every demo job really runs as the viewer. This shows each as belonging to the made-up person who plays its part."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
@@ -9,7 +9,7 @@ from typing import TypeVar
 from gputop_lock import procfs
 from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PEOPLE, VIEWER
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
-from gputop_lock.monitor.details import Details
+from gputop_lock.monitor.details import Details, ProcessFacts
 
 Owned = TypeVar("Owned", Job, GpuProcess, Event)
 
@@ -50,10 +50,19 @@ def retold(event: Event) -> Event:
     return replace(event, owner_uid=event.uid) if event.owner_uid is not None else event
 
 
-def as_seen_by_viewer(details: Details, jobs: Iterable[Job]) -> Details:
-    """A colleague's folder and environment can't be read."""
-    keepers = {job.pid: job.user for job in jobs}
-    users = [keepers.get(each.pid) or _player(each.cmd) for each in details.processes]
-    owned = (each._replace(uid=_uid(user), user=user) for each, user in zip(details.processes, users, strict=True))
-    details = details._replace(processes=tuple(owned))
-    return details if users[:1] == [VIEWER] else details._replace(folder="", environment=None)
+def as_seen_by_viewer(details: Details, jobs: Sequence[Job]) -> Details:
+    """A job's processes are as old as it is said to be. A colleague's folder and environment can't be read."""
+
+    def recast(process: ProcessFacts) -> ProcessFacts:
+        job = next(
+            (job for job in jobs if job.pid == process.pid or process.cmd.endswith(job.cmd.removeprefix("python"))),
+            None,
+        )
+        user = job.user if job else _player(process.cmd)
+        return process._replace(
+            uid=_uid(user), user=user, began=min(process.began, job.since) if job else process.began
+        )
+
+    details = details._replace(processes=tuple(map(recast, details.processes)))
+    mine = details.processes and details.processes[0].user == VIEWER
+    return details if mine else details._replace(folder="", environment=None)

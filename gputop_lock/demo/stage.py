@@ -55,12 +55,12 @@ class DemoMonitor(Monitor):
             self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
         aged = (replace(job, since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
         running = tuple(sorted(aged, key=lambda job: job.since))
+        self._jobs = running + snapshot.waiting
         told = tuple(map(retold, snapshot.events))
         return replace(snapshot, host=HOST, running=running, events=told, problems=self._trouble + snapshot.problems)
 
     def _present(self, patience: float) -> Snapshot:
         snapshot = with_owners(super()._present(patience))
-        self._jobs = snapshot.running + snapshot.waiting
         return with_queue(snapshot, snapshot.waiting, (), self.settings.busy_memory)
 
     def with_made_up_owners(self, details: Details) -> Details:

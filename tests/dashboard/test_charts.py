@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gputop_lock.model import Driver
+from gputop_lock.model import Driver, JobLabel
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.ink import JOB_COLOURS, Ink
@@ -80,6 +80,14 @@ def test_the_legend_names_the_largest_areas_and_each_name_once():
     for size in ((120, 36), (80, 24), (44, 40)):
         legend = line_with(screen_of(machine(gpus=(card,), running=running, history=tuple(history)), *size), "■")
         assert "■ ended" in legend and "■■ tasks.jsonl" in legend and legend.count("tasks") == 1 and "+" in legend
+
+
+def test_past_runs_of_one_name_share_a_colour():
+    runs = [sample(500 - 100 * at, **{f"j{at}": EIGHTH}) for at in range(4)]
+    titles = ("sft", "eval", "sft", "eval")
+    history = tuple(run._replace(jobs={f"j{at}": JobLabel(titles[at], "ml1")}) for at, run in enumerate(runs))
+    places = colours.assign({}, machine(history=history, running=(job("now", 0, name="sft"),)))
+    assert places["now"] == places["j0"] == places["j2"] != places["j1"] == places["j3"]
 
 
 def test_a_job_that_has_ended_stays_in_the_legend():

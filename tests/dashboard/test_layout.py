@@ -143,6 +143,12 @@ def test_all_meters_and_charts_fit_with_the_queue_and_warnings(count, width, hei
     assert "#1" in screen and "needs 1 more GPU" in screen and "▲ llama-sft" in screen
 
 
+def test_charts_shrink_before_six_jobs_are_cut_short():
+    whole = busy_machine(8)
+    screen = screen_of(replace(whole, running=whole.running[:4]), 80, 24)
+    assert "not shown" not in screen and "Memory by job" in screen
+
+
 def test_the_header_keeps_every_alarm_at_the_smallest_size():
     snapshot = replace(
         busy_machine(), simulated=True, enabled=False, driver=Driver("stale", "no answer", None, NOW - 42),

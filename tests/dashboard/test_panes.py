@@ -44,12 +44,12 @@ def test_without_colour_jobs_differ_by_texture():
     assert "█▓" in (meter := screen_of(snapshot, colour=False).splitlines()[2]) and "▓░" in meter
 
 
-def test_without_colour_six_running_jobs_all_differ():
+def test_without_colour_four_running_jobs_all_differ():
     known = {}
     for newest in range(5, 40):
-        running = tuple(job(f"j{each}", each % 6) for each in (0, 1, *range(newest - 3, newest + 1)))
+        running = tuple(job(f"j{each}", each % 4) for each in (0, 1, *range(newest - 1, newest + 1)))
         known = colours.assign(known, machine(running=running))
-        assert len({place % len(JOB_TEXTURES) for place in known.values()}) == 6
+        assert len({place % len(JOB_TEXTURES) for place in known.values()}) == 4
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_waiters_and_outsiders():
 def test_a_long_reason_takes_room_from_the_command():
     reason = "GPU 0,1 held by ml2; GPU 4 in use outside the lock"
     screen = screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=reason),)), 104, 30)
-    assert words(line_with(screen, "#1")).endswith(f"1m15s w1.py {reason}")
+    assert words(line_with(screen, "#1")).endswith(f"1m15s w1.py · {reason}")
 
 
 def test_sessions_are_named_only_where_one_person_has_several():
@@ -173,6 +173,18 @@ def test_warnings_carry_advice_and_notices_are_quiet():
     assert "Try more DataLoader workers" in screen_of(busy_machine())
     spans = [span for row in frame_of(busy_machine()).rows for span in row]
     assert ("GPU 0 is at 84°C", MUTED) in spans
+
+
+def test_one_notice_about_several_gpus_is_given_once():
+    alerts = tuple(
+        Alert("memory", 25, f"GPU {at} memory is {91 + at // 3}% full · a (ml1)", "Lower the batch.", at, "a")
+        for at in range(4)
+    )
+    snapshot = machine(gpus=tuple(map(gpu, range(4))), running=(job("a", 0, 1, 2, 3),), alerts=alerts)
+    for page in (Page(), Page("job", "a")):
+        screen = screen_of(snapshot, page=page)
+        assert "GPU 0-2 memory is 91% full · a (you)" in screen and "GPU 3 memory is 92%" in screen
+        assert screen.count("memory is") == 2
 
 
 def test_only_new_critical_alerts_and_my_own_refusals_are_news():

@@ -1,15 +1,20 @@
 """The autopilot pane: what is wrong, most severe first, and what to do about it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.text import plural
+from gputop_lock.render.dashboard.wording import addressed
+from gputop_lock.text import index_ranges, plural
+
+_OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
 
 
 def shown_alerts(scene: Scene) -> list[Alert]:
@@ -22,8 +27,23 @@ def shown_alerts(scene: Scene) -> list[Alert]:
 
 
 def as_addressed(scene: Scene, alerts: Iterable[Alert]) -> list[Alert]:
-    worded = ((alert, scene.prose(alert.message)) for alert in alerts)
-    return [alert if message == alert.message else replace(alert, message=message) for alert, message in worded]
+    return _merged(tuple(alerts), scene.login)
+
+
+@lru_cache(maxsize=4)
+def _merged(alerts: tuple[Alert, ...], login: str) -> list[Alert]:
+    """What is said alike of several GPUs is said once."""
+    groups: dict[object, tuple[Alert, str, list[str]]] = {}
+    for at, alert in enumerate(alerts):
+        found = _OF_A_GPU.fullmatch(message := addressed(alert.message, login))
+        key = (alert.kind, alert.severity, alert.advice, found[2]) if found else at
+        groups.setdefault(key, (alert, found[2] if found else message, []))[2].extend(
+            found.groups()[:1] if found else ()
+        )
+    return [
+        replace(alert, message=f"GPU {index_ranges(labels)} {words}" if labels else words)
+        for alert, words, labels in groups.values()
+    ]
 
 
 def full_length(alerts: list[Alert], width: int) -> int:

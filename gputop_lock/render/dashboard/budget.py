@@ -48,6 +48,7 @@ def share_out(
     grow("alerts", min(needs.alerts, 2))
     grow("charts", least, at_least=min(least, 2))
     grow("queue", min(needs.queue, 6))
+    grow("charts", min(fair, 4), at_least=2)
     grow("log", min(needs.log, 1))
     grow("alerts", min(needs.advice, 4))
     grow("queue", min(needs.queue, 8))

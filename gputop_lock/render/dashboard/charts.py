@@ -64,9 +64,9 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
     def rows(tile_width: int) -> int:
         return -(-count // max(1, (width + TILE_GAP) // (tile_width + TILE_GAP)))
 
-    least = max(4, rows(NARROWEST_TILE + 3))
+    least = max(2, rows(NARROWEST_TILE + 3))
     good = 5 * rows(50 if count <= 4 else 24) + 1
-    return least, max(least, min(3 * rows(18), 13)), good, 13 * rows(50) + 2
+    return least, max(least, 4, min(3 * rows(18), 13)), good, 13 * rows(50) + 2
 
 
 def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
@@ -128,7 +128,7 @@ def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Plot]:
             cap = scene.cap_percent(gpu)
             marks = {0: "100%", height - 1: "0%", cap_row(scene, gpu, height): f"{cap}%"}
             rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
-        return [[gap(margin), *_caption(gpu, chart, width - margin)], *rows], chart
+        return [[gap(margin), *_caption(gpu.label, gpu.used_mib, chart.peak_mib, width - margin)], *rows], chart
     figures = _peak_width(grid)
     chart = plot(scene, gpu, max(1, width - scene.label_width - 1 - figures), height)
     rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in chart.rows]
@@ -138,18 +138,20 @@ def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Plot]:
     return rows, chart
 
 
-def _caption(gpu: Gpu, chart: Plot, width: int) -> Row:
-    unit = "" if chart.peak_mib is None else "G"
-    name, now = (f"GPU {gpu.label}", STRONG), (gib(gpu.used_mib), PLAIN)
-    peak = f"peak {gib(chart.peak_mib)}{unit}"
+@lru_cache(maxsize=64)
+def _caption(label: str, used_mib: int | None, peak_mib: int | None, width: int) -> Row:
+    unit = "" if peak_mib is None else "G"
+    name, now = (f"GPU {label}", STRONG), (gib(used_mib), PLAIN)
+    peak = f"peak {gib(peak_mib)}{unit}"
     if width >= 30:
         return fit([name, ("  now ", MUTED), now, (f" · {peak}", MUTED)], width)
     if width >= 24:
         return fit([name, gap(2), now, (f" · {peak}", MUTED)], width)
-    brief = f" {'peak ' if width >= 20 else '↑'}{gib(chart.peak_mib, 0)}{unit}"
-    return fit([name, (f" {gib(gpu.used_mib, 0)}{unit}", PLAIN), (brief, MUTED)], width)
+    brief = f" {'peak ' if width >= 20 else '↑'}{gib(peak_mib, 0)}{unit}"
+    return fit([name, (f" {gib(used_mib, 0)}{unit}", PLAIN), (brief, MUTED)], width)
 
 
+@lru_cache(maxsize=8)
 def _axis(span: float, grid: Grid) -> Row:
     margin = _scale_width(grid)
     width = grid.tile_width - margin

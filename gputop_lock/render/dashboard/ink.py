@@ -32,7 +32,7 @@ ALARM = Ink(203, bold=True)
 # No green, amber or red: those say how things stand, these say whose they are.
 JOB_COLOURS = (69, 37, 134, 168, 137, 106, 103, 173, 66, 170, 31, 98)
 # Without colour, jobs that meet on a GPU differ by texture.
-JOB_TEXTURES = "█▓▒▚╬═"
+JOB_TEXTURES = "█▓▒▚"
 UNOWNED_TEXTURE = "░"
 
 

@@ -13,7 +13,7 @@ from gputop_lock.units import format_size
 
 _LEAST_UNOWNED_MIB = 256
 _MOST_SWATCHES = 3
-_SIZE_WIDTH, _MORE_WIDTH = 7, 5
+_SIZE_WIDTH = 7
 
 
 class Entry(NamedTuple):
@@ -68,7 +68,7 @@ def _fitting(entries: list[Entry], width: int) -> tuple[list[Entry], bool, int]:
     """Those to show, with the running first; whether their sizes fit too; and how many are left out."""
     widths = [row_width(entry.label) + 2 for entry in entries]
     count = len(entries)
-    while count and sum(widths[:count]) - 2 + _MORE_WIDTH * (count < len(entries)) > width:
+    while count and sum(widths[:count]) - 2 + len(f"  +{len(entries)}") * (count < len(entries)) > width:
         count -= 1
     with_sizes = sum(widths) - 2 + sum(_SIZE_WIDTH for entry in entries if entry.live) <= width
     return sorted(entries[:count], key=lambda entry: not entry.live), with_sizes, len(entries) - count

@@ -39,7 +39,7 @@ def shown_events(scene: Scene) -> list[Logged]:
 
 
 def _likeness(event: Event) -> object:
-    routine = event.kind == "refused" or (event.kind == "ran" and not event.cause)
+    routine = event.kind in ("refused", "alert") or (event.kind == "ran" and not event.cause)
     return (event.kind, event.uid, event.title, event.cause, event.unlocked) if routine else id(event)
 
 
@@ -60,7 +60,13 @@ def log_pane(scene: Scene, events: list[Logged], width: int) -> Pane:
         return min(8, max(map(cells, names), default=0)) if width >= 38 else 0, [event_key(e) for e, _ in events]
 
     who, keys = scene.memo.get("log", (events, width), layout)
-    return Pane("log", title, len(events), lambda at: _line(scene, *events[at], who, width), keys)
+
+    def line(at: int) -> Row:
+        event, times = events[at]
+        inputs = event, times, who, width, ago(scene.snapshot.at - event.at), scene.login, scene.is_mine(event.uid)
+        return scene.memo.get(("log", at), inputs, lambda: _line(scene, event, times, who, width))
+
+    return Pane("log", title, len(events), line, keys)
 
 
 def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:

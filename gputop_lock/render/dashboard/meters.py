@@ -177,10 +177,14 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     holders = scene.holders[gpu.uuid]
     if not gpu.uuid:
         return [(DASH, MUTED)]
-    if len(holders) == 1:
-        return _sole_holder(scene, holders[0], width)
     if holders:
-        return _sharers(scene, holders, width)
+        named = [(job.id, job.title, job.shared, job.stalled) for job in holders]
+        inputs = named, scene.owner(holders[0]), width, scene.view.job_colours
+        return scene.memo.get(
+            ("holder", gpu.label),
+            inputs,
+            lambda: _sharers(scene, holders, width) if holders[1:] else _sole_holder(scene, holders[0], width),
+        )
     outside = [process for process in gpu.processes if process.compute and not process.job]
     if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
         user = scene.person(outside[0].uid, outside[0].user)

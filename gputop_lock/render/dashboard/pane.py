@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, STRONG, badge
@@ -115,7 +116,12 @@ def _more(above: int, below: int) -> Row:
 
 
 def _heading(pane: Pane, title: Span, note: Row, width: int) -> Row:
-    return _rule([(0, [title]), *((at, [(caption, MUTED)]) for at, caption in pane.captions)], note, width)
+    return _steady_heading(title, tuple(pane.captions), tuple(note), width)
+
+
+@lru_cache(maxsize=32)
+def _steady_heading(title: Span, captions: tuple[tuple[int, str], ...], note: tuple[Span, ...], width: int) -> Row:
+    return _rule([(0, [title]), *((at, [(caption, MUTED)]) for at, caption in captions)], [*note], width)
 
 
 def _rule(labels: Sequence[tuple[int, Row]], note: Row, width: int) -> Row:

@@ -50,9 +50,13 @@ def plot(scene: Scene, gpu: Gpu, width: int, height: int) -> Plot:
     if snapshot.driver.state == "ok":
         recent.append(GpuSample(gpu.used_mib, gpu.total_mib, scene.shares(gpu)))
     fullest = max((each for each in recent if each.used_mib is not None), key=_used, default=None)
-    now = _draw(scene, [fullest], past.jobs, height, cap)
-    peak = max((mib for mib in (past.peak_mib, now.peak_mib) if mib is not None), default=None)
-    return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs, past.areas)
+
+    def whole() -> Plot:
+        now = _draw(scene, [fullest], past.jobs, height, cap)
+        peak = max((mib for mib in (past.peak_mib, now.peak_mib) if mib is not None), default=None)
+        return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs, past.areas)
+
+    return scene.memo.get(("whole plot", gpu.label), (inputs, fullest and fullest[:3]), whole)
 
 
 def _used(sample: GpuSample) -> int:

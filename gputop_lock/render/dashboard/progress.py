@@ -2,7 +2,7 @@
 
 from gputop_lock.model import CRITICAL, WARNING, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
-from gputop_lock.render.dashboard.rows import Row, clip, first_fitting, gap, join
+from gputop_lock.render.dashboard.rows import Row, clip, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.wording import loss_figure, short_count, sparkline
 from gputop_lock.units import format_duration, format_span
@@ -26,7 +26,9 @@ def progress_row(scene: Scene, job: Job, width: int, stepped: bool) -> Row:
         figure = "" if count is None else f"{count:,}" if roomy and count < 10**6 else short_count(count)
         step = [("step " if figure else "     ", MUTED), (figure.ljust(7 if roomy else 4), PLAIN)]
     flag, note, trend = _flag(scene, job), _note(scene, job), join([loss, curve], gap(1))
-    choices = [step, trend, flag, note], [step, trend, flag], [step, loss, flag], [step, flag], [flag], [flag[:1]]
+    if row_width(whole := join([step, trend, flag, note], between)) <= width:
+        return whole
+    choices = [step, trend, flag], [step, loss, flag], [step, flag], [flag], [flag[:1]]
     return first_fitting(filter(None, (join(parts, between) for parts in choices)), width) or clip(note[:1], width)
 
 

@@ -17,6 +17,7 @@ from gputop_lock.text import cut, index_ranges, pad, plural
 from gputop_lock.units import format_duration, format_size
 
 NARROW = 70
+_DOT = (" · ", MUTED)  # between a name and a reason that has left its column
 
 
 class Entry(NamedTuple):
@@ -160,7 +161,7 @@ def _plan(scene: Scene, entries: list[Entry], width: int) -> Columns:
         return Columns(*fixed, rest, 0, space)
     title = max(22 if rest >= 62 else rest * 2 // 5, min(rest * 2 // 5, rest - 47), rest - 62)
     title = min(title, rest - 31) if rest >= 48 else title  # room for step, loss and a short flag
-    name = max((size for job in jobs if (size := cells(job.name)) <= title - 14), default=0)
+    name = max((size for job in jobs if (size := cells(job.name)) <= title - 14), default=0) if title >= 22 else 0
     return Columns(*fixed, title, rest - title - space, space, name, any(job.progress.step is not None for job in jobs))
 
 
@@ -191,7 +192,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     command = job.cmd or KINDS.get(job.kind, "")
     if entry.place and not entry.line and not plan.detail:
         title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
-        return [*row, title_span, gap(2), *[(text, MUTED) for text, _ in _reason(scene, job)]]
+        return [*row, title_span, _DOT, *[(text, MUTED) for text, _ in _reason(scene, job)]]
     if not plan.detail:
         brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
@@ -201,8 +202,8 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
     detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
-        brief = [(nickname(job.name, command, max(plan.title - excess, 12)), ink)]
-        return [*row, *fit(brief, max(plan.title - excess, row_width(brief))), gap(plan.space), *detail]
+        room = plan.title + plan.space - excess - len(_DOT[0])
+        return [*row, (nickname(job.name, command, max(room, 12)), ink), _DOT, *detail]
     return [*row, *fit(title, plan.title), gap(plan.space), *detail]
 
 

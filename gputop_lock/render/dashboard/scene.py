@@ -82,12 +82,12 @@ class Scene:
         )
 
     @cached_property
-    def _login(self) -> str:
+    def login(self) -> str:
         return viewer_login(self.snapshot)
 
     def prose(self, sentence: str) -> str:
         """A reason, cause or alert, with "you" for the viewer's login as in the rows beside it."""
-        return addressed(sentence, self._login)
+        return addressed(sentence, self.login)
 
     def person(self, uid: int | None, user: str | None, suffix: str = "") -> Span:
         return ("you" + suffix, STRONG) if self.is_mine(uid) else (cut(user or "?", 12) + suffix, PLAIN)

@@ -32,7 +32,11 @@ def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf
         advice=full_length(alerts, chrome.inner(left)),
         log=len(events),
     )
-    lines = share_out(height - 2, needs, chrome, paired, lambda offer: lines_used(charted, inner, offer, chrome))
+    lines = scene.memo.get(
+        "budget",
+        (width, height, needs, chrome, charted),
+        lambda: share_out(height - 2, needs, chrome, paired, lambda offer: lines_used(charted, inner, offer, chrome)),
+    )
 
     shelves: list[Shelf] = [([(meters, width)], lines["gpus"])]
     if "charts" in lines:
