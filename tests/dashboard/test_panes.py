@@ -119,6 +119,11 @@ def test_a_holder_says_how_it_is_doing(fields, shown):
     assert words(line_with(screen, "1m15s")) == f"● k3f2 you 0 2.0G 1m15s python k3f2.py {shown}"
 
 
+def test_the_victim_of_a_trespass_is_not_called_the_trespasser():
+    snapshot = machine(gpus=(gpu(0),), running=(job("a", 0),), alerts=(Alert("trespass", 60, "intruder", job="a"),))
+    assert words(line_with(screen_of(snapshot), "1m15s")).endswith("▲ trespassed on")
+
+
 def test_waiters_and_outsiders():
     outsider = GpuProcess(4242, 30720, uid=1002, user="ml2", cmd="python notebook.py")
     waiting = (job("w1", 0, 1, uid=1003, reason="GPU 0 is busy"), job("w2", 1, stalled=True))

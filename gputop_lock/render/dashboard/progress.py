@@ -8,7 +8,15 @@ from gputop_lock.render.dashboard.wording import loss_figure, short_count, spark
 from gputop_lock.units import format_duration, format_span
 
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
-_TROUBLES = {"nan": "loss NaN", "oom": "out of memory", "crash": "crashed", "hang": "hung", "overuse": "over --mem"}
+# A trespass alert belongs to the job that suffers it.
+_TROUBLES = {
+    "nan": "loss NaN",
+    "oom": "out of memory",
+    "crash": "crashed",
+    "hang": "hung",
+    "overuse": "over --mem",
+    "trespass": "trespassed on",
+}
 # These are about the card, and show on its meter.
 _HARDWARE = ("thermal", "power")
 
