@@ -3,11 +3,11 @@
 from gputop_lock.errors import BusyError, GpulockError, UsageError
 
 __version__ = "0.1.0"
-__all__ = ["BusyError", "GpulockError", "Grant", "Snapshot", "UsageError", "acquire", "snapshot"]
+__all__ = ["BusyError", "GpulockError", "Grant", "Snapshot", "UsageError", "acquire", "release", "snapshot"]
 
 TYPE_CHECKING = False  # spares every command the import of `typing`
 if TYPE_CHECKING:
-    from gputop_lock.api import Grant, acquire, snapshot
+    from gputop_lock.api import Grant, acquire, release, snapshot
     from gputop_lock.model import Snapshot
 else:
 

@@ -8,13 +8,13 @@ from typing import Literal
 from gputop_lock.config import load_settings
 from gputop_lock.folders import Folders
 from gputop_lock.gpu.watchdog import NvmlSource
-from gputop_lock.jobs.in_process import Grant, hold
+from gputop_lock.jobs.in_process import Grant, hold, release
 from gputop_lock.locks.request import Request, parse_count, parse_devices
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.units import parse_duration, parse_size
 
-__all__ = ["Grant", "Snapshot", "acquire", "snapshot"]
+__all__ = ["Grant", "Snapshot", "acquire", "release", "snapshot"]
 
 _one_reader = threading.Lock()
 

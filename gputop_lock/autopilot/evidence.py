@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gputop_lock.autopilot.advice import ADVICE
 from gputop_lock.model import Alert, Gpu, GpuSample, Job, Snapshot
+from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.text import cut
+from gputop_lock.units import format_duration, format_span
 
 _LONGEST_GAP_SECONDS = 20.0  # beyond this, nobody knows what the GPU did
 
@@ -52,6 +54,11 @@ def alert(
 
 def named(job: Job) -> str:
     return f"{cut(job.title, 40)} ({job.user})"
+
+
+def how_long(seconds: float) -> str:
+    """The history tells no more than its own span."""
+    return f"over {format_span(SPAN_SECONDS)}" if seconds >= SPAN_SECONDS else format_duration(seconds)
 
 
 def listed(gpus: Sequence[Gpu]) -> str:

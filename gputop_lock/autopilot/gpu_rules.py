@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gputop_lock.autopilot.evidence import Evidence, alert, named
+from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Gpu, Job
 from gputop_lock.procfs import is_service
 from gputop_lock.text import cut
-from gputop_lock.units import format_duration, format_size
+from gputop_lock.units import format_size
 
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
 HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
@@ -46,7 +46,7 @@ def _thermal(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
         yield "thermal", 60, f"at {heat}°C, and slows down at {gpu.slowdown_c}°C", ""
     elif evidence.passes(heat, limits.thermal_c, 2, key, 30):
         lasted = evidence.lasted(gpu, lambda sample: (sample.temp_c or 0) >= limits.thermal_c - 2)
-        yield "thermal", 30, f"at {heat}°C" + (f" for {format_duration(lasted)}" if lasted >= 30 else ""), ""
+        yield "thermal", 30, f"at {heat}°C" + (f" for {how_long(lasted)}" if lasted >= 30 else ""), ""
 
 
 def _memory(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:

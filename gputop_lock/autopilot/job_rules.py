@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gputop_lock.autopilot.evidence import Evidence, alert, listed, named
+from gputop_lock.autopilot.evidence import Evidence, alert, how_long, listed, named
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Finding, Gpu, GpuSample, Job
 from gputop_lock.units import format_duration, format_size
@@ -42,7 +42,7 @@ def _idle(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettin
         return
     lasted = max(spans[gpu.uuid] for gpu in idle)
     waiters = [each for each in evidence.snapshot.waiting if not each.stalled and any(map(each.covers, idle))]
-    message = f"{named(job)} has left {listed(idle)} idle for {format_duration(lasted)}"
+    message = f"{named(job)} has left {listed(idle)} idle for {how_long(lasted)}"
     if waiters:
         wasted = min(lasted, evidence.now - min(each.since for each in waiters))
         severity = 80 if wasted >= limits.idle_critical_after else 55

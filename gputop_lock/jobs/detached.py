@@ -10,6 +10,7 @@ from pathlib import Path
 from gputop_lock import procfs
 from gputop_lock.errors import EXIT_FAILED, GpulockError
 from gputop_lock.files import closing, describe, try_lock
+from gputop_lock.folders import Folders
 from gputop_lock.jobs import family
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.tickets import new_id
@@ -46,8 +47,8 @@ def saved_status(job_id: str) -> int | None:
 
 
 def _signature(pid: int) -> str:
-    """Names one process for good, even where several hosts share the folder."""
-    return f"{pid} {procfs.start_of(pid)} {procfs.pid_namespace()} {procfs.boot_id()}"
+    """Names one process for good, even where several hosts or queues share the folder."""
+    return f"{pid} {procfs.start_of(pid)} {procfs.pid_namespace()} {procfs.boot_id()} {Folders.locate().state.path!a}"
 
 
 def front_of(job_id: str) -> int | None:

@@ -38,9 +38,17 @@ def hold(monitor: Monitor, request: Request) -> Grant:
         if too_late and not monitor.board.claim(os.environ.get("GPULOCK_JOB", "")):
             request = cuda.for_the_gpus_it_sees(request)
         lease = obtain(monitor, request, describe(request, procfs.command(os.getpid()), "python"), reading=reading)
+        if _open and not _open[-1]._in_block:  # as when a notebook's cell is run again
+            say(f"this process has grant {_open[-1].id} already; `gputop_lock.release()` frees it")
         return Grant(lease, steers_cuda=not too_late and not request.keep_visible)
     finally:
         _asking.release()
+
+
+def release() -> None:
+    """Frees every grant of this process, also one whose handle has been lost."""
+    if _open:
+        _open[0].release()
 
 
 class Grant:
@@ -51,7 +59,7 @@ class Grant:
         self.gpus: tuple[int, ...] = tuple(gpu.index for gpu in lease.gpus)
         self.uuids: tuple[str, ...] = tuple(gpu.uuid for gpu in lease.gpus)
         self.locked: bool = not lease.unlocked
-        self._lease, self._steers_cuda = lease, steers_cuda
+        self._lease, self._steers_cuda, self._in_block = lease, steers_cuda, False
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._tracker = Tracker(lease.monitor.settings.alerts.loss_pattern, watched=False)
         self._steward = Steward(lease, self._tracker)
@@ -65,6 +73,7 @@ class Grant:
         return f"<Grant {self.id} of GPUs {list(self.gpus)}{'' if self in _open else ', released'}>"
 
     def __enter__(self) -> Grant:
+        self._in_block = True
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:

@@ -41,7 +41,7 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
     state = f"GPU {held}/{len(gpus)} held" if held else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
-    tail += sorted({mark for job in snapshot.running if (mark := _trouble(job))})
+    tail += [f"{_cut(job.user, 12)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
     tail += [] if snapshot.enabled else ["lock off"]
     meter = _meter(gpus)
     for head, least in ((f"{state} {meter}".rstrip(), 2 * _SHORTEST_TITLE), (state, _SHORTEST_TITLE + 3)):

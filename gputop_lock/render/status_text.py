@@ -10,7 +10,7 @@ from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.text import cut, pad, plural, width
 from gputop_lock.units import format_duration, format_size, format_span
 
-_TITLE_CELLS = 60
+_TITLE_CELLS, _SHORT_TITLE_CELLS = 60, 14
 
 
 def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None) -> str:
@@ -60,10 +60,11 @@ def _wrapped(line: str, columns: int | None) -> str:
 
 
 def _fitted_table(columns: int | None, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """The widest column gives way, which is a command or a reason."""
+    """The job's name gives way first, then whichever column is widest."""
     widths = [max(map(width, column)) for column in zip(headings, *rows, strict=True)]
     while columns and sum(widths) + 2 * (len(widths) - 1) > columns and max(widths) > 1:
-        widths[widths.index(max(widths))] -= 1
+        job = headings.index("JOB") if "JOB" in headings else None
+        widths[job if job is not None and widths[job] > _SHORT_TITLE_CELLS else widths.index(max(widths))] -= 1
     cut_down = [list(map(cut, row, widths)) for row in (headings, *rows)]
     return table(cut_down[0], cut_down[1:])
 

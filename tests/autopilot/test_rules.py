@@ -120,6 +120,7 @@ def test_idle_grows_with_those_who_wait():
     life.waiting = (replace(WAITER, since=life.now),)
     assert life.after(298, util=0) == [("idle", "warning")]
     assert life.after(2, util=0) == [("idle", "critical")]
+    assert "idle for over 10m" in life.snapshot.alerts[0].message
     assert life.after(2) == []
 
 

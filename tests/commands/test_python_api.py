@@ -145,8 +145,9 @@ def test_a_grant_works_without_a_with_block_as_in_a_notebook(one_gpu):
     code = """grant = gputop_lock.acquire(devices=0)
 gputop_lock.acquire()  # the cell is run again
 print(len(gputop_lock.snapshot().running))
-grant.release()
+gputop_lock.release()
 print(len(gputop_lock.snapshot().running), os.environ.get("GPULOCK_JOB"), repr(grant).endswith("[0], released>"))
 gputop_lock.acquire(name="until the end")"""
-    assert python(one_gpu, code).communicate() == ("1\n0 None True\n", "")
+    output, notices = python(one_gpu, code).communicate()
+    assert output == "1\n0 None True\n" and notices.count("already") == 1
     assert one_gpu.events()[-1].name == "until the end"
