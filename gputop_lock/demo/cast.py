@@ -74,7 +74,8 @@ PARTS = {
     "fast": Part(VIEWER, "train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
     "big": Part("ml3", "train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
     "tests": Part(VIEWER, "test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
-    "notebook": Part("ml3", "notebook.py", (2,), 3 * GIB, 0, math.inf),
+    # Of someone who holds that GPU, or it would be a trespass for as long as the demo runs.
+    "notebook": Part("ml2", "notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
 IN_THE_WAY = "embed"  # of the part that is refused

@@ -119,9 +119,10 @@ def test_a_holder_says_how_it_is_doing(fields, shown):
     assert words(line_with(screen, "1m15s")) == f"● k3f2 you 0 2.0G 1m15s python k3f2.py {shown}"
 
 
-def test_the_victim_of_a_trespass_is_not_called_the_trespasser():
-    snapshot = machine(gpus=(gpu(0),), running=(job("a", 0),), alerts=(Alert("trespass", 60, "intruder", job="a"),))
-    assert words(line_with(screen_of(snapshot), "1m15s")).endswith("▲ trespassed on")
+@pytest.mark.parametrize(("key", "shown"), [("trespass:0:1002", "▲ trespassed on"), ("trespass:1:a", "▲ off its GPUs")])
+def test_the_victim_of_a_trespass_is_told_from_the_trespasser(key, shown):
+    snapshot = machine(gpus=(gpu(0),), running=(job("a", 0),), alerts=(Alert("trespass", 60, "", job="a", key=key),))
+    assert words(line_with(screen_of(snapshot), "1m15s")).endswith(shown)
 
 
 def test_waiters_and_outsiders():

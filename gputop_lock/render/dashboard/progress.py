@@ -1,6 +1,6 @@
 """How a running job is doing, in one line: step, loss, its curve, and any trouble."""
 
-from gputop_lock.model import CRITICAL, WARNING, Job
+from gputop_lock.model import CRITICAL, WARNING, Alert, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.rows import Row, clip, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
@@ -8,14 +8,13 @@ from gputop_lock.render.dashboard.wording import loss_figure, short_count, spark
 from gputop_lock.units import format_duration, format_span
 
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
-# A trespass alert belongs to the job that suffers it.
 _TROUBLES = {
     "nan": "loss NaN",
     "oom": "out of memory",
     "crash": "crashed",
     "hang": "hung",
     "overuse": "over --mem",
-    "trespass": "trespassed on",
+    "trespass": "off its GPUs",
 }
 # These are about the card, and show on its meter.
 _HARDWARE = ("thermal", "power")
@@ -60,7 +59,7 @@ def _trend(scene: Scene, job: Job, room: int) -> tuple[Row, Row]:
 def _flag(scene: Scene, job: Job) -> Row:
     troubles = [("stopped", WARNING)] * job.stalled  # first, as it explains idling and silence
     troubles += [
-        (alert.kind, alert.severity)
+        (_kind_of(alert, job), alert.severity)
         for alert in scene.snapshot.alerts
         if alert.job == job.id and alert.severity >= WARNING and alert.kind not in _HARDWARE
     ]
@@ -71,6 +70,11 @@ def _flag(scene: Scene, job: Job) -> Row:
     kind, severity = troubles[0]
     mark, ink = severity_mark(severity)
     return [(mark, ink), (f" {_TROUBLES.get(kind, kind)}", ink)]
+
+
+def _kind_of(alert: Alert, job: Job) -> str:
+    """A trespass is reported of the job that suffers it, unless its key names the job as the intruder."""
+    return "trespassed on" if alert.kind == "trespass" and not alert.key.endswith(f":{job.id}") else alert.kind
 
 
 def _note(scene: Scene, job: Job) -> Row:
