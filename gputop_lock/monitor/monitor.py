@@ -137,6 +137,9 @@ class Monitor:
             return
         Archive(self.folders).add(snapshot)
         jobs = {job.id: job for job in snapshot.running}
+        if news(snapshot):  # a slow writer's sample may have landed since the history was read
+            latest = self._history.read(snapshot.at, _labels(snapshot))
+            snapshot = replace(snapshot, history=tuple(each for each in latest if abs(each.at - snapshot.at) > 0.01))
         for alert in news(snapshot):
             job = jobs.get(alert.job or "")
             event = Event(snapshot.at, "alert", cause=alert.message, severity=alert.severity)
