@@ -179,5 +179,5 @@ def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, str]], barr
     causes = [f"GPU {index_ranges(group)} {found}" for found, group in labels.items()]
     if barred:
         causes.append(f"{plural(len(barred), 'GPU')} kept for #{min(barred.values())}")
-    listed = "; ".join(causes[:3]) + ("; …" if len(causes) > 3 else "") or "its GPUs are not visible from here"
+    listed = "; ".join(causes) or "its GPUs are not visible from here"
     return f"needs {plural(missing, 'more GPU')}: {listed}" if has_some else listed

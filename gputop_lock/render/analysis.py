@@ -30,9 +30,7 @@ def log_text(progress: Progress, plot: str) -> str:
     facts = [loss_course(progress), "" if progress.step is None else f"last step {progress.step:,}"]
     lines = [" · ".join(filter(None, [f"verdict: {log_json(progress)['verdict']}", *facts]))]
     if progress.loss is None and not progress.findings:
-        lines.append(
-            "No training loss was found, so this rests on the absence of errors; alerts.loss_pattern can add yours."
-        )
+        lines = ["no training loss and no error was found; the alerts.loss_pattern setting can teach it your format"]
     lines += alert_lines([finding_alert(finding) for finding in progress.findings])
     return "\n".join([*lines, "", plot] if plot else lines)
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 
 from gputop_lock.config import Settings
 from gputop_lock.locks.fit import held_by
@@ -76,7 +77,11 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def alert_lines(alerts: Sequence[Alert]) -> list[str]:
-    return [line for alert in alerts for line in (f"{alert.level}: {alert.message}", f"  {alert.advice}")]
+    """Neighbours with the same advice, such as one job's four full GPUs, get it once."""
+    lines = []
+    for advice, alike in groupby(alerts, key=lambda alert: alert.advice):
+        lines += [*(f"{alert.level}: {alert.message}" for alert in alike), f"  {advice}"]
+    return lines
 
 
 def rules_in_force(settings: Settings) -> str:

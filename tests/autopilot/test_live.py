@@ -125,6 +125,7 @@ def test_analyze_gives_a_verdict_and_a_plot_for_a_log(machine):
     (machine.work / "log").write_text(log)
     text = machine.gpulock("analyze", "log").stdout
     assert text.startswith("verdict: diverging") and "┤" in text and "\x1b" not in text
+    assert machine.gpulock("analyze", "/dev/null").stdout.startswith("no training loss")
     (machine.work / "log.gz").write_bytes(gzip.compress(log.encode()))
     assert "zcat" in machine.gpulock("analyze", "log.gz").stderr
 
