@@ -49,7 +49,7 @@ class Server:
         return replace(ticket, job=replace(ticket.job, since=self.now, need_mib=400, shared=True, **fields))
 
     def start_job(self):
-        process, gpu = subprocess.Popen(["sleep", "9999"]), self.chance.randrange(8)
+        process, gpu = subprocess.Popen(["sleep", "9999"], stdout=subprocess.DEVNULL), self.chance.randrange(8)
         Path(os.environ["NVML_SIM"], "procs", str(process.pid)).write_text(
             f"gpu={gpu} mem={self.chance.randint(300, 900)} util=9"
         )
