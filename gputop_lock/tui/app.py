@@ -34,7 +34,7 @@ class Dashboard(Viewer):
 
     @property
     def _in_front(self) -> bool:
-        return self.screen is self.canvas.screen
+        return self.canvas.is_attached and self.screen is self.canvas.screen
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for command in keys.COMMANDS:

@@ -54,7 +54,7 @@ class Canvas(Widget):
             self.refresh()
             return
         changed = [y for y, row in enumerate(rows) if row != old[y]]
-        if not changed:
+        if not changed or not self.is_attached:  # a snapshot can arrive while the app closes
             return
         if self._is_uncovered() and (driver := self.app._driver):
             # Textual resends a line from its left edge for any change, which is several times the bytes and the work.

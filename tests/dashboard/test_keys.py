@@ -1,6 +1,7 @@
 """Each key, and the mouse, in the running app."""
 
 import threading
+import time
 from dataclasses import replace
 from unittest import mock
 
@@ -9,6 +10,8 @@ from textual.events import Paste
 
 from gputop_lock.errors import GpulockError
 from gputop_lock.model import Alert, Event
+from gputop_lock.monitor.remote.host import Host
+from gputop_lock.tui.remote_feed import RemoteFeed
 from tests.dashboard.machines import ME, NOW, HandFeed, busy_machine, job, line_with
 from tests.dashboard.piloting import click_on, fly, shown, until, until_shown
 
@@ -265,3 +268,28 @@ async def test_keys_answer_while_a_plot_is_stuck_and_its_failure_is_told(app, pi
         assert "History of GPU 1" in shown(app) and "Drawing…" in shown(app)
         go_on.set()
         await until_shown(pilot, "Reading failed", "[no] plot")
+
+
+@in_the_app
+async def test_a_snapshot_that_arrives_while_the_app_closes_is_harmless(app, pilot):
+    await app.canvas.remove()
+    app.feed.latest = replace(app.feed.latest, enabled=False)
+    app.look(app.view)
+    await pilot.press("m")
+    assert app.is_running and not app.snapshot.enabled
+
+
+def test_enter_opens_a_server_read_only_and_escape_returns():
+    feed = RemoteFeed(["near", "far"], "gpulock", 1)  # never started, so no ssh runs
+    feed.hosts = Host("near", "dead", "no route"), Host("far", "ok", "", busy_machine(), time.time())
+
+    async def visit(app, pilot):
+        await until_shown(pilot, "Servers", "no route")
+        await pilot.press("down", "enter")
+        await until_shown(pilot, "read-only", "Session log")
+        await pilot.press("x")
+        await until_shown(pilot, "Nothing was ended")
+        await pilot.press("escape")
+        await until_shown(pilot, "Servers", "no route")
+
+    fly(feed, visit)
