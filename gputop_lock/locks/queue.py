@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from gputop_lock import procfs
 from gputop_lock.errors import BusyError
 from gputop_lock.files import unlock
 from gputop_lock.folders import unusable
@@ -22,6 +23,7 @@ from gputop_lock.model import Job
 
 TICK_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
+_WAKING_SECONDS = 3.0
 _RELOCK_SECONDS = 3.0  # after the folder was wiped: time for running jobs to claim their GPUs again
 _OVERTIME_SECONDS = STALLED_AFTER_SECONDS + 3
 _MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
@@ -41,6 +43,7 @@ class Waiter:
         self._ticket, self._job, self._already_there = ticket, ticket.job, already_there
         self._watcher = Watcher()
         self._writers: set[int] | None = set() if already_there else None
+        self._unlisted_at: dict[int, float] = {}
         self._hold_until = 0.0
 
     def wait(self, limit: float | None, tell: Tell) -> Grant:
@@ -158,7 +161,12 @@ class Waiter:
         if self._writers is None and claims:
             self._writers = writers_to_yield_to(self._board, claims)
         elif self._writers:
-            self._writers &= writers_to_yield_to(self._board, claims)
+            # A writer that has just been woken is off the kernel's list before it has had the CPU to take the lock.
+            now, listed = time.monotonic(), writers_to_yield_to(self._board, claims)
+            self._unlisted_at = {pid: self._unlisted_at.get(pid, now) for pid in self._writers - listed}
+            self._writers -= {
+                pid for pid, at in self._unlisted_at.items() if now - at > _WAKING_SECONDS or not procfs.process(pid)
+            }
         if self._writers:
             return Blocked(f"behind a plain flock of the whole machine (pid {min(self._writers)})", unwatchable=True)
         return None

@@ -2,6 +2,8 @@
 
 import json
 import re
+import select
+import signal
 import subprocess
 import time
 
@@ -57,6 +59,19 @@ def test_a_plain_flock_waits_for_jobs_and_later_jobs_wait_for_it(machine):
     holding(plain)
     assert not later.started
     release(plain)
+    later.running()
+
+
+def test_a_plain_flock_that_is_slow_to_wake_keeps_its_turn(machine):
+    first = machine.hold().running()
+    plain = blocked(machine, flock(machine))
+    later = machine.hold().queued()
+    plain.send_signal(signal.SIGSTOP)  # takes it off the kernel's list, as waking does
+    first.finish()
+    plain.send_signal(signal.SIGCONT)
+    wait_for(lambda: later.started or select.select([plain.stdout], [], [], 0)[0])
+    assert not later.started
+    release(holding(plain))
     later.running()
 
 
