@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -166,7 +167,11 @@ HUGE = {
 
 @pytest.mark.parametrize("shape", HUGE)
 def test_a_job_beside_a_huge_command_is_found(shape):
-    assert classify("torchrun main.py\n" + HUGE[shape]).gpu
+    gc.disable()  # one collection of the test runner's heap can use up the guard's CPU budget
+    try:
+        assert classify("torchrun main.py\n" + HUGE[shape]).gpu
+    finally:
+        gc.enable()
 
 
 PIECES = [*"'\"`$(){};&|\n\\#<>= é\ud800\0", "<<E\n", "\nE\n", "python train.py", "bash -c ", "tmux new ", "eval "]
