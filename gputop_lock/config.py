@@ -1,12 +1,9 @@
 """Settings: their defaults, what each may hold, and the files that they are read from."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from gputop_lock.checks import guess, whole, wrong
 from gputop_lock.errors import UsageError
@@ -15,12 +12,6 @@ from gputop_lock.units import parse_duration, parse_size
 
 SYSTEM_FILE = "/etc/gpulock.toml"
 MAX_FILE_BYTES = 1 << 20
-
-T = TypeVar("T")
-
-
-def _setting(default: T, parse: Callable[[Any], Any]) -> T:
-    return field(default=default, metadata={"parse": parse})
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -61,13 +52,12 @@ def _loss_pattern(value: Any) -> str:
     raise wrong(value, r"a regular expression with a group around the number, such as 'cost=(\S+)'")
 
 
-@dataclass(frozen=True)
-class GuardSettings:
+class GuardSettings(NamedTuple):
     """The [guard] table."""
 
-    wait: float = _setting(0.0, parse_duration)
-    extra_patterns: tuple[str, ...] = _setting((), _texts)
-    skip_patterns: tuple[str, ...] = _setting((), _texts)
+    wait: Annotated[float, parse_duration] = 0.0
+    extra_patterns: Annotated[tuple[str, ...], _texts] = ()
+    skip_patterns: Annotated[tuple[str, ...], _texts] = ()
 
     def invalid_patterns(self) -> list[str]:
         """One message for each pattern that the guard has to ignore."""
@@ -81,43 +71,41 @@ class GuardSettings:
         return messages
 
 
-@dataclass(frozen=True)
-class AlertSettings:
+class AlertSettings(NamedTuple):
     """The [alerts] table."""
 
-    thermal_c: int = _setting(80, whole(1, 150))
-    thermal_margin_c: int = _setting(5, whole(0, 50))
-    thermal_critical_c: int = _setting(90, whole(1, 150))
-    memory_percent: int = _setting(90, whole(1, 100, "%"))
-    memory_growing_percent: int = _setting(95, whole(1, 100, "%"))
-    power_percent: int = _setting(95, whole(1, 200, "%"))
-    idle_after: float = _setting(30.0, parse_duration)
-    idle_critical_after: float = _setting(300.0, parse_duration)
-    starved_percent: int = _setting(30, whole(0, 100, "%"))
-    starved_after: float = _setting(60.0, parse_duration)
-    hang_power_percent: int = _setting(30, whole(0, 100, "%"))
-    hang_after: float = _setting(120.0, parse_duration)
-    overuse_percent: int = _setting(125, whole(100, 10000, "%"))
-    loss_pattern: str = _setting("", _loss_pattern)
+    thermal_c: Annotated[int, whole(1, 150)] = 80
+    thermal_margin_c: Annotated[int, whole(0, 50)] = 5
+    thermal_critical_c: Annotated[int, whole(1, 150)] = 90
+    memory_percent: Annotated[int, whole(1, 100, "%")] = 90
+    memory_growing_percent: Annotated[int, whole(1, 100, "%")] = 95
+    power_percent: Annotated[int, whole(1, 200, "%")] = 95
+    idle_after: Annotated[float, parse_duration] = 30.0
+    idle_critical_after: Annotated[float, parse_duration] = 300.0
+    starved_percent: Annotated[int, whole(0, 100, "%")] = 30
+    starved_after: Annotated[float, parse_duration] = 60.0
+    hang_power_percent: Annotated[int, whole(0, 100, "%")] = 30
+    hang_after: Annotated[float, parse_duration] = 120.0
+    overuse_percent: Annotated[int, whole(100, 10000, "%")] = 125
+    loss_pattern: Annotated[str, _loss_pattern] = ""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Sizes are in MiB, and durations in seconds."""
+class Settings(NamedTuple):
+    """Sizes are in MiB, and durations in seconds. Each key is annotated with what checks its value."""
 
-    mode: str = _setting("exclusive", _one_of("exclusive", "shared"))
-    max_memory_percent: int = _setting(75, whole(10, 100, "%"))
-    min_free: int = _setting(1024, parse_size)
-    busy_memory: int = _setting(1024, parse_size)
-    devices: tuple[str, ...] = _setting((), _devices)
-    backfill: float = _setting(600.0, parse_duration)
-    leftover_grace: float = _setting(120.0, parse_duration)
-    kill_grace: float = _setting(10.0, parse_duration)
-    band: str = _setting("auto", _one_of("auto", "always", "never"))
-    notify_command: str = _setting("", _text)
-    remote_command: str = _setting("gpulock", _text)
-    guard: GuardSettings = field(default_factory=GuardSettings)
-    alerts: AlertSettings = field(default_factory=AlertSettings)
+    mode: Annotated[str, _one_of("exclusive", "shared")] = "exclusive"
+    max_memory_percent: Annotated[int, whole(10, 100, "%")] = 75
+    min_free: Annotated[int, parse_size] = 1024
+    busy_memory: Annotated[int, parse_size] = 1024
+    devices: Annotated[tuple[str, ...], _devices] = ()
+    backfill: Annotated[float, parse_duration] = 600.0
+    leftover_grace: Annotated[float, parse_duration] = 120.0
+    kill_grace: Annotated[float, parse_duration] = 10.0
+    band: Annotated[str, _one_of("auto", "always", "never")] = "auto"
+    notify_command: Annotated[str, _text] = ""
+    remote_command: Annotated[str, _text] = "gpulock"
+    guard: GuardSettings = GuardSettings()
+    alerts: AlertSettings = AlertSettings()
 
 
 def settings_files(environ: Mapping[str, str] = os.environ) -> list[str]:
@@ -162,7 +150,7 @@ def read_toml(path: str) -> dict[str, Any]:
 
 
 def _overlay(section: Any, table: dict[str, Any], prefix: str) -> Any:
-    known = {each.name: each for each in fields(section)}
+    known = get_type_hints(type(section), include_extras=True)
     changes: dict[str, Any] = {}
     for spelled, value in table.items():
         key = spelled.lower().replace("-", "_")
@@ -170,22 +158,22 @@ def _overlay(section: Any, table: dict[str, Any], prefix: str) -> Any:
             raise UsageError(_unknown_key(prefix, spelled, list(known)))
         if key in changes:
             raise UsageError(f"{prefix}{key} is set twice, in different spellings")
-        if parse := known[key].metadata.get("parse"):
+        if parsers := getattr(known[key], "__metadata__", ()):
             try:
-                changes[key] = parse(value)
+                changes[key] = parsers[0](value)
             except UsageError as error:
                 raise UsageError(f"{prefix}{key}: {error}") from None
         elif isinstance(value, dict):
             changes[key] = _overlay(getattr(section, key), value, f"{key}.")
         else:
             raise UsageError(f"{key} must be a table: write [{key}] on a line of its own")
-    return replace(section, **changes)
+    return section._replace(**changes)
 
 
 def _unknown_key(prefix: str, key: str, known: list[str]) -> str:
-    if prefix and key.lower() in {each.name for each in fields(Settings)}:
+    if prefix and key.lower() in Settings._fields:
         return f"{key} is not a key of [{prefix[:-1]}]: move it above the first table"
     for table, section in (("guard", GuardSettings), ("alerts", AlertSettings)):
-        if key.lower() in {each.name for each in fields(section)}:
+        if key.lower() in section._fields:
             return f"{key} belongs under [{table}]"
     return f"unknown key {prefix}{clean(key, 60)}; {guess(key, known, 'the keys are')}"

@@ -1,12 +1,10 @@
 """The frozen values that flow from the readers to everything that judges or shows.
 
 An unknown reading is None, never 0. Times are epoch seconds. Text is already cleaned (see `text.clean`).
+They are named tuples, because dataclasses would add a sixth to every command's start-up.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 WARNING = 50
@@ -18,8 +16,7 @@ JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
 EventKind = Literal["ran", "failed", "refused", "cancelled", "alert"]
 
 
-@dataclass(frozen=True, slots=True)
-class GpuProcess:
+class GpuProcess(NamedTuple):
     """A process on one GPU. Owner and command are None where its pid can't be trusted to be a local one."""
 
     pid: int
@@ -33,11 +30,10 @@ class GpuProcess:
     util: int | None = None  # its share of the GPU's time; only in a detailed reading
 
 
-@dataclass(frozen=True, slots=True)
-class Gpu:
+class Gpu(NamedTuple):
     """A card, or one MIG instance of a card."""
 
-    index: int
+    index: int  # type: ignore[assignment]  # hides a method of tuples
     uuid: str  # empty if the card was lost before it could be read
     name: str = ""
     used_mib: int | None = None
@@ -66,7 +62,7 @@ class Gpu:
     def label(self) -> str:
         return str(self.index) if self.instance is None else f"{self.index}:{self.instance}"
 
-    def without_readings(self) -> Gpu:
+    def without_readings(self) -> "Gpu":
         """Only what does not change from moment to moment."""
         return Gpu(
             self.index,
@@ -83,8 +79,7 @@ class Gpu:
         return sum(process.used_mib or 0 for process in self.processes if process.job == job_id)
 
 
-@dataclass(frozen=True, slots=True)
-class Driver:
+class Driver(NamedTuple):
     """How the last attempt to read the GPUs went."""
 
     state: DriverState = "ok"
@@ -100,8 +95,7 @@ class Finding(NamedTuple):
     message: str  # such as "loss is NaN at step 410"; names neither job nor owner
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
+class Progress(NamedTuple):
     """How far a job has come, from its output or its own reports."""
 
     step: int | None = None
@@ -115,8 +109,7 @@ class Progress:
     note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     """A holder or a waiter."""
 
     id: str
@@ -133,7 +126,7 @@ class Job:
     kind: JobKind = "run"
     # UUIDs that a holder has, or that a waiter could use. Empty stands for the whole machine.
     gpus: tuple[str, ...] = ()
-    count: int = 1  # how many of them a waiter wants
+    count: int = 1  # type: ignore[assignment]  # how many of them a waiter wants
     need_mib: int = 0  # on each GPU
     declared: bool = True  # False where that is only the `min_free` setting
     shared: bool = False
@@ -160,8 +153,7 @@ class Job:
         return not self.gpus or gpu.uuid in self.gpus
 
 
-@dataclass(frozen=True, slots=True)
-class Alert:
+class Alert(NamedTuple):
     """A warning of the autopilot's, with advice."""
 
     kind: str
@@ -177,8 +169,7 @@ class Alert:
         return "critical" if self.severity >= CRITICAL else "warning" if self.severity >= WARNING else "notice"
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     """One line of the session log: a job's end, a refusal or an alert."""
 
     at: float
@@ -232,8 +223,7 @@ class Sample(NamedTuple):
     alerts: Mapping[str, int]  # severity by Alert.key
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """Everything that is shown of one machine at one moment."""
 
     at: float
@@ -244,7 +234,7 @@ class Snapshot:
     gpus: tuple[Gpu, ...] = ()  # by index, each card followed by its MIG instances
     running: tuple[Job, ...] = ()  # oldest first
     waiting: tuple[Job, ...] = ()  # in queue order
-    kept: Mapping[str, int] = field(default_factory=dict)  # free GPUs by UUID: the place of the waiter each is kept for
+    kept: Mapping[str, int] = {}  # free GPUs by UUID: the place of the waiter each is kept for
     alerts: tuple[Alert, ...] = ()  # most severe first
     history: tuple[Sample, ...] = ()  # the last ten minutes, oldest first, at least 2 s apart
     events: tuple[Event, ...] = ()  # the latest, oldest first

@@ -51,14 +51,13 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _with_plain_holders(snapshot: "Snapshot", folders: Folders) -> "Snapshot":
-    from dataclasses import replace
 
     from gputop_lock.locks.board import Board
     from gputop_lock.locks.plain import plain_users
 
     board = Board(folders)
     holders, _ = plain_users(board, [gpu.uuid for gpu in snapshot.gpus], board.claims(), ())
-    return replace(snapshot, running=(*snapshot.running, *(each.job for each in holders)))
+    return snapshot._replace(running=(*snapshot.running, *(each.job for each in holders)))
 
 
 def _terminal_cells() -> int:

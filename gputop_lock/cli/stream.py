@@ -1,6 +1,5 @@
 import argparse
 import sys
-from dataclasses import replace
 
 from gputop_lock import __version__
 from gputop_lock.cli.parser import Parser, checked
@@ -26,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     monitor = Monitor(load_settings(), Folders.locate())
     monitor.detailed = True  # the viewer may have a GPU's details open
     if args.once:
-        sys.stdout.buffer.write(Encoder(__version__).line(replace(monitor.snapshot(events=False), history=())))
+        sys.stdout.buffer.write(Encoder(__version__).line(monitor.snapshot(events=False)._replace(history=())))
     else:
         Stream(monitor, max(args.interval, _SHORTEST_INTERVAL), __version__).run()
     return 0

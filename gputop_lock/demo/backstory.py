@@ -1,7 +1,5 @@
 """Ten made-up minutes before the demo began, so that its charts and its log are full from the start."""
 
-from dataclasses import replace
-
 from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PAST, Past
 from gputop_lock.demo.gpus import Load, gpus_at
 from gputop_lock.errors import EXIT_BUSY
@@ -16,7 +14,7 @@ _STEP_SECONDS = 3
 def write_backstory(folders: Folders, opening: Snapshot, loads: list[Load]) -> None:
     """The jobs of the opening are drawn back to where they are said to have begun."""
     owners = {process.pid: process.job for gpu in opening.gpus for process in gpu.processes}
-    loads = [load._replace(process=replace(load.process, job=owners.get(load.process.pid))) for load in loads]
+    loads = [load._replace(process=load.process._replace(job=owners.get(load.process.pid))) for load in loads]
     jobs, ends = list(opening.running), {}
     for number, past in enumerate(PAST):
         part = PARTS[past.part]._replace(seconds=past.seconds)
@@ -31,7 +29,7 @@ def write_backstory(folders: Folders, opening: Snapshot, loads: list[Load]) -> N
         at = opening.at - ago
         active = [load for load in loads if load.began <= at < ends.get(load.process.job or "", opening.at)]
         running = tuple(job for job in jobs if any(load.process.job == job.id for load in active))
-        writer.append(replace(opening, at=at, gpus=gpus_at(at, active), running=running, alerts=()))
+        writer.append(opening._replace(at=at, gpus=gpus_at(at, active), running=running, alerts=()))
 
 
 def _ending(past: Past, job: Job, at: float) -> Event:
@@ -39,7 +37,7 @@ def _ending(past: Past, job: Job, at: float) -> Event:
     gpus = tuple(map(str, part.devices))
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)
     if not part.patient:
-        return replace(event, kind="refused", cause=f"GPU 2 shared by {PARTS[IN_THE_WAY].user}", exit_status=EXIT_BUSY)
+        return event._replace(kind="refused", cause=f"GPU 2 shared by {PARTS[IN_THE_WAY].user}", exit_status=EXIT_BUSY)
     if part.ending == "oom":
-        return replace(event, kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
-    return replace(event, exit_status=0, seconds=past.seconds)
+        return event._replace(kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
+    return event._replace(exit_status=0, seconds=past.seconds)

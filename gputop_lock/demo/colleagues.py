@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -24,14 +23,13 @@ def _uid(user: str) -> int:
 
 def _handed_over(owned: Owned) -> Owned:
     user = _player(owned.cmd)
-    return replace(owned, uid=_uid(user), user=user)
+    return owned._replace(uid=_uid(user), user=user)
 
 
 def with_owners(snapshot: Snapshot) -> Snapshot:
     """Reasons and alerts have yet to be worked out from it."""
-    return replace(
-        snapshot,
-        gpus=tuple(replace(gpu, processes=tuple(map(_handed_over, gpu.processes))) for gpu in snapshot.gpus),
+    return snapshot._replace(
+        gpus=tuple(gpu._replace(processes=tuple(map(_handed_over, gpu.processes))) for gpu in snapshot.gpus),
         running=tuple(map(_handed_over, snapshot.running)),
         waiting=tuple(map(_handed_over, snapshot.waiting)),
     )
@@ -46,8 +44,8 @@ def retold(event: Event) -> Event:
     for part in PARTS.values():
         title = part.name or part.command
         cause = cause.replace(f"{title} ({login}", f"{title} ({part.user}")
-    event = replace(_handed_over(event), cause=cause)
-    return replace(event, owner_uid=event.uid) if event.owner_uid is not None else event
+    event = _handed_over(event)._replace(cause=cause)
+    return event._replace(owner_uid=event.uid) if event.owner_uid is not None else event
 
 
 def as_seen_by_viewer(details: Details, jobs: Sequence[Job]) -> Details:

@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from gputop_lock import procfs
@@ -32,7 +31,7 @@ def gpus_at(now: float, loads: Sequence[Load]) -> tuple[Gpu, ...]:
 def _gpu(index: int, now: float, loads: Sequence[Load]) -> Gpu:
     here = [load for load in loads if index in load.part.devices]
     processes = tuple(
-        replace(process, used_mib=part.mib_at(now - began), util=round(part.util_at(now - began, index)))
+        process._replace(used_mib=part.mib_at(now - began), util=round(part.util_at(now - began, index)))
         for part, began, process in here
     )
     used = min(TOTAL_MIB, sum(process.used_mib or 0 for process in processes))

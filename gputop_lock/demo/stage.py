@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import IO
 
 from gputop_lock.config import AlertSettings, Settings
@@ -53,11 +52,11 @@ class DemoMonitor(Monitor):
             self._opening = snapshot
             by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
             self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
-        aged = (replace(job, since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
+        aged = (job._replace(since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
         running = tuple(sorted(aged, key=lambda job: job.since))
         self._jobs = running + snapshot.waiting
         told = tuple(map(retold, snapshot.events))
-        return replace(snapshot, host=HOST, running=running, events=told, problems=self._trouble + snapshot.problems)
+        return snapshot._replace(host=HOST, running=running, events=told, problems=self._trouble + snapshot.problems)
 
     def _present(self, patience: float) -> Snapshot:
         snapshot = with_owners(super()._present(patience))

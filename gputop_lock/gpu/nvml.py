@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import pynvml
@@ -105,8 +104,7 @@ class Nvml:
         """The card, then its MIG instances."""
         try:
             handle, card = self._cards.get(index) or self._meet(index)
-            card = replace(
-                card,
+            card = card._replace(
                 util=self._ask("util", handle),
                 temp_c=self._ask("temperature", handle),
                 power_w=self._ask("power", handle),
@@ -121,7 +119,7 @@ class Nvml:
         except pynvml.NVMLError as error:
             self._cards.pop(index, None)
             cause = _LOST.get(error.value) or f"unreadable: {_words(error)}"
-            return tuple(replace(gpu, error=cause) for gpu in self.identity(index))
+            return tuple(gpu._replace(error=cause) for gpu in self.identity(index))
         if card.split or len(self.known[index]) > 1 or self.known[index][0].total_mib is None:
             self.known[index] = tuple(gpu.without_readings() for gpu in found)
         return found
@@ -132,8 +130,8 @@ class Nvml:
     def _meet(self, index: int) -> tuple[Any, Gpu]:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         card = Gpu(index, clean(pynvml.nvmlDeviceGetUUID(handle)), clean(self._ask("name", handle) or ""))
-        self.known[index] = (replace(card, split=bool(self._ask("mig", handle))),)
-        self._cards[index] = handle, replace(card, slowdown_c=self._ask("slowdown", handle) or None)
+        self.known[index] = (card._replace(split=bool(self._ask("mig", handle))),)
+        self._cards[index] = handle, card._replace(slowdown_c=self._ask("slowdown", handle) or None)
         return self._cards[index]
 
     def _instances(self, card: Gpu, handle: Any) -> list[Gpu]:
@@ -153,22 +151,21 @@ class Nvml:
         memory, error = self._attempt("memory", handle)
         if memory is not None:
             used, total, free = memory.used >> 20, memory.total >> 20, memory.free >> 20
-            return replace(gpu, used_mib=used, total_mib=total, free_mib=free, processes=processes)
+            return gpu._replace(used_mib=used, total_mib=total, free_mib=free, processes=processes)
         if error == pynvml.NVML_ERROR_NOT_SUPPORTED and not gpu.split and gpu.instance is None:
             total, free = procfs.host_memory()
             sizes = [process.used_mib for process in processes]
             used = None if None in sizes else sum(filter(None, sizes))
-            return replace(gpu, used_mib=used, total_mib=total, free_mib=free, processes=processes, unified=True)
-        return replace(gpu, processes=processes)
+            return gpu._replace(used_mib=used, total_mib=total, free_mib=free, processes=processes, unified=True)
+        return gpu._replace(processes=processes)
 
     def _with_details(self, gpu: Gpu, handle: Any) -> Gpu:
         samples, error = self._attempt("shares", handle)
         shares = {sample.pid: sample.smUtil for sample in sorted(samples or (), key=lambda sample: sample.timeStamp)}
         # The driver lists only processes that have worked lately, and answers "not found" if none has.
         otherwise = 0 if error in (None, pynvml.NVML_ERROR_NOT_FOUND) else None
-        return replace(
-            gpu,
-            processes=tuple(replace(each, util=shares.get(each.pid, otherwise)) for each in gpu.processes),
+        return gpu._replace(
+            processes=tuple(each._replace(util=shares.get(each.pid, otherwise)) for each in gpu.processes),
             fan_percent=self._ask("fan", handle),
             core_mhz=self._ask("core clock", handle),
             core_max_mhz=self._ask("highest core clock", handle),

@@ -1,7 +1,5 @@
 """Turns what a command states about GPUs into options for `gpulock run`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from gputop_lock.guard.demand import ALL, Demand, id_list

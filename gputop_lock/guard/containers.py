@@ -1,7 +1,5 @@
 """Reads a Docker, Podman or Apptainer command: what runs in the container, and the GPUs that it is given."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

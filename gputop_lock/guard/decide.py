@@ -1,7 +1,5 @@
 """Turns the rulings on a line's commands, its markers and the user's patterns into one verdict."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Sequence

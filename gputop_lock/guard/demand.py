@@ -1,7 +1,5 @@
 """Reads from a command's options whether it wants a GPU, and which or how many."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

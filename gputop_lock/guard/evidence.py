@@ -1,7 +1,5 @@
 """Looks for signs of GPU work in a program that the tables don't settle: its name, its options, its tests."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Answers one call from a coding agent. It runs before every command, so it loads little until it meets a GPU job."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gputop_lock.config import load_settings

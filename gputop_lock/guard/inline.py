@@ -1,7 +1,5 @@
 """Judges code that is written into the line itself, as in `python -c` or a heredoc."""
 
-from __future__ import annotations
-
 import re
 
 from gputop_lock.guard import programs, signs

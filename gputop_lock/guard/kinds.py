@@ -1,7 +1,5 @@
 """What speaks for GPU work in each kind of program, apart from device options and variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Follows a line from command to command, keeping track of variables, functions and files that it writes."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

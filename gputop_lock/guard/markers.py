@@ -1,7 +1,5 @@
 """Reads the comments `# gpu`, `# gpu 8g` and `# nogpu`."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What an agent is told. Pure."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gputop_lock.config import Settings

@@ -1,7 +1,5 @@
 """Claude Code's hook format. No reply made here approves a command: that stays with the user's permission rules."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Puts a line's GPU commands under `gpulock run`, changing nothing else about it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

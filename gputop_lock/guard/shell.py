@@ -1,7 +1,5 @@
 """Reads a bash line into its simple commands and comments. Positions are byte offsets into the line."""
 
-from __future__ import annotations
-
 import re
 import time
 from functools import cache

@@ -1,7 +1,5 @@
 """Finds the commands that a tmux call starts or types. They run under the tmux server, and outlive the call."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

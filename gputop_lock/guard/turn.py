@@ -1,7 +1,5 @@
 """Puts an agent's GPU command in line: wraps it, or refuses it where the shared files show that it can't start."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What a line's own assignments say about its variables, as far as that is certain."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Finds the command inside a wrapper such as sudo, timeout or `uv run`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from gputop_lock.guard import programs

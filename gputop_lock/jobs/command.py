@@ -7,7 +7,7 @@ import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gputop_lock.errors import EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, GpulockError
 from gputop_lock.masking import mask_argv, mask_line
@@ -46,8 +46,7 @@ class SpawnError(GpulockError):
         self.exit_status = EXIT_NOT_FOUND if missing else EXIT_NOT_EXECUTABLE
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     """What to run, and how closely to watch it."""
 
     argv: tuple[str, ...]

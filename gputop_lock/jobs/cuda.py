@@ -4,7 +4,6 @@ import ctypes
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.errors import UsageError
@@ -48,4 +47,4 @@ def for_the_gpus_it_sees(request: Request) -> Request:
         return request
     if not _first_gpus or request.devices or request.gpus not in (None, len(_first_gpus)):
         raise UsageError(_TOO_LATE)
-    return replace(request, devices=tuple(_first_gpus))
+    return request._replace(devices=tuple(_first_gpus))

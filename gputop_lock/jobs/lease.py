@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gputop_lock import procfs
 from gputop_lock.errors import BusyError, GpulockError, UsageError
@@ -26,8 +26,7 @@ from gputop_lock.units import format_duration
 OFF_NOTICE = "the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)"
 
 
-@dataclass(frozen=True)
-class Lease:
+class Lease(NamedTuple):
     """Leave to run, and on what."""
 
     monitor: Monitor
@@ -81,7 +80,7 @@ def obtain(
 
 def _log(monitor: Monitor, job: Job, kind: EventKind, cause: str, status: int, began: float) -> None:
     event = Event(time.time(), kind, job=job.id, name=job.name, cmd=job.cmd, session=job.session, cause=clean(cause))
-    ledger.record(monitor.folders, replace(event, exit_status=status, waited=time.monotonic() - began))
+    ledger.record(monitor.folders, event._replace(exit_status=status, waited=time.monotonic() - began))
 
 
 def _through_the_queue(
@@ -95,8 +94,7 @@ def _through_the_queue(
     settings, began = monitor.settings, time.monotonic()
     visible = None if already_there else os.environ.get("CUDA_VISIBLE_DEVICES")
     demand = resolve(request, reading.gpus, settings, visible)
-    job = replace(
-        _starting_now(ticket.job),
+    job = _starting_now(ticket.job)._replace(
         gpus=demand.pool,
         count=demand.wanted,
         need_mib=demand.need_mib,
@@ -118,7 +116,7 @@ def _through_the_queue(
         line.show(reason, count_place)
 
     try:
-        grant = Waiter(monitor.board, replace(ticket, job=job), observer, already_there=already_there).wait(
+        grant = Waiter(monitor.board, ticket._replace(job=job), observer, already_there=already_there).wait(
             request.wait, tell
         )
     finally:
@@ -136,7 +134,7 @@ def _through_the_queue(
 
 
 def _starting_now(job: Job) -> Job:
-    return replace(job, since=time.time(), uptime=procfs.uptime())
+    return job._replace(since=time.time(), uptime=procfs.uptime())
 
 
 def _by_uuid(uuids: Sequence[str], gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -178,16 +176,16 @@ def _as_guest(host: Job, visit: Visit, monitor: Monitor, request: Request, job: 
     try:
         if host.shared and (request.mem_mib or 0) > host.need_mib:
             raise UsageError("--mem is more than that job declared")
-        demand = resolve(request, held, replace(monitor.settings, min_free=0), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        demand = resolve(request, held, monitor.settings._replace(min_free=0), os.environ.get("CUDA_VISIBLE_DEVICES"))
     except UsageError as error:
         os.close(visit.fd)
         where = f"inside job {host.id}, which holds GPU {','.join(gpu.label for gpu in held)}"
         detail = str(error).replace("this machine has", "it has")
         raise UsageError(f"{where}, a nested job must fit that grant: {detail}") from None
     lease = _without_a_grant(monitor, request, job, _by_uuid(visit.choose(demand.pool, demand.wanted), held))
-    return replace(lease, variables=lease.variables | {"GPULOCK_JOB": host.id}, visit=visit)
+    return lease._replace(variables=lease.variables | {"GPULOCK_JOB": host.id}, visit=visit)
 
 
 def _without_a_grant(monitor: Monitor, request: Request, job: Job, gpus: Sequence[Gpu]) -> Lease:
-    job = replace(_starting_now(job), gpus=tuple(gpu.uuid for gpu in gpus))
+    job = _starting_now(job)._replace(gpus=tuple(gpu.uuid for gpu in gpus))
     return Lease(monitor, job, gpus, _variables(job.id, gpus, request))

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.errors import UsageError
@@ -33,7 +32,7 @@ def reserve(monitor: Monitor, request: Request, pid: int | None) -> Lease:
     in_use = _gpus_used_by(monitor, reading, adopted) if adopted else ()
     if adopted and in_use:
         devices = request.devices or in_use
-        request = replace(request, gpus=None, devices=devices, ignore_busy=True, mem_mib=request.mem_mib or 0)
+        request = request._replace(gpus=None, devices=devices, ignore_busy=True, mem_mib=request.mem_mib or 0)
     elif adopted and reading.gpus and not request.devices and request.gpus is None:
         raise UsageError(f"process {pid} uses no GPU now: say which to hold for it, with --devices or --gpus")
 
@@ -42,7 +41,7 @@ def reserve(monitor: Monitor, request: Request, pid: int | None) -> Lease:
     lease = obtain(
         monitor,
         request,
-        replace(ticket, roots=(adopted,) if adopted else ()),
+        ticket._replace(roots=(adopted,) if adopted else ()),
         reading=reading,
         while_waiting=(lambda: _own_process(adopted.pid)) if adopted else None,
         already_there=bool(in_use) and request.devices == in_use,

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from dataclasses import replace
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.model import Progress
@@ -48,8 +47,7 @@ class Tracker:
             if self._watcher.readings != self._readings:
                 self._readings, self._stepped_at = self._watcher.readings, self._output_at
                 self._first_step_at = self._first_step_at or self._stepped_at
-            return replace(
-                self._watcher.progress(),
+            return self._watcher.progress()._replace(
                 first_step_at=self._first_step_at,
                 stepped_at=self._stepped_at,
                 output_at=self._output_at,

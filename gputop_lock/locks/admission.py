@@ -1,7 +1,6 @@
 """Who may start now, and on which GPUs. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from gputop_lock.locks.fit import commitment, held_by, obstacle, outsiders
@@ -61,7 +60,7 @@ def plan(queue: Sequence[Job], machine: Machine) -> list[Verdict]:
         if verdict.gpus is None:
             _keep_for(job, place, kept, machine, may_lend=place < last_borrower)
         else:
-            machine = machine.with_claims([replace(job, gpus=verdict.gpus, uptime=float("inf"))])
+            machine = machine.with_claims([job._replace(gpus=verdict.gpus, uptime=float("inf"))])
         verdicts.append(verdict)
     return verdicts
 
@@ -75,7 +74,7 @@ def first_cause(queue: Sequence[Job], verdicts: Sequence[Verdict]) -> str:
 
 
 def still_fits(job: Job, chosen: Sequence[str], machine: Machine) -> bool:
-    return _place(replace(job, gpus=tuple(chosen)), machine, {}).gpus is not None
+    return _place(job._replace(gpus=tuple(chosen)), machine, {}).gpus is not None
 
 
 def in_the_way(job: Job, nearest_first: Iterable[Job]) -> list[Job]:

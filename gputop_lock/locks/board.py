@@ -3,7 +3,6 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.fields import Fields
@@ -76,7 +75,7 @@ def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool
         return None
     if found.st_uid not in (0, uid) or procfs.start_time(process.started) > found.st_mtime + 60:
         return None  # the pid has been given to another process since
-    job = replace(tickets.decode_plugin_job(fields, uid, shared), uptime=procfs.start_uptime(process.started))
+    job = tickets.decode_plugin_job(fields, uid, shared)._replace(uptime=procfs.start_uptime(process.started))
     return Ticket(job, name, namespace=procfs.pid_namespace(), roots=(Pid(process.pid, process.started),))
 
 
@@ -107,7 +106,7 @@ class Board:
             return ticket
         if ticket.turn is None or is_cancelled(found):
             return None
-        return replace(ticket, job=replace(ticket.job, stalled=True)) if is_stalled(found) else ticket
+        return ticket._replace(job=ticket.job._replace(stalled=True)) if is_stalled(found) else ticket
 
     def waiting(self) -> list[Ticket]:
         """Our own tickets, in queue order."""
@@ -146,8 +145,7 @@ class Board:
 
 def joined(claim: Ticket, live: Live) -> Ticket:
     pid = live.command.pid if live.command else claim.job.pid
-    job = replace(
-        claim.job,
+    job = claim.job._replace(
         pid=pid,
         lingering=live.lingering,
         stalled=live.stopped,
@@ -155,7 +153,7 @@ def joined(claim: Ticket, live: Live) -> Ticket:
         **live.so_far._asdict(),
     )
     roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
-    return replace(claim, job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
+    return claim._replace(job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
 
 
 def _turn_in(name: str) -> Turn | None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from gputop_lock import procfs
@@ -79,9 +78,9 @@ class Entry:
             raise UsageError(f"GPU {lost[0].label} is {lost[0].error}, and the request can't be met without it")
 
     def _claim(self, gpus: tuple[str, ...], machine: Machine, won: dict[str, int]) -> Grant | None:
-        job = replace(self._job, gpus=gpus, since=time.time(), uptime=procfs.uptime())
+        job = self._job._replace(gpus=gpus, since=time.time(), uptime=procfs.uptime())
         present = sorted({process.pid for uuid in gpus for process in machine.gpus[uuid].processes})
-        ticket = replace(self._ticket, job=job, file=f"{job.id}.json", earlier_pids=tuple(present[:_MOST_EARLIER_PIDS]))
+        ticket = self._ticket._replace(job=job, file=f"{job.id}.json", earlier_pids=tuple(present[:_MOST_EARLIER_PIDS]))
         claim = Posting(self._folders.jobs, ticket)
         held: dict[LockFile, int] = {}
         grant = Grant(self._folders, claim, held)

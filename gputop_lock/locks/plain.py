@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.fields import Fields
@@ -65,8 +64,8 @@ def _ticket(pid: int, gpus: tuple[str, ...]) -> Ticket:
     job = Job(f"pid{pid}", pid=pid, cmd="flock", kind="flock", gpus=gpus, count=len(gpus) or 1)
     process = procfs.process(pid)
     if process is None:  # as after `exec 9<lock; flock 9`: the kernel remembers who locked, not who holds
-        return Ticket(replace(job, cmd="flock (the process that took the lock has ended)"))
+        return Ticket(job._replace(cmd="flock (the process that took the lock has ended)"))
     uid, since = procfs.owner(pid), round(procfs.start_time(process.started))
-    job = replace(job, uid=uid, user=procfs.user_name(uid), cmd=procfs.command(pid), since=since)
-    job = replace(job, uptime=procfs.start_uptime(process.started))
+    job = job._replace(uid=uid, user=procfs.user_name(uid), cmd=procfs.command(pid), since=since)
+    job = job._replace(uptime=procfs.start_uptime(process.started))
     return Ticket(job, namespace=procfs.pid_namespace(), roots=(Pid(pid, process.started),))

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.errors import BusyError
@@ -68,9 +67,9 @@ class Waiter:
         running = [Started(each.arrival_ns, each.job.gpus) for each in self._board.claims()] if queue else []
         seat = take_seat(os.geteuid(), self._job.gpus, time.time_ns(), queue, running)
         self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
-        ticket = replace(self._ticket, file=self._file, turn=seat.turn, round_users=seat.round_users)
+        ticket = self._ticket._replace(file=self._file, turn=seat.turn, round_users=seat.round_users)
         self._posting = Posting(self._folders.waiting, ticket)
-        claim = replace(self._ticket, arrival_ns=seat.turn.arrival_ns)
+        claim = self._ticket._replace(arrival_ns=seat.turn.arrival_ns)
         self._entry = Entry(self._board, claim, self._observer, self._watcher)
 
     def _await_grant(self, deadline: float, tell: Tell) -> Grant:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gputop_lock.config import Settings
@@ -12,8 +11,7 @@ from gputop_lock.text import clean, plural
 from gputop_lock.units import format_size
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """The options of `gpulock run` that concern the lock."""
 
     gpus: int | Literal["all"] | None = None

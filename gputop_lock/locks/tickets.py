@@ -4,7 +4,6 @@ import math
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from gputop_lock.fields import Fields, compact
@@ -29,8 +28,7 @@ class Pid(NamedTuple):
     started: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Ticket:
+class Ticket(NamedTuple):
     """A waiter's place in the queue, or a holder's claim."""
 
     job: Job

@@ -1,7 +1,6 @@
 """Which job each GPU process belongs to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from gputop_lock import procfs
@@ -16,7 +15,7 @@ def attribute(gpus: Sequence[Gpu], claims: Sequence[Ticket]) -> tuple[Gpu, ...]:
             for root in claim.roots:
                 roots.setdefault(root, []).append(claim)
     return tuple(
-        replace(gpu, processes=tuple(_marked(process, gpu, roots, claims) for process in gpu.processes))
+        gpu._replace(processes=tuple(_marked(process, gpu, roots, claims) for process in gpu.processes))
         if gpu.processes and claims
         else gpu
         for gpu in gpus
@@ -34,13 +33,13 @@ def _marked(process: GpuProcess, gpu: Gpu, roots: dict[Pid, list[Ticket]], claim
     here = [claim for claim in kin if claim.job.covers(gpu)]
     if process.uid is None and here:  # in a container, the job's own GPU vouches for the pid
         job = here[0].job
-        return replace(
-            process, job=job.id, uid=job.uid, user=job.user, cmd=procfs.command(process.pid), started=started
+        return process._replace(
+            job=job.id, uid=job.uid, user=job.user, cmd=procfs.command(process.pid), started=started
         )
     if process.uid is not None and kin:
-        return replace(process, job=(here or kin)[0].job.id)
+        return process._replace(job=(here or kin)[0].job.id)
     owner = next((claim for claim in claims if claim.job.covers(gpu) and _works_for(process, claim)), None)
-    return replace(process, job=owner.job.id) if owner else process
+    return process._replace(job=owner.job.id) if owner else process
 
 
 def _works_for(process: GpuProcess, claim: Ticket) -> bool:

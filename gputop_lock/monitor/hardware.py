@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 
 from gputop_lock.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
@@ -46,7 +45,7 @@ class Hardware:
         remembered = {gpu.label: gpu.without_readings() for gpu in inventory.gpus} if inventory else {}
         if not gpus:
             return tuple(remembered.values())
-        return tuple(gpu if gpu.uuid else replace(remembered.get(gpu.label, gpu), error=gpu.error) for gpu in gpus)
+        return tuple(gpu if gpu.uuid else remembered.get(gpu.label, gpu)._replace(error=gpu.error) for gpu in gpus)
 
 
 class QueueObserver:
@@ -56,7 +55,7 @@ class QueueObserver:
         self._hardware, self._board, self._busy_mib = hardware, board, busy_mib
         self.driver = first.driver
         # Without their errors, so that a card that has come back is read again.
-        self._bare = {gpu.uuid: replace(gpu.without_readings(), error=None) for gpu in first.gpus}
+        self._bare = {gpu.uuid: gpu.without_readings()._replace(error=None) for gpu in first.gpus}
 
     def declared(self, claims: Sequence[Ticket]) -> Machine:
         return Machine(self._bare, [claim.job for claim in claims], self._busy_mib)
@@ -69,5 +68,5 @@ class QueueObserver:
             gpus = attribute(gpus, [self._board.with_live(claim) for claim in claims])
         now = {gpu.uuid: gpu for gpu in gpus if not gpu.split}
         for uuid in (only or self._bare) if reading.driver.state == "ok" else ():
-            now.setdefault(uuid, replace(self._bare[uuid], error="gone, as after a change of MIG mode"))
+            now.setdefault(uuid, self._bare[uuid]._replace(error="gone, as after a change of MIG mode"))
         return self.declared(claims)._replace(gpus=self._bare | now)

@@ -1,7 +1,6 @@
 """Holders and waiters as they are shown: in order, each waiter with its reason. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gputop_lock.locks import admission
 from gputop_lock.locks.admission import Machine
@@ -23,13 +22,13 @@ def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], b
         queue.insert(next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue)), other)
 
     # The plugin's waiters are no part of our order until they block on `lock`, which is when a plain flock shows.
-    planned = [replace(job, stalled=True) if job.kind == "plugin" else job for job in queue]
+    planned = [job._replace(stalled=True) if job.kind == "plugin" else job for job in queue]
     verdicts = admission.plan(planned, machine_of(snapshot, busy_mib))
     waiting: list[Job] = []
     kept: dict[str, int] = {}
     for place, (job, verdict) in enumerate(zip(queue, verdicts, strict=True), 1):
         reason = "waits through the gpu-lock plugin" if job.kind == "plugin" else verdict.reason or "starting"
-        waiting.append(replace(job, reason=reason))
+        waiting.append(job._replace(reason=reason))
         for uuid in verdict.open if verdict.gpus is None else ():
             kept.setdefault(uuid, place)
-    return replace(snapshot, waiting=tuple(waiting), kept=kept)
+    return snapshot._replace(waiting=tuple(waiting), kept=kept)

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 
 from gputop_lock.autopilot.rules import judge, lookback, news
@@ -59,8 +58,8 @@ class Monitor:
         return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
 
     def _judged(self, snapshot: Snapshot, history: tuple[Sample, ...], events: tuple[Event, ...]) -> Snapshot:
-        snapshot = replace(snapshot, history=history, events=events)
-        return replace(snapshot, alerts=judge(self._confirmed(snapshot), self.settings.alerts))
+        snapshot = snapshot._replace(history=history, events=events)
+        return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
 
     def _present(self, patience: float) -> Snapshot:
         problems = self._pattern_problems
@@ -107,7 +106,7 @@ class Monitor:
             waiting=tuple(each.job for each in waiters),
             history=history,
         )
-        return replace(snapshot, alerts=judge(snapshot, self.settings.alerts))
+        return snapshot._replace(alerts=judge(snapshot, self.settings.alerts))
 
     def _neighbours(self, claim: Ticket, gpus: Sequence[Gpu]) -> list[Ticket]:
         """The other jobs on these GPUs, looked up again only when the processes there have changed."""
@@ -124,7 +123,7 @@ class Monitor:
         """Old readings may be shown with their age, but are neither judged nor recorded."""
         if self._fresh:
             return snapshot
-        return replace(snapshot, gpus=tuple(gpu.without_readings() for gpu in snapshot.gpus))
+        return snapshot._replace(gpus=tuple(gpu.without_readings() for gpu in snapshot.gpus))
 
     def sample_is_due(self) -> bool:
         return self._writer.is_due(time.time())
@@ -139,13 +138,13 @@ class Monitor:
         jobs = {job.id: job for job in snapshot.running}
         if news(snapshot):  # a slow writer's sample may have landed since the history was read
             latest = self._history.read(snapshot.at, _labels(snapshot))
-            snapshot = replace(snapshot, history=tuple(each for each in latest if abs(each.at - snapshot.at) > 0.01))
+            snapshot = snapshot._replace(history=tuple(each for each in latest if abs(each.at - snapshot.at) > 0.01))
         for alert in news(snapshot):
             job = jobs.get(alert.job or "")
             event = Event(snapshot.at, "alert", cause=alert.message, severity=alert.severity)
             if job:
-                event = replace(event, job=job.id, name=job.name, cmd=job.cmd, session=job.session, owner_uid=job.uid)
-            ledger.record(self.folders, replace(event, gpus=() if alert.gpu is None else (str(alert.gpu),)))
+                event = event._replace(job=job.id, name=job.name, cmd=job.cmd, session=job.session, owner_uid=job.uid)
+            ledger.record(self.folders, event._replace(gpus=() if alert.gpu is None else (str(alert.gpu),)))
 
     def set_enabled(self, enabled: bool) -> None:
         switch.set_enabled(self.folders, enabled)

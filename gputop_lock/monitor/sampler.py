@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from gputop_lock import procfs
 from gputop_lock.model import Snapshot
@@ -45,7 +44,7 @@ class Sampler:
                     self._monitor.record(snapshot)
             except Exception as error:  # a dead thread would leave a frozen screen that looks alive
                 snapshot = snapshot or Snapshot(time.time(), "", -1)
-                self._deliver(replace(snapshot, problems=(clean(f"reading failed, so this is old: {error!r}"),)))
+                self._deliver(snapshot._replace(problems=(clean(f"reading failed, so this is old: {error!r}"),)))
             # A hair over the interval, or every other sample would come just too early for the history.
             self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
 
@@ -54,7 +53,7 @@ class Sampler:
         self._cpu_ticks = busy, everything
         percent = 100 * (busy - busy_before) / (everything - all_before) if everything > all_before else None
         total, available = procfs.host_memory()
-        return replace(snapshot, cpu_percent=percent, ram_used_mib=total - available, ram_total_mib=total)
+        return snapshot._replace(cpu_percent=percent, ram_used_mib=total - available, ram_total_mib=total)
 
 
 def _cpu_ticks() -> tuple[int, int]:

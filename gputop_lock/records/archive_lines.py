@@ -1,7 +1,5 @@
 """The peaks of a stretch of time: how they combine, and their line in the archive. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache

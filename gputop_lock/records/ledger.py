@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields as dataclass_fields
 from typing import cast, get_args
 
 from gputop_lock.fields import Fields, compact
@@ -32,10 +31,9 @@ def _files(folder: Folder) -> list[str]:
 
 def record(folders: Folders, event: Event) -> None:
     """Never fails: a job matters more than its record."""
-    values = {each.name: getattr(event, each.name) for each in dataclass_fields(event)}
     stored = {
         key: round(value, 3) if isinstance(value, float) else value
-        for key, value in values.items()
+        for key, value in event._asdict().items()
         if key not in ("uid", "user") and value is not None and value is not False and value not in ("", ())
     }
     with suppress(OSError):

@@ -1,7 +1,5 @@
 """Who holds the GPUs and who waits, in a few rows or one line."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gputop_lock import text

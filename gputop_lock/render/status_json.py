@@ -1,6 +1,5 @@
 """A Snapshot as `gpulock status --json` gives it. Keys may be added, and never renamed or removed."""
 
-from dataclasses import asdict
 from typing import Any
 
 from gputop_lock.config import Settings
@@ -74,6 +73,6 @@ def _rules(settings: Settings) -> dict[str, Any]:
         "busy_memory_mib": settings.busy_memory,
         "devices": list(settings.devices) or None,
         "backfill": settings.backfill,
-        "guard": asdict(settings.guard),
-        "alerts": asdict(settings.alerts),
+        "guard": settings.guard._asdict(),
+        "alerts": settings.alerts._asdict(),
     }

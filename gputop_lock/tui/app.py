@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -68,7 +67,7 @@ class Dashboard(Viewer):
             self._answer(view.question, event.key)
         elif view.typing and event.key in ("enter", "backspace", "ctrl+u"):
             text = {"enter": view.filter.strip(), "backspace": view.filter[:-1], "ctrl+u": ""}[event.key]
-            self.look(replace(view, filter=text, typing=event.key != "enter"))
+            self.look(view._replace(filter=text, typing=event.key != "enter"))
         elif view.typing and event.is_printable:
             self._type(event.character or "")
         else:
@@ -80,11 +79,11 @@ class Dashboard(Viewer):
             self._type(event.text)
 
     def _type(self, text: str) -> None:
-        self.look(replace(self.view, filter=(self.view.filter + clean(text))[:_LONGEST_FILTER]))
+        self.look(self.view._replace(filter=(self.view.filter + clean(text))[:_LONGEST_FILTER]))
 
     def action_filter(self) -> None:
         if self.view.page.can_filter:
-            self.look(replace(self.view, typing=True))
+            self.look(self.view._replace(typing=True))
 
     def action_read_now(self) -> None:
         self.feed.refresh()
@@ -112,7 +111,7 @@ class Dashboard(Viewer):
 
     def action_toggle_page(self, kind: PageKind) -> None:
         if self.view.page.kind == kind:
-            self.look(replace(self.view, filter="").back())
+            self.look(self.view._replace(filter="").back())
             return
         if kind != "help" and self.view.page.kind == "hosts":
             self.action_open()
@@ -123,7 +122,7 @@ class Dashboard(Viewer):
                 and self.snapshot
                 and (gpu := targets.gpu_in_mind(self.snapshot, self.view, self.panes))
             ):
-                view = replace(view, cursors={"gpus": gpu})
+                view = view._replace(cursors={"gpus": gpu})
             self.look(view)
 
     def action_end(self) -> None:
@@ -135,13 +134,13 @@ class Dashboard(Viewer):
             asked = targets.question_about(target, self.snapshot, self.extras.details)
         self.clear_notifications()
         if isinstance(asked, Question):
-            self.look(replace(self.view, question=asked))
+            self.look(self.view._replace(question=asked))
         elif self.snapshot or self.feed.hosts:
             self.toast(Toast("Nothing was ended", asked, "warning"))
 
     def _answer(self, question: Question, key: str) -> None:
         if key in question.choices or key in ("escape", "n", "q", "x"):
-            self.look(replace(self.view, question=None))
+            self.look(self.view._replace(question=None))
         if key not in question.choices:
             return
         if question.target.kind == "job":
@@ -166,7 +165,7 @@ class Dashboard(Viewer):
         start_daemon("ending", work)
 
     def action_mine_only(self) -> None:
-        self.look(replace(self.view, mine_only=not self.view.mine_only))
+        self.look(self.view._replace(mine_only=not self.view.mine_only))
 
     def action_zoom(self) -> None:
         self.look(self.view.zoomed())
@@ -202,10 +201,10 @@ class Dashboard(Viewer):
             case ["sort", column]:
                 self.look(self.view.sorted_by(column))
             case ["span", seconds]:
-                self.look(replace(self.view, span=float(seconds)))
+                self.look(self.view._replace(span=float(seconds)))
             case _ if pane := self._pane_under(event):
                 on_a_row = pane.name == "charts" or pane.key_at(event.screen_x, event.screen_y)
-                self.look(replace(self.view, typing=False).clicked(pane, event.screen_x, event.screen_y))
+                self.look(self.view._replace(typing=False).clicked(pane, event.screen_x, event.screen_y))
                 if event.chain == 2 and on_a_row:
                     self.action_open()
 

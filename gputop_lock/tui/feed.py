@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gputop_lock.errors import GpulockError, UsageError
@@ -113,7 +112,7 @@ class LocalFeed(Feed):
         self._monitor.set_enabled(enabled)
         with self._guard:
             self._switched = time.time(), enabled
-            self.latest = self.latest and replace(self.latest, enabled=enabled)
+            self.latest = self.latest and self.latest._replace(enabled=enabled)
 
     def cancel(self, job_id: str) -> None:
         from gputop_lock.jobs.cancel import cancel
@@ -133,6 +132,6 @@ class LocalFeed(Feed):
     def _deliver(self, snapshot: Snapshot) -> None:
         with self._guard:
             if self._switched and snapshot.at <= self._switched[0]:  # it was being read as the key was pressed
-                snapshot = replace(snapshot, enabled=self._switched[1])
+                snapshot = snapshot._replace(enabled=self._switched[1])
             self.latest, self._switched = snapshot, None
         self._wake(None)

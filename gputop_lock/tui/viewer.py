@@ -58,7 +58,7 @@ class Viewer(App[None]):
         self.extras = Extras()
         self.view = View(page=Page("hosts" if feed.hosts else "main"), interval=interval, colour=not self.no_color)
         if opening:
-            self.view = replace(self.view, job_colours=colours.assign({}, opening))
+            self.view = self.view._replace(job_colours=colours.assign({}, opening))
         self.panes: list[Placed] = []
         self.canvas = Canvas()
         self._memo = Memo()
@@ -104,7 +104,7 @@ class Viewer(App[None]):
         past = self.feed.past(view.span if view.span > SPAN_SECONDS else 0)
         if new and (new is not old or past is not self.extras.past or view.page != self.view.page):
             if (assigned := colours.assign(view.job_colours, new, past)) is not view.job_colours:
-                view = replace(view, job_colours=assigned)
+                view = view._replace(job_colours=assigned)
             if old and old is not new and view.host == self.view.host and (toasts := news(old, new)):
                 self.clear_notifications()
                 for toast in for_height(toasts, self.size.height):

@@ -1,7 +1,5 @@
 """The hardware rules, on made-up minutes of a machine's life."""
 
-from dataclasses import replace
-
 import pytest
 
 from gputop_lock.autopilot.rules import judge, lookback, news
@@ -27,16 +25,16 @@ class Life:
             self.now += 2
             if self.stepping:
                 first = self.job.progress.first_step_at or self.now
-                self.job = replace(
-                    self.job, progress=Progress(first_step_at=first, stepped_at=self.now, output_at=self.now)
+                self.job = self.job._replace(
+                    progress=Progress(first_step_at=first, stepped_at=self.now, output_at=self.now)
                 )
             running = (self.job,) if self.job else ()
-            gpus = (replace(HEALTHY, **readings),)
+            gpus = (HEALTHY._replace(**readings),)
             snapshot = Snapshot(self.now, "", 0, gpus=gpus, running=running, waiting=self.waiting, history=self.history)
-            self.snapshot = replace(snapshot, alerts=judge(snapshot, self.limits))
+            self.snapshot = snapshot._replace(alerts=judge(snapshot, self.limits))
             span = lookback(snapshot, self.limits)
             needed = tuple(each for each in self.history if self.now - each.at <= span)
-            assert judge(replace(snapshot, history=needed), self.limits) == self.snapshot.alerts
+            assert judge(snapshot._replace(history=needed), self.limits) == self.snapshot.alerts
             self.logged += news(self.snapshot)
             self.history = (*self.history[-300:], sample_of(self.snapshot))
         return [(alert.kind, alert.level) for alert in self.snapshot.alerts]
@@ -46,7 +44,7 @@ def test_healthy_work_a_free_gpu_and_unknown_readings_raise_nothing():
     assert Life().after(400) == []
     assert Life(job=None).after(400, util=0, used_mib=0, power_w=70) == []
     unknown = dict.fromkeys(("used_mib", "util", "temp_c", "power_w", "clock_reasons", "ecc_errors"))
-    assert Life(replace(JOB, progress=Progress(output_at=0))).after(400, **unknown) == []
+    assert Life(JOB._replace(progress=Progress(output_at=0))).after(400, **unknown) == []
 
 
 @pytest.mark.parametrize(
@@ -115,9 +113,9 @@ def test_idle_grows_with_those_who_wait():
     life = Life()
     assert life.after(30, util=0) == []
     assert life.after(400, util=0) == [("idle", "notice")]
-    life.waiting = (replace(WAITER, gpus=("elsewhere",)),)
+    life.waiting = (WAITER._replace(gpus=("elsewhere",)),)
     assert life.after(2, util=0) == [("idle", "notice")]
-    life.waiting = (replace(WAITER, since=life.now),)
+    life.waiting = (WAITER._replace(since=life.now),)
     assert life.after(298, util=0) == [("idle", "warning")]
     assert life.after(2, util=0) == [("idle", "critical")]
     assert "idle for over 10m" in life.snapshot.alerts[0].message
@@ -127,14 +125,14 @@ def test_idle_grows_with_those_who_wait():
 def test_a_new_job_does_not_inherit_its_gpus_idle_past():
     life = Life(job=None)
     life.after(100, util=0)
-    life.job = replace(JOB, since=life.now)
+    life.job = JOB._replace(since=life.now)
     assert life.after(28, util=0) == []
 
 
 def test_an_idle_reservation_matters_only_when_someone_waits():
-    life = Life(replace(JOB, kind="reserve"))
+    life = Life(JOB._replace(kind="reserve"))
     assert life.after(100, util=0) == []
-    life.waiting = (replace(WAITER, since=life.now),)
+    life.waiting = (WAITER._replace(since=life.now),)
     assert life.after(2, util=0) == [("idle", "warning")]
 
 
@@ -150,7 +148,7 @@ def test_a_job_starves_only_after_a_minute_of_steps():
 
 
 def test_a_hang_needs_full_use_idle_power_and_silence_for_two_minutes():
-    silent = replace(JOB, progress=Progress(output_at=0))
+    silent = JOB._replace(progress=Progress(output_at=0))
     life = Life(silent)
     assert life.after(118, util=100, power_w=120) == []
     assert life.after(6, util=100, power_w=120) == [("hang", "critical")]
@@ -165,6 +163,6 @@ def test_only_a_sharing_job_can_overuse():
     def using(mib):
         return (GpuProcess(5, mib, uid=1001, job="k3f2"),)
 
-    assert Life(replace(JOB, shared=True)).after(2, processes=using(9500)) == []
-    assert Life(replace(JOB, shared=True)).after(2, processes=using(12_000)) == [("overuse", "warning")]
+    assert Life(JOB._replace(shared=True)).after(2, processes=using(9500)) == []
+    assert Life(JOB._replace(shared=True)).after(2, processes=using(12_000)) == [("overuse", "warning")]
     assert Life().after(2, processes=using(12_000)) == []

@@ -1,7 +1,6 @@
 import fcntl
 import os
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -73,7 +72,7 @@ def test_an_event_comes_back_whole_and_a_torn_line_costs_only_itself(folders):
         file.write(b'{"gpulock":1,"at":17')
     ledger.record(folders, event)
     events = list(ledger.events_since(folders, 0))
-    assert [replace(each, uid=None, user="?") for each in events] == [event, event]
+    assert [each._replace(uid=None, user="?") for each in events] == [event, event]
     assert list(recent.read(NOW)) == events
 
 

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 import zlib
-from dataclasses import replace
 
 from gputop_lock.monitor.remote.wire import Encoder
 from gputop_lock.records.archive import Archive, read_archive
@@ -62,7 +61,7 @@ def streaming(now):
     samples = [sample_of(busy(now + 2 * number)) for number in range(330)]
     encoder, packer, plain, packed = Encoder("0"), zlib.compressobj(), [], []
     for second in range(60):
-        line = encoder.line(replace(busy(now + 600 + second), history=tuple(samples[second // 2 :][:300])))
+        line = encoder.line(busy(now + 600 + second)._replace(history=tuple(samples[second // 2 :][:300])))
         plain.append(len(line))
         packed.append(len(packer.compress(line) + packer.flush(zlib.Z_PARTIAL_FLUSH)))
     for name, sizes in (("plain", plain), ("compressed with zlib, as by ssh", packed)):

@@ -1,7 +1,6 @@
 """Hand-built snapshots of made-up servers, and a way to read what is drawn of them."""
 
 import math
-from dataclasses import replace
 
 from gputop_lock.model import (
     Alert,
@@ -112,7 +111,7 @@ def busy_machine(count=4):
 
 
 def frame_of(snapshot, width=120, height=36, extras=None, **choices):
-    view = replace(View(**choices), job_colours=colours.assign({}, snapshot))
+    view = View(**choices)._replace(job_colours=colours.assign({}, snapshot))
     return draw(snapshot, view, width, height, extras=extras)
 
 
@@ -142,4 +141,4 @@ class HandFeed(Feed):
         self.refreshes += 1
 
     def set_enabled(self, enabled):
-        self.latest = replace(self.latest, enabled=enabled)
+        self.latest = self.latest._replace(enabled=enabled)

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from dataclasses import replace
 
 from gputop_lock import __version__
 from gputop_lock.monitor.remote.wire import Encoder
@@ -21,20 +20,20 @@ SERVERS = {
 
 def varied(job, at):
     curve = tuple(loss * (1 + at / 3) for loss in job.progress.curve[: 60 // (1 + at)])
-    return replace(job, progress=replace(job.progress, curve=curve, loss=curve[-1] if curve else None))
+    return job._replace(progress=job.progress._replace(curve=curve, loss=curve[-1] if curve else None))
 
 
 def server(count, model, total, busy):
     whole = busy_machine(count + 1)
     gpus = tuple(
-        replace(card, name=model, total_mib=total, free_mib=total - card.used_mib)
+        card._replace(name=model, total_mib=total, free_mib=total - card.used_mib)
         for card in (*whole.gpus[:busy], *map(gpu, range(busy, count)))
     )
     running = tuple(varied(job, at) for at, job in enumerate(whole.running) if any(map(job.covers, gpus[:busy])))
     waiting, alerts = whole.waiting * (busy == count), whole.alerts[:1] * (busy == 5)
     if alerts:
-        gpus = (replace(gpus[0], util=22, power_w=190.0, temp_c=44), *gpus[1:])
-    return replace(whole, gpus=gpus, running=running, waiting=waiting, kept={}, alerts=alerts, simulated=True)
+        gpus = (gpus[0]._replace(util=22, power_w=190.0, temp_c=44), *gpus[1:])
+    return whole._replace(gpus=gpus, running=running, waiting=waiting, kept={}, alerts=alerts, simulated=True)
 
 
 if __name__ == "__main__":

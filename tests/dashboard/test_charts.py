@@ -1,7 +1,5 @@
 """The stacked memory charts."""
 
-from dataclasses import replace
-
 from gputop_lock.model import Driver, JobLabel
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard import colours
@@ -91,4 +89,4 @@ def test_past_runs_of_one_name_share_a_colour():
 
 
 def test_a_job_that_has_ended_stays_in_the_legend():
-    assert "■ prep" in screen_of(replace(machine(gpus=(gpu(0),)), history=(sample(200, prep=EIGHTH),)))
+    assert "■ prep" in screen_of(machine(gpus=(gpu(0),))._replace(history=(sample(200, prep=EIGHTH),)))

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -82,14 +81,14 @@ async def test_the_cursor_starts_on_the_first_job_moves_and_follows_its_job(app,
     assert "k0f0" in line_with(shown(app), "▸")
     await pilot.press("down", "j", "j", "k", "up", "up", "up", "j")
     assert "k1f0" in line_with(shown(app), "▸")
-    app.feed.deliver(replace(app.feed.latest, running=app.feed.latest.running[1:]))
+    app.feed.deliver(app.feed.latest._replace(running=app.feed.latest.running[1:]))
     await until_shown(pilot, "3 running")
     assert "k1f0" in line_with(shown(app), "▸")
 
 
 @in_the_app
 async def test_a_long_queue_scrolls(app, pilot):
-    app.feed.deliver(replace(app.feed.latest, waiting=tuple(job(f"w{n}", 0, uid=1002) for n in range(1, 501))))
+    app.feed.deliver(app.feed.latest._replace(waiting=tuple(job(f"w{n}", 0, uid=1002) for n in range(1, 501))))
     await until_shown(pilot, "500 waiting")
     await pilot.press("end")
     assert "#500" in line_with(shown(app), "▸")
@@ -123,7 +122,7 @@ async def test_a_click_selects_a_row(app, pilot):
 @in_the_app
 async def test_toasts_and_rows_keep_brackets(app, pilot):
     refusal = Event(NOW, "refused", ME, job="r", cmd="ls [/data] x", cause="held by jax[cuda] [/b]")
-    app.feed.deliver(replace(app.feed.latest, events=(refusal,), alerts=(Alert("nan", 95, "[red]x[/] is NaN"),)))
+    app.feed.deliver(app.feed.latest._replace(events=(refusal,), alerts=(Alert("nan", 95, "[red]x[/] is NaN"),)))
     await until_shown(pilot, "Refused: ls [/data] x")
     await until_shown(pilot, "◆ Critical")
     assert "held by jax[cuda] [/b]" in shown(app) and "◆ [red]x[/] is NaN" in shown(app).splitlines()[0]
@@ -133,9 +132,9 @@ async def test_toasts_and_rows_keep_brackets(app, pilot):
 async def test_a_short_screen_has_one_toast_at_a_time(app, pilot):
     await pilot.resize_terminal(80, 24)
     alerts = tuple(Alert("nan", 95, f"job {number} is NaN") for number in range(4))
-    app.feed.deliver(replace(app.feed.latest, alerts=alerts[:1]))
+    app.feed.deliver(app.feed.latest._replace(alerts=alerts[:1]))
     await until_shown(pilot, "◆ Critical")
-    app.feed.deliver(replace(app.feed.latest, alerts=alerts))
+    app.feed.deliver(app.feed.latest._replace(alerts=alerts))
     await until(pilot, lambda screen: "Critical · 2 more" in screen and screen.count("◆ Critical") == 1)
 
 
@@ -217,7 +216,7 @@ async def test_x_asks_only_about_what_is_mine_and_only_y_agrees(app, pilot):
     await pilot.press("p", "up", "x", "enter", "t", "down")
     assert "Cancel job k0f0?" in shown(app) and app.feed.latest.enabled
     await pilot.press("escape", "x")
-    app.feed.deliver(replace(app.feed.latest, running=app.feed.latest.running[::-1]))
+    app.feed.deliver(app.feed.latest._replace(running=app.feed.latest.running[::-1]))
     assert not cancelled
     await click_on(pilot, "cancel it")
     await until_shown(pilot, "k0f0 is cancelled")
@@ -273,7 +272,7 @@ async def test_keys_answer_while_a_plot_is_stuck_and_its_failure_is_told(app, pi
 @in_the_app
 async def test_a_snapshot_that_arrives_while_the_app_closes_is_harmless(app, pilot):
     await app.canvas.remove()
-    app.feed.latest = replace(app.feed.latest, enabled=False)
+    app.feed.latest = app.feed.latest._replace(enabled=False)
     app.look(app.view)
     await pilot.press("m")
     assert app.is_running and not app.snapshot.enabled

@@ -1,7 +1,5 @@
 """Whatever the size and whatever the snapshot holds, the screen is filled exactly and nothing spills."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -124,7 +122,7 @@ def test_plots_fill_their_panes_exactly(size):
 
 @pytest.mark.parametrize("count", [1, 3, 8, 16])
 def test_every_size_shows_a_meter_a_job_the_warning_and_that_it_is_simulated(count):
-    snapshot = replace(busy_machine(count), simulated=True, history=busy_machine(count).history[::20])
+    snapshot = busy_machine(count)._replace(simulated=True, history=busy_machine(count).history[::20])
     for width in (24, 31, 44, 57, 72, 80, 101, 120, 200):
         for height in (8, 9, 12, 13, 17, 24, 31, 36, 60):
             frame = frame_of(snapshot, width, height)
@@ -145,15 +143,17 @@ def test_all_meters_and_charts_fit_with_the_queue_and_warnings(count, width, hei
 
 def test_charts_shrink_before_six_jobs_are_cut_short():
     whole = busy_machine(8)
-    screen = screen_of(replace(whole, running=whole.running[:4]), 80, 24)
+    screen = screen_of(whole._replace(running=whole.running[:4]), 80, 24)
     assert "not shown" not in screen and "Memory by job" in screen
 
 
 def test_the_header_keeps_every_alarm_at_the_smallest_size():
-    snapshot = replace(
-        busy_machine(), simulated=True, enabled=False, driver=Driver("stale", "no answer", None, NOW - 42),
+    snapshot = busy_machine()._replace(
+        simulated=True,
+        enabled=False,
+        driver=Driver("stale", "no answer", None, NOW - 42),
         alerts=(Alert("nan", 95, "loss is NaN"),),
-    )  # fmt: skip
+    )
     assert screen_of(snapshot, 24, 8).splitlines()[0].split() == ["SIMULATED", "◆1", "42s", "off"]
 
 
@@ -161,8 +161,8 @@ def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame():
     whole, memo, view = busy_machine(), Memo(), View()
     shown = None
     for at in range(int(NOW) - 330, int(NOW) - 290):
-        snapshot = replace(whole, at=at, history=tuple(each for each in whole.history if each.at <= at))
-        view = replace(view, job_colours=colours.assign(view.job_colours, snapshot))
+        snapshot = whole._replace(at=at, history=tuple(each for each in whole.history if each.at <= at))
+        view = view._replace(job_colours=colours.assign(view.job_colours, snapshot))
         rows = draw(snapshot, view, 120, 36, memo).rows
         assert rows == draw(snapshot, view, 120, 36).rows
         for old, new in zip(shown or rows, rows, strict=True):
@@ -175,6 +175,6 @@ def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame():
 
 def test_a_second_on_a_steady_machine_repaints_only_the_clocks():
     before = busy_machine()
-    old, new = (frame_of(snapshot).rows for snapshot in (before, replace(before, at=NOW + 1)))
+    old, new = (frame_of(snapshot).rows for snapshot in (before, before._replace(at=NOW + 1)))
     written = [text for pair in zip(old, new, strict=True) for _, text, _ in patches(*pair)]
     assert written and all(text.isdigit() for text in written)

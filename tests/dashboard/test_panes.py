@@ -1,7 +1,6 @@
 """What each pane says."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -71,7 +70,7 @@ def test_a_shared_gpu_names_its_owners(width, owners, shown):
 
 def test_odd_hardware():
     unknown = dict.fromkeys(("used_mib", "total_mib", "util", "temp_c", "power_w"))
-    instance = replace(gpu(2, name="NVIDIA H100 MIG 1g.10gb", total_mib=10240), instance=0, uuid="MIG-0")
+    instance = gpu(2, name="NVIDIA H100 MIG 1g.10gb", total_mib=10240)._replace(instance=0, uuid="MIG-0")
     gpus = (
         gpu(0, **unknown),
         gpu(1, error="lost: it has fallen off the bus"),
@@ -97,7 +96,7 @@ def test_without_a_gpu_it_says_why_and_the_queue_is_one_slot():
 
 def test_a_stale_driver_and_own_problems_are_shown():
     stale = Driver("stale", "The driver does not answer.", None, NOW - 75)
-    screen = screen_of(replace(busy_machine(), driver=stale, problems=("The state folder is read-only.",)))
+    screen = screen_of(busy_machine()._replace(driver=stale, problems=("The state folder is read-only.",)))
     assert "readings 1m15s old" in screen.splitlines()[0]
     assert "▲ The driver does not answer." in screen and "▲ The state folder is read-only." in screen
 
@@ -149,7 +148,7 @@ def test_sessions_are_named_only_where_one_person_has_several():
 
 def test_my_place_stays_in_sight_in_a_long_queue():
     waiting = tuple(job(f"w{place}", 0, uid=ME if place == 400 else 1002) for place in range(1, 501))
-    screen = screen_of(replace(busy_machine(8), waiting=waiting), 80, 24)
+    screen = screen_of(busy_machine(8)._replace(waiting=waiting), 80, 24)
     assert (
         "w1.py" in screen
         and "#400" in line_with(screen, "w400.py")
@@ -195,14 +194,14 @@ def test_one_notice_about_several_gpus_is_given_once():
 
 def test_only_new_critical_alerts_and_my_own_refusals_are_news():
     warning = Alert("idle", 60, "idle for 1m", key="idle:0")
-    critical = replace(warning, severity=85, message="idle for 5m")
+    critical = warning._replace(severity=85, message="idle for 5m")
     refusals = (
         Event(NOW, "refused", ME, "ml1", "a", cause="held by ml1"),
         Event(NOW, "refused", 1002, job="b", cause="theirs"),
     )
     before, after = machine(alerts=(warning,)), machine(alerts=(critical,), events=refusals)
     assert [toast.message for toast in news(before, after)] == ["idle for 5m", "held by you"]
-    assert news(after, replace(after, alerts=(replace(critical, message="idle for 6m"),))) == []
+    assert news(after, after._replace(alerts=(critical._replace(message="idle for 6m"),))) == []
     assert "◆ idle for 5m" in screen_of(after).splitlines()[0]
 
 
@@ -246,7 +245,7 @@ def test_my_login_becomes_you_and_nothing_else_does(said, shown):
 
 def test_a_gpu_in_detail():
     readings = {"fan_percent": 61, "core_mhz": 1200, "core_max_mhz": 1980, "clock_reasons": 0x24, "ecc_errors": 2}
-    instance = replace(gpu(0, ("a", 2048), name="NVIDIA H100 MIG 1g.10gb", total_mib=10240), instance=0, uuid="MIG-0")
+    instance = gpu(0, ("a", 2048), name="NVIDIA H100 MIG 1g.10gb", total_mib=10240)._replace(instance=0, uuid="MIG-0")
     snapshot = machine(gpus=(gpu(0, split=True, **readings), instance), running=(job("a", gpus=("MIG-0",)),))
     for size in ((120, 36), (80, 24), (44, 40)):
         screen = screen_of(snapshot, *size, page=Page("gpu", "GPU-0"), focus="processes")
@@ -306,7 +305,7 @@ def test_the_queue_has_headings_above_its_columns(width):
 
 
 def test_a_narrow_header_still_uses_words():
-    assert screen_of(replace(busy_machine(), simulated=True), 44, 40).splitlines()[0].endswith("on  2 waiting ")
+    assert screen_of(busy_machine()._replace(simulated=True), 44, 40).splitlines()[0].endswith("on  2 waiting ")
 
 
 def test_step_loss_and_curve_line_up_at_every_width():

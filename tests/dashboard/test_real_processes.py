@@ -5,7 +5,6 @@ import re
 import signal
 import sys
 import time
-from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -41,7 +40,7 @@ def feed(machine, monkeypatch):
     def read(patience, only=(), meanwhile=None, detailed=False):
         processes = tuple(listed(pid) for pid in feed.on_gpu if is_alive(pid))
         cards = (gpu(0, processes=processes, fan_percent=61 if detailed else None), gpu(1))
-        return Reading(Driver(), tuple(replace(card, uuid=uuid(card.index)) for card in cards))
+        return Reading(Driver(), tuple(card._replace(uuid=uuid(card.index)) for card in cards))
 
     monkeypatch.setenv("XDG_STATE_HOME", machine.env["XDG_STATE_HOME"])
     machine.driver.gpus(2)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +8,7 @@ from gputop_lock.text import width
 
 GPUS = tuple(Gpu(at, f"GPU-{at}", "", gib * 1024, 80 * 1024) for at, gib in enumerate((60, 60, 9, 0)))
 IDLE = Snapshot(1000, "host", 1, gpus=GPUS)
-BUSY = replace(
-    IDLE,
+BUSY = IDLE._replace(
     running=(
         Job("a", user="ml1", name="llama sft", since=637, gpus=("GPU-0", "GPU-1")),
         Job("b", user="ml2", cmd="python embed.py", since=959, gpus=("GPU-2",)),
@@ -29,13 +27,13 @@ def test_the_manual_shows_what_is_printed():
 
 
 def test_five_jobs_fit_and_a_sixth_makes_the_last_row_a_count():
-    assert band_rows(replace(BUSY, waiting=BUSY.waiting[:3]), 80)[-1].startswith("#3")
-    assert band_rows(replace(BUSY, running=BUSY.running * 3), 80)[4:] == ["+6 more (4 waiting)"]
+    assert band_rows(BUSY._replace(waiting=BUSY.waiting[:3]), 80)[-1].startswith("#3")
+    assert band_rows(BUSY._replace(running=BUSY.running * 3), 80)[4:] == ["+6 more (4 waiting)"]
 
 
 @pytest.mark.parametrize("title", ["x" * 200, "学習" * 50, ""])
 def test_nothing_is_wider_than_asked(title):
-    snapshot = replace(BUSY, running=(replace(BUSY.running[0], name=title, user="u" * 32),))
+    snapshot = BUSY._replace(running=(BUSY.running[0]._replace(name=title, user="u" * 32),))
     for cells in range(1, 130):
         assert max(map(width, [*band_rows(snapshot, cells), band_line(snapshot, cells)])) <= cells
 
@@ -45,7 +43,7 @@ def test_a_narrow_line_keeps_the_queue():
 
 
 def test_without_an_inventory_there_is_no_meter():
-    snapshot = replace(IDLE, gpus=(), running=(Job("a", user="ml1", cmd="x", since=999),))
+    snapshot = IDLE._replace(gpus=(), running=(Job("a", user="ml1", cmd="x", since=999),))
     assert band_rows(snapshot, 80) == ["all GPUs  ml1  x  1s"]
     assert band_line(snapshot, 80) == "GPU held · ml1: x"
 

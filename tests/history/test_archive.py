@@ -1,6 +1,5 @@
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -88,7 +87,7 @@ def test_a_gpu_keeps_its_past_when_its_index_changes(folders):
 
 
 def test_old_or_missing_readings_are_not_recorded(folders):
-    Archive(folders).add(replace(reading(NOW), driver=Driver("stale")))
+    Archive(folders).add(reading(NOW)._replace(driver=Driver("stale")))
     Archive(folders).add(reading(NOW, None))
     assert read(folders) == ()
 

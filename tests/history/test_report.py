@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -26,7 +25,7 @@ def ran(user, began, ended, gpus="0", kind="ran", name="train", **more):
 
 
 def report(*events, **live):
-    return sum_up(events, replace(MACHINE, **live), 100 * HOUR)
+    return sum_up(events, MACHINE._replace(**live), 100 * HOUR)
 
 
 def figures(summed, *keys, of="users"):

@@ -1,7 +1,6 @@
 """Admission and turns, as pure functions: examples, and seeded simulations of whole queues."""
 
 import random
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -46,8 +45,8 @@ def job(name="j", **fields):
 def test_when_a_process_outside_the_lock_takes_a_gpu(process, util, taken):
     state, only_a = machine(a=([process], util)), job(gpus=("a",))
     assert (decide(only_a, [], state).gpus is None) == taken
-    assert decide(replace(only_a, ignore_busy=True), [], state).gpus == ("a",)
-    assert decide(replace(only_a, shared=True), [], state).gpus == ("a",)
+    assert decide(only_a._replace(ignore_busy=True), [], state).gpus == ("a",)
+    assert decide(only_a._replace(shared=True), [], state).gpus == ("a",)
 
 
 def test_a_gpu_with_my_idle_notebook_is_chosen_last_and_costs_its_memory():
@@ -66,9 +65,9 @@ def test_a_sharing_job_goes_to_the_least_committed_gpu():
 
 def test_the_strictest_cap_on_a_gpu_counts_and_a_lone_job_has_none():
     sharer = job(gpus=("a",), shared=True, need_mib=30_000, cap_percent=100)
-    assert decide(replace(sharer, need_mib=79_000, cap_percent=10), [], machine()).gpus == ("a",)
-    assert decide(sharer, [], machine([replace(sharer, id="there", cap_percent=75)])).gpus == ("a",)
-    assert decide(sharer, [], machine([replace(sharer, id="there", cap_percent=74)])).gpus is None
+    assert decide(sharer._replace(need_mib=79_000, cap_percent=10), [], machine()).gpus == ("a",)
+    assert decide(sharer, [], machine([sharer._replace(id="there", cap_percent=75)])).gpus == ("a",)
+    assert decide(sharer, [], machine([sharer._replace(id="there", cap_percent=74)])).gpus is None
 
 
 def test_a_waiter_behind_a_blocked_one_lends_too():
@@ -76,7 +75,7 @@ def test_a_waiter_behind_a_blocked_one_lends_too():
     earlier = [job("large", count=4, uptime=2), job("small", uptime=3)]
     short = job(time_limit=300, uptime=4)
     assert decide(short, earlier, machine([running])).gpus == ("b",)
-    assert decide(short, earlier, machine([replace(running, uptime=2.5)])).gpus is None
+    assert decide(short, earlier, machine([running._replace(uptime=2.5)])).gpus is None
 
 
 jobs = st.builds(
@@ -93,7 +92,7 @@ jobs = st.builds(
 
 @given(jobs, st.lists(jobs, max_size=6), st.lists(jobs, max_size=3))
 def test_the_shortcut_through_the_queue_agrees_with_the_full_decision(me, earlier, claims):
-    me = replace(me, time_limit=None)
+    me = me._replace(time_limit=None)
     blockers = in_the_way(me, reversed(earlier))
     reason = decide(me, earlier, machine(claims)).reason
     assert bool(blockers) == reason.startswith("behind")
@@ -150,7 +149,7 @@ class Simulation:
                 assert not passed or waiter.time_limit <= BACKFILL
                 self.now += 0.001
                 self.waiting.remove(entry)
-                self.running.append((self.now + seconds, replace(waiter, gpus=gpus, uptime=self.now)))
+                self.running.append((self.now + seconds, waiter._replace(gpus=gpus, uptime=self.now)))
                 self.started[waiter.id] = self.now
                 self.check()
                 return self.admit()

@@ -1,7 +1,6 @@
 import re
 import subprocess
 import urllib.request
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -48,7 +47,7 @@ def test_readings_are_in_base_units_and_unknown_ones_are_left_out():
 
 
 def test_old_readings_are_left_out_but_the_queue_is_not():
-    families = metrics(replace(MACHINE, driver=Driver("stale")))
+    families = metrics(MACHINE._replace(driver=Driver("stale")))
     assert values(families, "gpu_power_watts") == {} and values(families, "jobs_running") == {None: 1}
     assert values(families, "driver_state", "state") == {"ok": 0, "none": 0, "error": 0, "stale": 1}
 
@@ -57,7 +56,7 @@ def test_series_do_not_grow_with_jobs_users_or_alerts():
     def crowded(count):
         jobs = tuple(Job(f"j{n}", user=f"u{n}", name=f"n{n}", since=n + 1) for n in range(count))
         alerts = tuple(Alert(kind, 90, f"m{n}") for n in range(count) for kind in ("nan", f"kind{n}"))
-        return metrics(replace(MACHINE, running=(), waiting=jobs, alerts=alerts))
+        return metrics(MACHINE._replace(running=(), waiting=jobs, alerts=alerts))
 
     assert len({sum(len(family.samples) for family in crowded(count)) for count in (100, 500)}) == 1
     waiting = values(crowded(500), "user_jobs_waiting", "user")
@@ -68,7 +67,7 @@ def test_series_do_not_grow_with_jobs_users_or_alerts():
 
 def test_the_manual_lists_every_metric():
     manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
-    families = metrics(replace(MACHINE, waiting=MACHINE.running))
+    families = metrics(MACHINE._replace(waiting=MACHINE.running))
     assert set(re.findall(r"^\| `(gpulock_\w+)`", manual, re.MULTILINE)) == {each.samples[0].name for each in families}
 
 

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -36,11 +35,10 @@ FORMAT_1 = (
 def machine(at=NOW, samples=3, count=2):
     def steady(at):
         snapshot = busy(at, count)
-        return replace(snapshot, gpus=tuple(replace(gpu, power_w=float(int(gpu.power_w))) for gpu in snapshot.gpus))
+        return snapshot._replace(gpus=tuple(gpu._replace(power_w=float(int(gpu.power_w))) for gpu in snapshot.gpus))
 
     progress = Progress(410, -1.5e30, 2.5, (2.5, 0.125), (Finding("nan", "loss is NaN"),))
-    return replace(
-        steady(at),
+    return steady(at)._replace(
         driver=Driver("stale", "no answer", "580", at - 5),
         waiting=(Job("w1", 7, "ml2", since=NOW - 9, gpus=("GPU-a",), kind="python", progress=progress),),
         kept={"GPU-a": 1},
@@ -103,9 +101,6 @@ def texts(value):
     elif isinstance(value, tuple | list | dict):
         for each in value.items() if isinstance(value, dict) else value:
             yield from texts(each)
-    else:
-        for name in getattr(value, "__dataclass_fields__", ()):
-            yield from texts(getattr(value, name))
 
 
 ODD = [None, True, 0, -1, 1e14, 1e308, 10**400, float("nan"), "", "\x1b]0;x\x07\ud800\n" * 999, [], [[]], {"\x1b": 1}]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -100,7 +99,7 @@ class LocalExecutor:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             demand = resolve(self._request(needs), self._at_the_start.gpus, self._settings, visible)
             job = Job("", os.geteuid(), procfs.user_name(os.geteuid()), cap_percent=self._settings.max_memory_percent)
-            self._jobs[needs] = replace(
-                job, gpus=demand.pool, count=demand.wanted, need_mib=demand.need_mib, shared=demand.shared
+            self._jobs[needs] = job._replace(
+                gpus=demand.pool, count=demand.wanted, need_mib=demand.need_mib, shared=demand.shared
             )
         return self._jobs[needs]

@@ -1,6 +1,5 @@
 """What is known of another server, and how a failure to reach it is put. Pure."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gputop_lock.model import Snapshot
@@ -10,8 +9,7 @@ from gputop_lock.text import clean
 HostState = Literal["connecting", "ok", "slow", "dead", "other version"]
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
+class Host(NamedTuple):
     name: str  # as the user gave it
     state: HostState = "connecting"
     cause: str = ""  # why it is dead or of another version, and what to do

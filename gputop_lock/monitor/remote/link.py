@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gputop_lock.fields import compact
@@ -80,7 +79,7 @@ class Link:
 
     def _update(self, **changes: Any) -> None:
         if not self._stopped:
-            self.host = replace(self.host, **changes)
+            self.host = self.host._replace(**changes)
             self._changed()
 
     def _connect(self) -> Failure | None:

@@ -1,10 +1,9 @@
 """The model's values as JSON, and back. Its annotations say what each field may hold, so none goes unchecked. Pure.
 
-A dataclass is an object without the fields that have their default, and a named tuple is a list. Unknown keys and
-further items are ignored, and a value of the wrong kind counts as missing.
+A value is an object without the fields that have their default, or, for the small ones that come by the thousand, a
+list. Unknown keys and further items are ignored, and a value of the wrong kind counts as missing.
 """
 
-import dataclasses
 import math
 import types
 from collections.abc import Callable, Mapping
@@ -12,10 +11,12 @@ from functools import cache
 from itertools import islice
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+from gputop_lock.model import Finding, GpuSample, JobLabel, Sample
 from gputop_lock.text import clean
 
 Decoder = Callable[[Any], Any]  # gives None for what it can't accept
 
+_AS_LISTS = (Finding, GpuSample, JobLabel, Sample)
 _MOST_ITEMS = 1024
 _LONGEST_TEXT = {"id": 20, "job": 20, "user": 32, "host": 64, "version": 40, "uuid": 100, "cmd": 1000}
 _SIGNED = {"loss", "first_loss", "curve"}
@@ -28,15 +29,12 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, float):  # times keep their milliseconds
         return None if not math.isfinite(value) else round(value, 3) if abs(value) > 1000 else float(f"{value:.6g}")
-    if isinstance(value, tuple | list):
+    if type(value) in (tuple, list, *_AS_LISTS):
         return [encode(item) for item in value]
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
-    return {
-        field.name: encode(item)
-        for field in dataclasses.fields(value)
-        if (item := getattr(value, field.name)) != field.default
-    }
+    defaults = value._field_defaults
+    return {name: encode(item) for name, item in value._asdict().items() if item != defaults.get(name, ...)}
 
 
 @cache
@@ -88,7 +86,7 @@ def _mapping(item: Decoder) -> Decoder:
 def _record(kind: Any) -> Decoder:
     hints = get_type_hints(kind)
     decoders = {name: decoder(hint, name) for name, hint in hints.items()}
-    shape = dict if dataclasses.is_dataclass(kind) else list
+    shape = list if kind in _AS_LISTS else dict
     optional = dict.fromkeys(name for name, hint in hints.items() if shape is list and type(None) in get_args(hint))
 
     def decode(raw: Any) -> Any:

@@ -5,7 +5,6 @@ In each of a Snapshot's lists, `{"keep": [first, count]}` stands for that run of
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from gputop_lock.fields import Fields, compact
@@ -38,7 +37,7 @@ class Encoder:
 
     def line(self, snapshot: Snapshot, past: Past | None = None) -> bytes:
         nothing: dict[str, Any] = dict.fromkeys(_LISTS, ())
-        described = encode(replace(snapshot, **nothing))
+        described = encode(snapshot._replace(**nothing))
         described |= {name: self._changes(name, getattr(snapshot, name)) for name in _LISTS}
         frame = {"n": self._count, "snapshot": described}
         if past:
@@ -102,7 +101,7 @@ class Decoder:
         }
         # A sampler that fails before its first reading knows no viewer, and says why among the problems.
         bare = bare or Snapshot(min(described.raw["at"], 2**33), "", -1, problems=described.texts("problems", 400))
-        snapshot: Snapshot = replace(bare, **lists | {"gpus": lists["gpus"][:_MOST_GPUS]})
+        snapshot: Snapshot = bare._replace(**lists | {"gpus": lists["gpus"][:_MOST_GPUS]})
         return snapshot
 
     def _restored(self, name: str, kind: type, changes: list[Any]) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
 
 from gputop_lock.model import CRITICAL, WARNING, Alert
@@ -41,7 +40,7 @@ def _merged(alerts: tuple[Alert, ...], login: str) -> list[Alert]:
             found.groups()[:1] if found else ()
         )
     return [
-        replace(alert, message=f"GPU {index_ranges(labels)} {words}" if labels else words)
+        alert._replace(message=f"GPU {index_ranges(labels)} {words}" if labels else words)
         for alert, words, labels in groups.values()
     ]
 

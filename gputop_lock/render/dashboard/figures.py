@@ -1,7 +1,6 @@
 """Plots with axes, as panes. plotext is slow, so it is loaded and run only by the Scene's plotter."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 
 from gputop_lock.model import Gpu, Job
 from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, PLAIN, Ink, badge
@@ -45,7 +44,7 @@ def history_pane(scene: Scene, title: str, gpu: Gpu, width: int, lines: int) -> 
     for span, name in SPANS.items():
         ink = badge(ACCENT) if span == view.span else MUTED
         tabs.append((f" {name} ", ink._replace(click=f"span {span}")))
-    return replace(pane, note=tabs, inert=True)
+    return pane._replace(note=tabs, inert=True)
 
 
 def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
@@ -63,7 +62,7 @@ def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
 
     pane = _plotted(scene, "Loss", (job.id, width, lines, ink), progress.curve, paint)
     ends = [loss_figure(loss) for loss in (progress.first_loss, progress.loss) if loss is not None]
-    return replace(pane, note=[(" → ".join(ends), PLAIN)], inert=True)
+    return pane._replace(note=[(" → ".join(ends), PLAIN)], inert=True)
 
 
 def _ink_of(glyph: str, curve: Ink) -> Ink:

@@ -1,7 +1,6 @@
 """What every pane hands over, and the frame, cursor and scrolling that they all share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,19 +24,18 @@ class Chrome(IntEnum):
         return max(1, width - (4 if self is Chrome.BOX else 2))
 
 
-@dataclass(frozen=True, slots=True)
-class Pane:
+class Pane(NamedTuple):
     name: PaneName
     title: str
-    count: int
+    length: int
     line: Callable[[int], Row]  # asked only for the lines in view
     keys: Sequence[str] = ()  # one for each line, if the pane has a cursor
     columns: int = 1
     order: Sequence[str] = ()  # every key, where `keys` are only a digest
-    note: Row = field(default_factory=list)  # at the right of the heading
+    note: Sequence[Span] = ()  # at the right of the heading
     captions: Sequence[tuple[int, str]] = ()  # in the heading, each above that cell of the content
-    foot: Row = field(default_factory=list)  # in the lower edge of a box
-    head: Row = field(default_factory=list)  # a table's headings: its first line, which stays while the rest scrolls
+    foot: Sequence[Span] = ()  # in the lower edge of a box
+    head: Sequence[Span] = ()  # a table's headings: its first line, which stays while the rest scrolls
     inert: bool = False  # only to be looked at: it takes neither the focus nor the mouse
 
 
@@ -66,7 +64,7 @@ def column_width(inner: int, columns: int) -> int:
 
 
 def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> tuple[list[Row], Placed]:
-    lines = -(-pane.count // pane.columns)
+    lines = -(-pane.length // pane.columns)
     headed = bool(pane.head) and area.lines > 1
     area = area._replace(y=area.y + headed, lines=area.lines - headed)
     top = view.tops.get(pane.name, FAR if pane.name == "output" else 0)
@@ -83,7 +81,7 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
     each = column_width(inner, pane.columns)
     edge: Row = [("│", FAINT)] if chrome is Chrome.BOX else []
     tail = gap(inner + 1 - each * pane.columns - COLUMN_GAP * (pane.columns - 1))
-    rows = [[*edge, gap(1), *fit(pane.head, inner), gap(1), *edge]] if headed else []
+    rows = [[*edge, gap(1), *fit([*pane.head], inner), gap(1), *edge]] if headed else []
     for line in range(top, top + area.lines):
         row = [*edge]
         for column in range(pane.columns):
@@ -91,7 +89,7 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
             if column:
                 row.append(gap(COLUMN_GAP - 1))
             row.append(("▸", ACCENT) if focused and index == cursor and line < lines else gap(1))
-            row += fit(pane.line(index), each) if line < lines and index < pane.count else [gap(each)]
+            row += fit(pane.line(index), each) if line < lines and index < pane.length else [gap(each)]
         rows.append([*row, tail, *edge])
 
     title = (pane.title, STRONG if not focused else ACCENT if view.colour else badge(STRONG))
@@ -101,7 +99,7 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
         rows = [
             [("╭", FAINT), *heading, ("╮", FAINT)],
             *rows,
-            [("╰", FAINT), *_rule([(0, pane.foot)], more, area.width - 2), ("╯", FAINT)],
+            [("╰", FAINT), *_rule([(0, [*pane.foot])], more, area.width - 2), ("╯", FAINT)],
         ]
     elif chrome is Chrome.RULE:
         rows.insert(0, _heading(pane, title, more or pane.note, area.width))
@@ -115,7 +113,7 @@ def _more(above: int, below: int) -> Row:
     return [(" ".join(counts) + " more", MUTED)] if counts else []
 
 
-def _heading(pane: Pane, title: Span, note: Row, width: int) -> Row:
+def _heading(pane: Pane, title: Span, note: Sequence[Span], width: int) -> Row:
     return _steady_heading(title, tuple(pane.captions), tuple(note), width)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 PaneName = Literal[
@@ -55,13 +54,12 @@ class Placed(NamedTuple):
         return self.keys[index] if y >= self.y and line < self.lines and index < len(self.keys) else None
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(NamedTuple):
     focus: PaneName = "queue"
-    cursors: Mapping[PaneName, str] = field(default_factory=dict)  # keys, so a cursor follows its job up the queue
-    tops: Mapping[PaneName, int] = field(default_factory=dict)
+    cursors: Mapping[PaneName, str] = {}  # keys, so a cursor follows its job up the queue
+    tops: Mapping[PaneName, int] = {}
     mine_only: bool = False
-    page: Page = field(default_factory=Page)
+    page: Page = Page()
     behind: View | None = None  # what Esc returns to
     host: str = ""  # the other server that is open
     filter: str = ""
@@ -72,7 +70,7 @@ class View:
     span: float = 600.0  # seconds that the charts cover
     interval: float = 1.0  # seconds between readings
     colour: bool = True
-    job_colours: Mapping[str, int] = field(default_factory=dict)  # see `colours.assign`
+    job_colours: Mapping[str, int] = {}  # see `colours.assign`
 
     def opened(self, page: Page) -> View:
         """Going to a page that is already on the way back shortens that way."""
@@ -87,24 +85,24 @@ class View:
     def back(self) -> View:
         """Undoes one thing: the filter, then the page, then the scrolling."""
         if self.filter or self.typing:
-            return replace(self, filter="", typing=False)
-        return self._as_at(self.behind) if self.behind else replace(self, cursors={}, tops={})
+            return self._replace(filter="", typing=False)
+        return self._as_at(self.behind) if self.behind else self._replace(cursors={}, tops={})
 
     def _as_at(self, other: View) -> View:
         """The other's place, with the choices that hold on every page."""
         kept = ("mine_only", "span", "sort", "reverse", "interval", "colour", "job_colours")
-        return replace(other, typing=False, question=None, **{name: getattr(self, name) for name in kept})
+        return other._replace(typing=False, question=None, **{name: getattr(self, name) for name in kept})
 
     def matches(self, *texts: object) -> bool:
         said = " ".join(str(text) for text in texts if text is not None).casefold()
         return all(word in said for word in self.filter.casefold().split())
 
     def zoomed(self) -> View:
-        return replace(self, span=next((span for span in SPANS if span > self.span), min(SPANS)))
+        return self._replace(span=next((span for span in SPANS if span > self.span), min(SPANS)))
 
     def sorted_by(self, column: str) -> View:
         """Asking for the same column again turns the order round."""
-        return replace(self, sort=column, reverse=column == self.sort and not self.reverse)
+        return self._replace(sort=column, reverse=column == self.sort and not self.reverse)
 
     def focused(self, panes: Sequence[Placed]) -> Placed | None:
         return next((pane for pane in panes if pane.name == self.focus), panes[0] if panes else None)
@@ -118,19 +116,19 @@ class View:
         if pane.selected is None:
             top = max(0, min(pane.top + step, pane.lines - pane.height))
             follows = pane.name == "output" and top >= pane.lines - pane.height
-            return replace(self, tops={**self.tops, pane.name: FAR if follows else top})
+            return self._replace(tops={**self.tops, pane.name: FAR if follows else top})
         entries = list(dict.fromkeys(pane.order))
         return self.selecting(pane, entries[max(0, min(entries.index(pane.selected) + step, len(entries) - 1))])
 
     def selecting(self, pane: Placed, key: str) -> View:
-        return replace(self, cursors={**self.cursors, pane.name: key}, tops={**self.tops, pane.name: pane.top})
+        return self._replace(cursors={**self.cursors, pane.name: key}, tops={**self.tops, pane.name: pane.top})
 
     def clicked(self, pane: Placed, x: int, y: int) -> View:
         key = pane.key_at(x, y)
         return (self if key is None else self.selecting(pane, key)).focusing(pane)
 
     def focusing(self, pane: Placed) -> View:
-        return replace(self, focus=pane.name)
+        return self._replace(focus=pane.name)
 
 
 def pane_at(panes: Sequence[Placed], x: int, y: int) -> Placed | None:

@@ -11,7 +11,6 @@ import resource
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -46,7 +45,7 @@ class Server:
 
     def ticket(self, **fields):
         ticket = describe(Request(), f"python train.py --seed {self.chance.randrange(10**6)}")
-        return replace(ticket, job=replace(ticket.job, since=self.now, need_mib=400, shared=True, **fields))
+        return ticket._replace(job=ticket.job._replace(since=self.now, need_mib=400, shared=True, **fields))
 
     def start_job(self):
         process, gpu = subprocess.Popen(["sleep", "9999"], stdout=subprocess.DEVNULL), self.chance.randrange(8)
@@ -54,7 +53,7 @@ class Server:
             f"gpu={gpu} mem={self.chance.randint(300, 900)} util=9"
         )
         ticket = self.ticket(gpus=(uuid(gpu),))
-        claim = Posting(self.folders.jobs, replace(ticket, file=f"{ticket.job.id}.json", roots=(pid_of(process.pid),)))
+        claim = Posting(self.folders.jobs, ticket._replace(file=f"{ticket.job.id}.json", roots=(pid_of(process.pid),)))
         self.running.append((claim, process))
         self.report(claim)
 
@@ -75,9 +74,9 @@ class Server:
 
     def add_waiter(self):
         ticket = self.ticket(gpus=tuple(map(uuid, range(8))))
-        ticket = replace(ticket, job=replace(ticket.job, shared=False))
+        ticket = ticket._replace(job=ticket.job._replace(shared=False))
         self.waiting.append(
-            Posting(self.folders.waiting, replace(ticket, file=waiting_name(Turn(0, time.time_ns()), ticket.job.id)))
+            Posting(self.folders.waiting, ticket._replace(file=waiting_name(Turn(0, time.time_ns()), ticket.job.id)))
         )
 
     def fill(self, jobs, waiters):
@@ -96,7 +95,7 @@ class Server:
         began = time.process_time()
         snapshot = self.monitor.snapshot()
         self.monitor.record(snapshot)
-        self.view = replace(self.view, job_colours=colours.assign(self.view.job_colours, snapshot))
+        self.view = self.view._replace(job_colours=colours.assign(self.view.job_colours, snapshot))
         draw(snapshot, self.view, 160, 50, self.memo)
         assert (len(snapshot.running), len(snapshot.waiting)) == (len(self.running), len(self.waiting))
         return time.process_time() - began

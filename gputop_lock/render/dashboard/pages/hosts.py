@@ -1,7 +1,6 @@
 """Several servers: where GPUs are free, above a look at the one under the cursor."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
@@ -32,11 +31,11 @@ def as_heard(host: Host, now: float) -> Snapshot | None:
     if (snapshot := host.snapshot) is None:
         return None
     if host.state == "ok":
-        return replace(snapshot, host=host.name)
+        return snapshot._replace(host=host.name)
     read_at = (snapshot.driver.read_at or snapshot.at) - (now - (host.heard_at or now))
     message = f"{host.name} is {_trouble(host)}"
-    driver = replace(snapshot.driver, state="stale", message=message, read_at=read_at)
-    return replace(snapshot, host=host.name, driver=driver)
+    driver = snapshot.driver._replace(state="stale", message=message, read_at=read_at)
+    return snapshot._replace(host=host.name, driver=driver)
 
 
 def _trouble(host: Host) -> str:
@@ -53,11 +52,11 @@ def draw_hosts(hosts: Sequence[Host], view: View, now: float, own_release: str, 
     chrome = chrome_for(width, height)
     inner, title = chrome.inner(width), f"Servers · /{view.filter}" if view.filter else "Servers"
     # A release is worth naming only where it differs from ours.
-    hosts = [replace(host, release="") if host.release == own_release else host for host in hosts]
+    hosts = [host._replace(release="") if host.release == own_release else host for host in hosts]
     shown = [host for host in hosts if view.matches(host.name, host.state, _model(host))]
     chosen = next((host for host in shown if host.name == view.cursors.get("hosts")), shown[0] if shown else None)
     table = _table(shown, title, now, inner) if shown else remark("hosts", title, "Nothing matches", inner)
-    lines = table.count + bool(table.head)
+    lines = table.length + bool(table.head)
     shelves = [[Part(lambda _: table, width, (min(lines, max(1, height - 10)), lines, lines))]]
     shelves += _preview(chosen, view, now, chrome, width, height) if chosen else []
     return assembled(bars, chrome, stacked(shelves, chrome, height - 2), view)
@@ -154,14 +153,14 @@ def _preview(host: Host, view: View, now: float, chrome: Chrome, width: int, hei
     inner, name = chrome.inner(width), cut(host.name, 24)
     if (snapshot := as_heard(host, now)) is None:
         words = f"{host.name} is {_trouble(host)}." + " Press r to try again now." * bool(host.cause)
-        return [[ready(replace(remark("facts", name, words, inner), inert=True), width, 4)]]
-    job_colours = colours.assign({}, replace(snapshot, history=()))
+        return [[ready(remark("facts", name, words, inner)._replace(inert=True), width, 4)]]
+    job_colours = colours.assign({}, snapshot._replace(history=()))
     scene = Scene(snapshot, View(colour=view.colour, job_colours=job_colours), Memo())
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
     entries = queue_entries(scene, inner, tall=False)
     wants = 1, min(max(1, len(entries)), 6), len(entries)
     parts = [
-        ready(replace(meters, title=name), width, 16),
+        ready(meters._replace(title=name), width, 16),
         Part(lambda lines: queue_pane(scene, entries, inner, lines), width, wants),
         *warnings(scene, shown_alerts(scene), chrome, width),
     ]
@@ -169,4 +168,4 @@ def _preview(host: Host, view: View, now: float, chrome: Chrome, width: int, hei
 
 
 def _inert(part: Part) -> Part:
-    return part._replace(make=lambda lines: replace(part.make(lines), inert=True))
+    return part._replace(make=lambda lines: part.make(lines)._replace(inert=True))

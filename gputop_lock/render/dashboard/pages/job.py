@@ -1,7 +1,5 @@
 """One job: what it is, how it is doing, its processes and its output. After its end, how it ended."""
 
-from dataclasses import replace
-
 from gputop_lock.model import CRITICAL, Alert, Event, Job
 from gputop_lock.render.dashboard.charts import charts_pane
 from gputop_lock.render.dashboard.figures import loss_pane
@@ -43,7 +41,7 @@ def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]
     tree = [ready(tree_pane(scene, family, inner), width, 5)] if family else []
     memory = []
     if holds and (gpus := tuple(snapshot.gpus_of(job))) and not output:
-        theirs = Scene(replace(snapshot, gpus=gpus), scene.view, scene.memo, scene.extras)
+        theirs = Scene(snapshot._replace(gpus=gpus), scene.view, scene.memo, scene.extras)
         memory = [Part(lambda lines: charts_pane(theirs, inner, lines, chrome), width, (3, 3, 3), filler=True)]
     first, later = (facts + loss, []) if left < width else (facts, loss)
     return chrome, stacked(
@@ -149,5 +147,5 @@ def _output(scene: Scene, chrome: Chrome, width: int) -> list[Part]:
         return [[(part, PLAIN)] for line in output for part in wrapped(line, inner) or [""]]
 
     shown = scene.memo.get("output", (output, inner), rows) or [[("Nothing yet", MUTED)]]
-    pane = replace(listing("output", "Output", shown), note=[(f"last {plural(len(output), 'line')}", MUTED)])
+    pane = listing("output", "Output", shown)._replace(note=[(f"last {plural(len(output), 'line')}", MUTED)])
     return [Part(lambda _: pane, width, (1, 5, 5))]

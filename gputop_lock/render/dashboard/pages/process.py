@@ -1,7 +1,5 @@
 """One process: what it is, its descendants and, if it is the viewer's own, its environment."""
 
-from dataclasses import replace
-
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.pages.sheet import chrome_for, ready, stacked
 from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
@@ -76,4 +74,4 @@ def _environment(scene: Scene, this: Listed, width: int) -> Pane:
         return shown or [[("Nothing matches" if view.filter else "Empty", MUTED)]]
 
     pane = listing("environment", title, scene.memo.get("environment", (variables, view.filter, width), rows))
-    return replace(pane, note=[("as at its start · secrets masked", MUTED)])
+    return pane._replace(note=[("as at its start · secrets masked", MUTED)])

@@ -17,8 +17,8 @@ def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[
         narrowed = scene.view.filter or scene.view.mine_only
         table = remark("processes", title, "Nothing matches" if narrowed else "No process uses a GPU", inner)
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
-    lines = -(-meters.count // meters.columns)
-    spare = height - 2 - (table.count + 1 + chrome) - (lines + chrome)
+    lines = -(-meters.length // meters.columns)
+    spare = height - 2 - (table.length + 1 + chrome) - (lines + chrome)
     above = [Part(lambda _: meters, width, (lines,) * 3)] if spare >= 0 or lines + chrome <= height // 3 else []
     spare -= chrome
     charted = lines_used(len(scene.usable), inner, spare, chrome) if scene.usable and spare >= 8 else 0
