@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 from gputop_lock.checks import guess, whole, wrong
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
+from gputop_lock.toml_file import read_toml
 from gputop_lock.units import parse_duration, parse_size
 
 SYSTEM_FILE = "/etc/gpulock.toml"
-MAX_FILE_BYTES = 1 << 20
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -124,29 +124,6 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         except UsageError as error:
             raise UsageError(f"{clean(path)}: {error}") from None
     return settings
-
-
-def read_toml(path: str) -> dict[str, Any]:
-    import tomllib  # most runs have no file to read
-
-    text = ""
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) <= MAX_FILE_BYTES:
-            return tomllib.loads(text := content.decode("utf-8-sig"))
-        cause = "larger than the limit of 1 MiB"
-    except OSError as error:
-        cause = error.strerror or str(error)
-    except UnicodeDecodeError:
-        cause = "not UTF-8 text: save it as UTF-8"
-    except (ValueError, RecursionError) as error:
-        cause = f"not valid TOML: {error}"
-        if odd := re.search("[\xa0\u200b‘’“”]|\r(?!\n)", text):
-            cause += f"; the file holds the character {odd[0]!a}, which editors put in for a plain one"
-        elif "Invalid value" in cause or "Expected newline" in cause:
-            cause += '; words, sizes and durations go in quotes, as in min_free = "2g"'
-    raise UsageError(clean(f"{path}: {cause}", 1000))
 
 
 def _overlay(section: Any, table: dict[str, Any], prefix: str) -> Any:

@@ -25,3 +25,8 @@ class BusyError(GpulockError):
     """The GPUs did not come free in time, or the wait was cancelled."""
 
     exit_status = EXIT_BUSY
+
+
+def shell_status(status: int) -> int:
+    """As a shell gives a status that is negative for a signal."""
+    return 128 - status if status < 0 else status

@@ -162,6 +162,12 @@ def append_line(fd: int, line: bytes) -> None:
     os.write(fd, b"\n" * torn + line + b"\n")
 
 
+def tail(fd: int, limit: int) -> bytes:
+    """The file's last bytes."""
+    size = os.fstat(fd).st_size
+    return os.pread(fd, min(size, limit), max(0, size - limit))
+
+
 def try_lock(fd: int, mode: int) -> bool:
     try:
         fcntl.flock(fd, mode | fcntl.LOCK_NB)

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from gputop_lock.text import name_parts
+
 MASK = "***"
 _READ_LIMIT = 8192  # far more than is ever stored
 
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORDS = {"key", "keys", "pass", "pw", "pat", "auth", "authorization", "credential", "credentials", "secrets"}
 _SECRET_ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey")
 # A name that ends in one of these describes a secret, or a model's tokens, without being one.
@@ -30,7 +31,7 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 
 
 def is_secret_name(name: str) -> bool:
-    words = [word.lower() for word in _WORDS.findall(name)]
+    words = name_parts(name[-300:])
     if not words or words[-1] in _HARMLESS_LAST_WORDS or words[0] in ("num", "max", "min"):
         return False
     return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)

@@ -108,6 +108,10 @@ class Progress(NamedTuple):
     output_at: float | None = None  # when the job last printed, or started; None if nobody watches it
     note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"
 
+    @property
+    def verdict(self) -> str:
+        return self.findings[0].kind if self.findings else "healthy"
+
 
 class Job(NamedTuple):
     """A holder or a waiter."""
@@ -244,6 +248,11 @@ class Snapshot(NamedTuple):
     cpu_percent: float | None = None
     ram_used_mib: int | None = None
     ram_total_mib: int | None = None
+
+    @property
+    def usable(self) -> list[Gpu]:
+        """What a job can be given: whole cards, and the instances of split ones."""
+        return [gpu for gpu in self.gpus if not gpu.split]
 
     def holders(self, gpu: Gpu) -> list[Job]:
         return [job for job in self.running if job.covers(gpu)]

@@ -46,6 +46,11 @@ def pad(text: str, cells: int) -> str:
     return text + " " * (cells - width(text))
 
 
+def name_parts(name: str) -> list[str]:
+    """The words in a name: trainGPT_v2.py has train, gpt, v and py."""
+    return [part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[:300])]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith(('s', 'ch')) else 's'}"
 

@@ -20,7 +20,7 @@ class Assessment(NamedTuple):
 
 def assess(snapshot: Snapshot, limits: AlertSettings) -> list[Assessment]:
     evidence = Evidence(snapshot)
-    return [_assess(gpu, evidence, limits) for gpu in snapshot.gpus if not gpu.split]
+    return [_assess(gpu, evidence, limits) for gpu in snapshot.usable]
 
 
 def _assess(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Assessment:

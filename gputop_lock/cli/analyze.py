@@ -1,12 +1,11 @@
 import argparse
 import json
-import os
 import shutil
-import sys
 
 from gputop_lock.autopilot.assessment import assess
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.cli.parser import Parser
+from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
@@ -59,5 +58,5 @@ def _read(path: str, loss_pattern: str) -> Progress:
 def _plot(progress: Progress) -> str:
     from gputop_lock.render.loss_plot import loss_plot  # plotext is slow to import
 
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    colour = shows_colour()
     return loss_plot(progress.curve, min(_PLOT_COLUMNS, shutil.get_terminal_size().columns), _PLOT_ROWS, colour)

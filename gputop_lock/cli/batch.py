@@ -3,7 +3,6 @@ import gc
 import os
 from contextlib import nullcontext
 
-from gputop_lock.batch import options
 from gputop_lock.batch.engine.runner import Ending, Runner
 from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
@@ -12,8 +11,8 @@ from gputop_lock.batch.manifest.reader import FILE_NAME, manifest_file, read_man
 from gputop_lock.batch.manifest.report import batch_report
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.state import sole_runner, state_folder
-from gputop_lock.batch.values import parallel
 from gputop_lock.checks import whole
+from gputop_lock.cli import batch_options as options
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.jobs.notices import say
@@ -31,7 +30,7 @@ def configure(parser: Parser) -> None:
     add("--max-batch-size", type=size, default=4, metavar="N", help="most tasks under one grant (default 4)")
     add("--retries", type=retries, default=0, metavar="N", help="try a failed task this many more times (default 0)")
     parallel_help = f"most tasks at once (default: as many as fit; {_SUBMITTED_AT_ONCE} on Slurm)"
-    options.add_shared_options(parser, checked(parallel), parallel_help)
+    options.add_shared_options(parser, parallel_help)
     parser.examples(
         """echo '{"id": "a", "cmd": "python embed.py 3", "mem": "8g"}' >> tasks.jsonl""",
         "gpulock batch tasks.jsonl --dry-run",

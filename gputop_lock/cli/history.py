@@ -1,15 +1,15 @@
 import argparse
-import os
 import shutil
-import sys
 import threading
-from contextlib import suppress
 
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.files import describe
 from gputop_lock.folders import Folders
+from gputop_lock.jobs.notices import say
+from gputop_lock.locks.request import find_gpu, parse_devices
 from gputop_lock.model import Gpu, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
@@ -24,7 +24,9 @@ _DEFAULT_SPAN = 3600.0
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--since", type=checked(_span), metavar="D", help="how far back, up to 31d (default 1h)")
-    parser.add_argument("--devices", "--gpu", metavar="0,2", help="only these GPUs, by index or UUID")
+    parser.add_argument(
+        "--devices", "--gpu", type=checked(parse_devices), metavar="0,2", help="only these GPUs, by index or UUID"
+    )
     parser.add_argument("--record", action="store_true", help="plot nothing, and keep sampling until stopped")
     parser.examples("gpulock history --since 7d --devices 0", "nohup gpulock history --record &")
 
@@ -43,14 +45,15 @@ def main(args: argparse.Namespace) -> int:
         return _record(monitor)
     snapshot, span = monitor.snapshot(events=False), args.since or _DEFAULT_SPAN
     for problem in snapshot.problems:
-        print(f"gpulock: {problem}", file=sys.stderr)
+        say(problem)
     past = Past.recent(snapshot, span)
     if span > SPAN_SECONDS or not snapshot.gpus or not past.samples:
         past = read_archive(monitor.folders, span, snapshot.at, {gpu.uuid: gpu.label for gpu in snapshot.gpus})
     # With no driver to ask, the archive still knows what the GPUs were called.
     recorded = sorted({label for sample in past.samples for label in sample.gpus}, key=lambda each: (len(each), each))
     gpus = list(snapshot.gpus) or [gpu for label in recorded if (gpu := _called(label))]
-    gpus = _chosen(gpus, args.devices) if args.devices is not None else gpus
+    if args.devices and gpus:
+        gpus = list(dict.fromkeys(find_gpu(name, gpus) for name in args.devices))
     if any(gpu.label in recorded for gpu in gpus):
         _print(snapshot, past, gpus)
     else:
@@ -64,18 +67,6 @@ def _called(label: str) -> Gpu | None:
     return Gpu(int(index), "", instance=int(instance) if instance.isdecimal() else None) if index.isdecimal() else None
 
 
-def _chosen(gpus: list[Gpu], spelled: str) -> list[Gpu]:
-    chosen = {}
-    for name in spelled.replace(",", " ").split() or [""]:
-        by_uuid = [gpu for gpu in gpus if len(name) > 4 and gpu.uuid.lower().startswith(name.lower())]
-        found = [gpu for gpu in gpus if gpu.label == name] or by_uuid
-        if len(found) != 1:
-            known = ", ".join(gpu.label for gpu in gpus) or "none"
-            raise UsageError(f"--devices: '{clean(name, 50)}' does not name one GPU; this machine has {known}")
-        chosen[found[0].label] = found[0]
-    return list(chosen.values())
-
-
 def _print(snapshot: Snapshot, past: Past, gpus: list[Gpu]) -> None:
     from gputop_lock.render.history_plot import history_plot  # a recorder does without plotext
 
@@ -83,7 +74,7 @@ def _print(snapshot: Snapshot, past: Past, gpus: list[Gpu]) -> None:
     width = min(width, 400)
     least = 9 if width >= 150 else 16
     height = max(least, min(48, (lines - 2) // len(gpus) - 2))
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    colour = shows_colour()
     for number, gpu in enumerate(gpus):
         parts = f"GPU {gpu.label}", gpu.name.removeprefix("NVIDIA "), snapshot.host, f"last {format_span(past.span)}"
         heading = cut(" · ".join(filter(None, parts)), width)
@@ -105,11 +96,10 @@ def _record(monitor: Monitor) -> int:
         driver = snapshot.driver
         troubles = {*snapshot.problems, *([] if driver.state == "ok" else [f"no readings: {driver.message}"])}
         new, said = troubles - said, troubles
-        with suppress(OSError):  # the terminal may be long gone
-            for trouble in sorted(new):
-                print(f"gpulock: {trouble}", file=sys.stderr)
+        for trouble in sorted(new):
+            say(trouble)
 
-    print(f"gpulock: recording into {clean(folder.path)} until stopped", file=sys.stderr)
+    say(f"recording into {clean(folder.path)} until stopped")
     Sampler(monitor, STEP_SECONDS, tell_troubles).start()
     threading.Event().wait()  # until a signal ends it
     return 0

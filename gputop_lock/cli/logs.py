@@ -12,7 +12,7 @@ from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, log
 from gputop_lock.jobs.lookup import complete_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
-from gputop_lock.render.status_text import table
+from gputop_lock.render.tables import table
 from gputop_lock.text import cut
 
 

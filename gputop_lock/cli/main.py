@@ -9,7 +9,7 @@ from importlib import import_module
 
 from gputop_lock import __version__
 from gputop_lock.cli.verbs import OTHER_NAMES, VERBS
-from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError
+from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError, shell_status
 
 
 def main() -> None:
@@ -105,5 +105,4 @@ def _leave(status: int) -> None:
             signal.signal(-status, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         signal.raise_signal(-status)
-        status = 128 - status
-    os._exit(status)
+    os._exit(shell_status(status))

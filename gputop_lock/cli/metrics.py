@@ -10,6 +10,7 @@ from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.folders import Folders
+from gputop_lock.jobs.notices import say
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
@@ -61,6 +62,6 @@ def main(args: argparse.Namespace) -> int:
         raise GpulockError(clean(f"can't listen on {shown}:{port}: {getattr(error, 'strerror', error)}")) from None
     server.handle_error = lambda *_: None  # type: ignore[method-assign]  # a scraper that hangs up is no fault
     Sampler(monitor, STEP_SECONDS, latest.keep).start()
-    print(f"gpulock: serving http://{shown}:{server.server_port}/metrics", file=sys.stderr)
+    say(f"serving http://{shown}:{server.server_port}/metrics")
     threading.Event().wait()  # until a signal ends it
     return 0

@@ -1,12 +1,12 @@
 import argparse
 import json
 import shutil
-import sys
 
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.folders import Folders
+from gputop_lock.jobs.notices import say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.ledger import KEPT_DAYS, events_since
 from gputop_lock.render.report_data import report_csv, report_json
@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
     folders = Folders.locate()
     snapshot = Monitor(load_settings(), folders).glance()
     for problem in snapshot.problems:
-        print(f"gpulock: {problem}", file=sys.stderr)
+        say(problem)
     since = snapshot.at - args.since
     report = sum_up(events_since(folders, since), snapshot, since)
     if args.csv:

@@ -1,17 +1,16 @@
 import argparse
-import os
 import shutil
 import sys
 from importlib.util import find_spec
 from typing import Any
 
-from gputop_lock.batch import options
 from gputop_lock.batch.engine.runner import Runner
 from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.state import sole_runner, state_folder
-from gputop_lock.batch.values import parallel
-from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli import batch_options as options
+from gputop_lock.cli.parser import Parser
+from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
@@ -27,7 +26,7 @@ def configure(parser: Parser) -> None:
     parser.usage = "gpulock sweep SPEC [OPTIONS] [--slurm [-- SRUN OPTIONS]]"
     parser.add_argument("spec", metavar="SPEC", help="a TOML file with a command and its [parameters]")
     parallel_help = f"most trials at once (default: as many as fit; 1 with gpus = 0; {_SUBMITTED_AT_ONCE} on Slurm)"
-    options.add_shared_options(parser, checked(parallel), parallel_help)
+    options.add_shared_options(parser, parallel_help)
     parser.examples("gpulock sweep lr.toml --output best.json", "gpulock sweep lr.toml --slurm -- --partition=gpu")
 
 
@@ -68,5 +67,5 @@ def _as_text(report: dict[str, Any]) -> str:
 
     values = {trial["number"]: trial["value"] for trial in report["trials"] if trial["state"] == "complete"}
     width = min(_WIDEST_PLOT, shutil.get_terminal_size().columns)
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    colour = shows_colour()
     return sweep_text(report, sweep_plot(values, report["direction"] == "minimize", width, colour))

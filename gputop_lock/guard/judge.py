@@ -88,8 +88,8 @@ def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling
     if name == "tmux":
         return _in_tmux(argv, context)
     if found := wrappers.script_words(argv):
-        words = argv[found[1] :]
-        if name == "parallel" and {"-S", "--sshlogin"} & set(argv[: found[1]]):
+        words = argv[found:]
+        if name == "parallel" and {"-S", "--sshlogin"} & set(argv[:found]):
             return _no("parallel does its work elsewhere")
         if name == "trap":
             words = words[:1]
@@ -100,7 +100,7 @@ def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling
         starts = [at for at, word in enumerate(argv) if word in ("-exec", "-execdir", "-x", "--exec")]
         return sum_up([judge(argv[start + 1 : end], context) for start, end in pairwise([*starts, len(argv)])])
     found = wrappers.inner_start(argv)
-    own, inner = (argv[: found[1]], argv[found[1] :]) if found else (argv, ())
+    own, inner = (argv[:found], argv[found:]) if found else (argv, ())
     resets = name in programs.RESET_ENVIRONMENT and not any(re.match("-[A-Za-z]*E|--preserve-env", arg) for arg in own)
     if blind := resets or (name == "env" and bool({"-i", "-", VISIBLE} & set(own))):
         visible = context.environment.get(VISIBLE)

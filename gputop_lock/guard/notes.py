@@ -23,7 +23,7 @@ _DETACHED = (
 
 
 def briefing(snapshot: Snapshot, settings: Settings) -> str:
-    cards = sum(not gpu.split for gpu in snapshot.gpus)
+    cards = len(snapshot.usable)
     sharing = f"Jobs share a GPU up to {settings.max_memory_percent}% of its memory"
     rules = [
         f"This machine's {plural(cards, 'GPU') if cards else 'GPUs'} {'is' if cards == 1 else 'are'} shared through"
@@ -56,7 +56,7 @@ def _when_busy(settings: Settings) -> str:
 
 
 def _free_memory(snapshot: Snapshot) -> str:
-    known = [gpu for gpu in snapshot.gpus if gpu.free_mib is not None and not gpu.split]
+    known = [gpu for gpu in snapshot.usable if gpu.free_mib is not None]
     if not known or snapshot.driver.read_at is None:
         return "Free memory is not known yet."
     listed = ", ".join(f"GPU {gpu.label} {format_size(gpu.free_mib)}" for gpu in known[: 2 * _MOST_LISTED])

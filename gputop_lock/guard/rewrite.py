@@ -102,7 +102,7 @@ def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
     if program_name(texts[at]) == "tmux":
         return _in_tmux(job, words[at:], ask._replace(detached=False), setting)
     if texts[at] in ("eval", "trap") and (found := wrappers.script_words(texts[at:])):
-        rest = words[at + found[1] :]
+        rest = words[at + found :]
         if rest and job.visible is None and (texts[at] == "trap" or len(rest) == 1):
             return _inside(rest[0], setting)
     if texts[at] in programs.BUILTINS:
@@ -140,7 +140,7 @@ def _command_start(texts: Sequence[str]) -> int:
         elif assignment(texts[at]) or (texts[at] in ("time", "exec", "command", "coproc") and following[:1] != "-"):
             at += 1
         elif program_name(texts[at]) in programs.DETACHERS and (found := wrappers.inner_start(texts[at:])):
-            at += found[1]
+            at += found
         else:
             break
     return at

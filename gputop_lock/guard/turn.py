@@ -76,16 +76,7 @@ def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Sett
     """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
     devices = parse_devices(ask.devices) if ask.devices else ()
     request = Request(parse_count(ask.gpus) if ask.gpus else None, devices, need_mib)
-    demand = resolve(request, snapshot.gpus, settings, ask.visible)
-    job = Job(
-        "",
-        snapshot.viewer_uid,
-        gpus=demand.pool,
-        count=demand.wanted,
-        need_mib=demand.need_mib,
-        shared=demand.shared,
-        cap_percent=settings.max_memory_percent,
-    )
+    job = resolve(request, snapshot.gpus, settings, ask.visible).of(Job("", snapshot.viewer_uid), settings)
     queue = [waiter for waiter in snapshot.waiting if waiter.kind != "plugin"]
     verdicts = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))
     return admission.first_cause(queue, verdicts) if verdicts[-1].gpus is None else None

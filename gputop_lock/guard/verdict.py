@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from gputop_lock.folders import DEFAULT_STATE
 from gputop_lock.guard import programs, signs
 
 if TYPE_CHECKING:
     from gputop_lock.guard.lines import Step
 
 NO_SIGN = "nothing in it points to a GPU"
-DEFAULT_FOLDER = "/tmp/gpu-lock"
 
 
 class Verdict(NamedTuple):
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def classify(
-    line: str, extra_patterns: Sequence[str] = (), skip_patterns: Sequence[str] = (), lock_folder: str = DEFAULT_FOLDER
+    line: str, extra_patterns: Sequence[str] = (), skip_patterns: Sequence[str] = (), lock_folder: str = DEFAULT_STATE
 ) -> Verdict:
     if not extra_patterns and not has_telling_word(line):
         return Verdict(False, NO_SIGN)

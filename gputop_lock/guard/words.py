@@ -103,8 +103,3 @@ def assignment(text: str) -> tuple[str, str] | None:
 
 def program_name(text: str) -> str:
     return text.rpartition("/")[2].lower()
-
-
-def name_parts(name: str) -> list[str]:
-    """The words in a file's name: trainGPT_v2.py has train, gpt, v and py."""
-    return [part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[:300])]

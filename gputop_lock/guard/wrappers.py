@@ -6,7 +6,7 @@ from gputop_lock.guard import programs
 from gputop_lock.guard.words import is_literal, program_name
 
 
-def find_row(table: Mapping[str, frozenset[str]], argv: Sequence[str]) -> tuple[str, int] | None:
+def _find_row(table: Mapping[str, frozenset[str]], argv: Sequence[str]) -> tuple[str, int] | None:
     """The table's row for a program and its verbs, and how many words those take."""
     name = program_name(argv[0])
     for length in (3, 2, 1):
@@ -43,20 +43,20 @@ def _is_quantity(word: str, previous: str) -> bool:
     return not is_literal(word) and previous in ("timeout", "-n", "-np", "-c", "-P", "-j") and "/" not in word
 
 
-def inner_start(argv: Sequence[str]) -> tuple[str, int] | None:
-    """For a wrapper, its row's name and the place where its command starts."""
-    if row := find_row(programs.WRAPPERS, argv):
-        return row[0], skip_options(argv, row[1], programs.WRAPPERS[row[0]])
-    if row := find_row(programs.SKIP_ONE, argv):
+def inner_start(argv: Sequence[str]) -> int | None:
+    """For a wrapper, the place where its command starts."""
+    if row := _find_row(programs.WRAPPERS, argv):
+        return skip_options(argv, row[1], programs.WRAPPERS[row[0]])
+    if row := _find_row(programs.SKIP_ONE, argv):
         at = skip_options(argv, row[1], frozenset()) + 1
-        return row[0], at + (at < len(argv) and argv[at] == "--")
+        return at + (at < len(argv) and argv[at] == "--")
     return None
 
 
-def script_words(argv: Sequence[str]) -> tuple[str, int] | None:
-    """For a wrapper that hands its words to a shell, its row's name and the place where they start."""
-    if row := find_row(programs.SHELL_WRAPPERS, argv):
-        return row[0], skip_options(argv, row[1], programs.SHELL_WRAPPERS[row[0]])
+def script_words(argv: Sequence[str]) -> int | None:
+    """For a wrapper that hands its words to a shell, the place where they start."""
+    if row := _find_row(programs.SHELL_WRAPPERS, argv):
+        return skip_options(argv, row[1], programs.SHELL_WRAPPERS[row[0]])
     return None
 
 

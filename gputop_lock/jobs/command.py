@@ -14,7 +14,7 @@ from gputop_lock.masking import mask_argv, mask_line
 from gputop_lock.text import clean
 
 STOPPABLE_ON = ("nan", "diverging", "hang", "oom", "crash")
-_FIRST_LOCK_DESCRIPTOR = 200  # out of the way of scripts that say `exec 3>log`
+FIRST_LOCK_DESCRIPTOR = 200  # out of the way of scripts that say `exec 3>log`
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "nu", "xonsh"}
 _FULL_SCREEN = {
     "tmux",
@@ -94,7 +94,7 @@ def spawn(
     passed = []
     with suppress(OSError):
         for fd in locks:
-            passed.append(fcntl.fcntl(fd, fcntl.F_DUPFD, _FIRST_LOCK_DESCRIPTOR))
+            passed.append(fcntl.fcntl(fd, fcntl.F_DUPFD, FIRST_LOCK_DESCRIPTOR))
 
     def start(words: Sequence[str]) -> int:
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in outputs.items()]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gputop_lock import procfs
-from gputop_lock.errors import EXIT_FAILED, GpulockError
+from gputop_lock.errors import EXIT_FAILED, GpulockError, shell_status
 from gputop_lock.files import closing, describe, try_lock
 from gputop_lock.folders import Folders
 from gputop_lock.jobs import family
@@ -105,7 +105,7 @@ def _in_background(run: Callable[[str, Callable[[], None]], int], job_id: str, l
         say(str(error))
         status = error.exit_status
     with suppress(OSError):
-        log_path(job_id).with_suffix(".exit").write_text(f"{128 - status if status < 0 else status}\n")
+        log_path(job_id).with_suffix(".exit").write_text(f"{shell_status(status)}\n")
     return None
 
 

@@ -10,6 +10,8 @@ from typing import Literal
 from gputop_lock import procfs
 from gputop_lock.procfs import Process
 
+Hold = Literal["firm", "grace", "none"]
+
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 # Started on the side, these live on for days and will never be the job's work.
 _DAEMONS = (
@@ -28,7 +30,18 @@ def rename_process(name: str) -> None:
     _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
-def hold_of(members: Sequence[Process], session: int, on_gpu: Collection[int]) -> Literal["firm", "grace", "none"]:
+def reap(pid: int | None) -> tuple[int | None, bool]:
+    """Collects every child that has ended: the status of `pid` if it is one of them, and whether any child is left."""
+    status = None
+    with suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            if found[0] == pid:
+                status = os.waitstatus_to_exitcode(found[1])
+        return status, True
+    return status, False
+
+
+def hold_of(members: Sequence[Process], session: int, on_gpu: Collection[int]) -> Hold:
     """A process in the job's session or on its GPUs holds firmly; one that left the session may be on its way."""
     by_pid = {member.pid: member for member in members}
 

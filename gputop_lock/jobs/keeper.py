@@ -120,16 +120,13 @@ class Keeper:
 
     def _reap(self) -> bool:
         """False once there is no child left."""
-        try:
-            while (found := os.waitpid(-1, os.WNOHANG))[0]:
-                if found[0] == self._pid:
-                    self._ended(os.waitstatus_to_exitcode(found[1]))
-        except ChildProcessError:
-            if self._status is None:  # the keeper reaped it, and died before it could say so
-                self._cause = "its keeper was killed, and its exit status is lost"
-                self._ended(EXIT_FAILED)
-            return False
-        return True
+        status, has_children = family.reap(self._pid)
+        if status is not None:
+            self._ended(status)
+        elif self._status is None and not has_children:  # the keeper reaped it, and died before it could say so
+            self._cause = "its keeper was killed, and its exit status is lost"
+            self._ended(EXIT_FAILED)
+        return has_children
 
     def _ended(self, status: int) -> None:
         self._status = status
@@ -140,11 +137,7 @@ class Keeper:
             self._front.tell("ended", status)
 
     def _members(self) -> list[Process]:
-        return [
-            each
-            for each in procfs.descendants(os.getpid(), self._strangers)
-            if each.group not in self._steward.notifier.groups
-        ]
+        return self._steward.notifier.without_own(procfs.descendants(os.getpid(), self._strangers))
 
     def _stop_if_due(self, now: float) -> None:
         if self._kill_at is None and self._steward.reason_to_stop():
@@ -158,8 +151,7 @@ class Keeper:
         members = (self._members() or self._members()) if has_children else []
         if self._kill_at is not None:
             return bool(members)
-        on_gpu = {each.pid for each in members} if self._steward.unnamed_on_gpu else self._steward.on_gpu
-        hold = family.hold_of(members, os.getsid(0), on_gpu) if self._holds_gpus else "none"
+        hold = self._steward.hold_of(members) if self._holds_gpus else "none"
         if hold == "firm":
             self._held_at = now
         # The grace ends only on a reading that shows the processes not to have reached the GPU.

@@ -94,14 +94,7 @@ def _through_the_queue(
     settings, began = monitor.settings, time.monotonic()
     visible = None if already_there else os.environ.get("CUDA_VISIBLE_DEVICES")
     demand = resolve(request, reading.gpus, settings, visible)
-    job = _starting_now(ticket.job)._replace(
-        gpus=demand.pool,
-        count=demand.wanted,
-        need_mib=demand.need_mib,
-        shared=demand.shared,
-        cap_percent=settings.max_memory_percent,
-        backfill=settings.backfill,
-    )
+    job = demand.of(_starting_now(ticket.job), settings)
     if request.gpus is None and not request.devices and demand.wanted == len(reading.gpus) > 1:
         say(f"asking for all {demand.wanted} GPUs, because CUDA_VISIBLE_DEVICES lists them; --gpus 1 asks for one")
     observer = QueueObserver(monitor.hardware, monitor.board, reading, settings.busy_memory)

@@ -10,6 +10,7 @@ from typing import Any
 from gputop_lock.files import closing
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.monitor.offline import host_name
+from gputop_lock.procfs import Process
 from gputop_lock.threads import start_daemon
 
 
@@ -17,6 +18,9 @@ class Notifier:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self.groups: set[int] = set()  # of the commands started, which are no part of the job
+
+    def without_own(self, processes: list[Process]) -> list[Process]:
+        return [each for each in processes if each.group not in self.groups]
 
     def send(self, event: str, message: str, **details: Any) -> None:
         command, job = self._lease.monitor.settings.notify_command, self._lease.job

@@ -70,7 +70,7 @@ def _own_process(pid: int) -> Pid:
 
 def _gpus_used_by(monitor: Monitor, reading: Reading, root: Pid) -> tuple[str, ...]:
     pids = {root.pid, *(each.pid for each in procfs.descendants(root.pid))}
-    claims = [monitor.board.with_live(claim) for claim in monitor.board.claims()]
+    claims = monitor.board.live_claims()
     mine = {claim.job.id for claim in claims if claim.job.uid == os.geteuid()}
     used = []
     for gpu in attribute(reading.gpus, claims):

@@ -1,5 +1,6 @@
 """The upkeep of a running job: its locks, its live file, the history, its warnings and its last record."""
 
+import os
 import signal
 import threading
 import time
@@ -10,13 +11,14 @@ from typing import NamedTuple
 from gputop_lock import procfs
 from gputop_lock.autopilot.job_rules import finding_alert
 from gputop_lock.autopilot.usage import Usage
-from gputop_lock.errors import EXIT_STOPPED, EXIT_TIME_LIMIT
+from gputop_lock.errors import EXIT_STOPPED, EXIT_TIME_LIMIT, shell_status
+from gputop_lock.jobs import family
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.notify import Notifier
 from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.tracker import Tracker
-from gputop_lock.locks.board import joined
-from gputop_lock.locks.tickets import Live, Pid, SoFar
+from gputop_lock.locks.live import Live, SoFar, joined
+from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample
 from gputop_lock.records import ledger
 from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
@@ -48,8 +50,8 @@ class Steward:
         self.keeper: Pid | None = None
         self.lingering = self._stopped = False
         self._progress = Progress()
-        self.on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
-        self.unnamed_on_gpu = False  # it has a process there whose pid is not a local one
+        self._on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
+        self._unnamed_on_gpu = False  # it has a process there whose pid is not a local one
         self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
         self._usage, self._so_far, self._summed_at = Usage(), SoFar(lease.waited), float("-inf")
         self._samples: tuple[Sample, ...] = ()
@@ -86,6 +88,10 @@ class Steward:
 
     def has_guests(self) -> bool:
         return self._lease.grant is not None and self._lease.grant.has_guests()
+
+    def hold_of(self, leftovers: Sequence[procfs.Process]) -> family.Hold:
+        on_gpu = {each.pid for each in leftovers} if self._unnamed_on_gpu else self._on_gpu
+        return family.hold_of(leftovers, os.getsid(0), on_gpu)
 
     def release(self) -> None:
         if self._lease.grant:
@@ -142,8 +148,8 @@ class Steward:
             if own.gpus:
                 self.read_at = time.monotonic()
                 mine = [each for gpu in own.gpus for each in gpu.processes if each.job == self._lease.job.id]
-                self.on_gpu = frozenset(each.pid for each in mine)
-                self.unnamed_on_gpu = any(each.uid is None for each in mine)
+                self._on_gpu = frozenset(each.pid for each in mine)
+                self._unnamed_on_gpu = any(each.uid is None for each in mine)
         if monitor.sample_is_due():
             monitor.record(monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
 
@@ -171,7 +177,6 @@ class Steward:
         status = status if stop is None or stop.exit_status is None else stop.exit_status
         kind, cause = _ending(status, stop, cause, progress)
         seconds = (self._ended_at or procfs.uptime()) - job.uptime
-        shell_status = 128 - status if status < 0 else status
         told = [f"{job.id} stopped: {stop.cause}"] if stop else []
         if lease.nested:
             return status, told
@@ -184,7 +189,7 @@ class Steward:
             session=job.session,
             gpus=tuple(gpu.label for gpu in lease.gpus),
             cause=cause,
-            exit_status=shell_status,
+            exit_status=shell_status(status),
             seconds=seconds,
             waited=lease.waited,
             unlocked=lease.unlocked,
@@ -198,7 +203,7 @@ class Steward:
         message = (
             f"{job.title} {name} after {format_duration(seconds)}{f': {cause}' if cause and cause != name else ''}"
         )
-        self.notifier.send(name, message, exit_status=shell_status, seconds=round(seconds, 3), cause=cause)
+        self.notifier.send(name, message, exit_status=shell_status(status), seconds=round(seconds, 3), cause=cause)
         return status, told + summary(event, progress, list(self._warnings.values()), job.declared)
 
 

@@ -7,6 +7,7 @@ from gputop_lock.locks.fit import commitment, held_by, obstacle, outsiders
 from gputop_lock.model import Gpu, Job
 from gputop_lock.text import index_ranges, plural
 
+STOPPED = "stopped: passed over until it resumes"
 _WHOLE_MACHINE = ""  # stands in for a UUID where the machine is one slot
 
 
@@ -56,7 +57,7 @@ def plan(queue: Sequence[Job], machine: Machine) -> list[Verdict]:
     for place, job in enumerate(queue, 1):
         verdict = _place(job, machine, _barred(job, kept))
         if job.stalled:
-            verdict = Verdict(None, "stopped: passed over until it resumes")
+            verdict = Verdict(None, STOPPED)
         if verdict.gpus is None:
             _keep_for(job, place, kept, machine, may_lend=place < last_borrower)
         else:

@@ -9,8 +9,9 @@ from gputop_lock.fields import Fields
 from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import Folders
 from gputop_lock.locks import tickets
+from gputop_lock.locks.live import Live, decode_live, joined
 from gputop_lock.locks.marks import is_cancelled, is_stalled
-from gputop_lock.locks.tickets import Live, Pid, Ticket
+from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.locks.turns import Turn
 
 
@@ -93,6 +94,9 @@ class Board:
         self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
         return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
 
+    def live_claims(self) -> list[Ticket]:
+        return [self.with_live(claim) for claim in self.claims()]
+
     def claim(self, job_id: str) -> Ticket | None:
         read = self._claims.read(f"{job_id}.json") if job_id.isalnum() else None
         return read[0] if read else None
@@ -138,22 +142,9 @@ class Board:
             return claim
         content, live = self._lives.get(claim.job.id) or (None, Live())
         if content != read[0]:
-            live = tickets.decode_live(Fields.parse(read[0]))
+            live = decode_live(Fields.parse(read[0]))
             self._lives[claim.job.id] = read[0], live
         return joined(claim, live)
-
-
-def joined(claim: Ticket, live: Live) -> Ticket:
-    pid = live.command.pid if live.command else claim.job.pid
-    job = claim.job._replace(
-        pid=pid,
-        lingering=live.lingering,
-        stalled=live.stopped,
-        progress=live.progress,
-        **live.so_far._asdict(),
-    )
-    roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
-    return claim._replace(job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
 
 
 def _turn_in(name: str) -> Turn | None:

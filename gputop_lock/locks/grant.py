@@ -12,8 +12,9 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import MACHINE_LOCK, Folders
 from gputop_lock.locks.guests import shut_the_door
+from gputop_lock.locks.live import Live, encode_live
 from gputop_lock.locks.posting import Posting
-from gputop_lock.locks.tickets import Live, Ticket, encode_live
+from gputop_lock.locks.tickets import Ticket
 
 _MOST_HELD_FILES = 256
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
-from gputop_lock.model import Gpu
+from gputop_lock.model import Gpu, Job
 from gputop_lock.text import clean, plural
 from gputop_lock.units import format_size
 
@@ -33,6 +33,17 @@ class Demand(NamedTuple):
     wanted: int
     need_mib: int
     shared: bool
+
+    def of(self, job: Job, settings: Settings) -> Job:
+        """The job as it stands in the queue."""
+        return job._replace(
+            gpus=self.pool,
+            count=self.wanted,
+            need_mib=self.need_mib,
+            shared=self.shared,
+            cap_percent=settings.max_memory_percent,
+            backfill=settings.backfill,
+        )
 
 
 def parse_count(count: str | int) -> int | Literal["all"]:
@@ -73,7 +84,7 @@ def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: 
         allowed = {gpu.uuid for each in inherited for gpu in _usable_parts(each, gpus)}
         offered = [gpu for gpu in offered if gpu.uuid in allowed]
 
-    named = [_find(name, gpus) for name in request.devices] or (inherited if request.gpus is None else None)
+    named = [find_gpu(name, gpus) for name in request.devices] or (inherited if request.gpus is None else None)
     if named:
         pool, wanted = _exactly(named, gpus, offered, limits), len(named)
     else:
@@ -139,7 +150,7 @@ def _matches(name: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.label == re.sub(r"^0+(?=[0-9])", "", name)]
 
 
-def _find(name: str, gpus: Sequence[Gpu]) -> Gpu:
+def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
     found = _matches(name, gpus)
     if len(found) > 1:
         raise UsageError(f"{clean(name, 60)} begins the UUIDs of {len(found)} GPUs: give more of it")

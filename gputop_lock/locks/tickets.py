@@ -1,15 +1,13 @@
-"""The formats of tickets and of a job's live file. The camel-case keys and the size limit are the plugin's."""
+"""The format of tickets. The camel-case keys and the size limit are the plugin's."""
 
-import math
 import os
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from gputop_lock.fields import Fields, compact
 from gputop_lock.locks.turns import Turn
 from gputop_lock.masking import mask_line
-from gputop_lock.model import Finding, Job, JobKind, Progress
+from gputop_lock.model import Job, JobKind
 from gputop_lock.procfs import user_name
 from gputop_lock.text import clean
 
@@ -40,24 +38,6 @@ class Ticket(NamedTuple):
     roots: tuple[Pid, ...] = ()  # the job is these processes and their descendants
     supervisors: tuple[Pid, ...] = ()  # those of them that watch the job and are no part of its work
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
-
-
-class SoFar(NamedTuple):
-    waited: float | None = None
-    peak_mib: int | None = None
-    mean_util: float | None = None
-    idle_seconds: float | None = None
-
-
-class Live(NamedTuple):
-    """What only the keeper knows."""
-
-    command: Pid | None = None
-    keeper: Pid | None = None
-    lingering: bool = False
-    progress: Progress = Progress()
-    so_far: SoFar = SoFar()
-    stopped: bool = False
 
 
 def new_id() -> str:
@@ -143,8 +123,8 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         fields.wholes("roundUsers"),
         arrival if type(arrival := fields.raw.get("arrivalNs")) is int else 0,
         fields.whole("namespace"),
-        tuple(filter(None, map(_pid, fields.items("roots", 8)))),
-        tuple(filter(None, map(_pid, fields.items("supervisors", 8)))),
+        tuple(filter(None, map(decode_pid, fields.items("roots", 8)))),
+        tuple(filter(None, map(decode_pid, fields.items("supervisors", 8)))),
         fields.wholes("earlierPids"),
     )
 
@@ -166,63 +146,6 @@ def _described(fields: Fields, uid: int) -> dict[str, Any]:
     }
 
 
-def encode_live(live: Live) -> bytes:
-    progress = live.progress
-    return compact(
-        {
-            "gpulock": FORMAT,
-            "command": live.command,
-            "keeper": live.keeper,
-            "lingering": live.lingering,
-            "stopped": live.stopped,
-            "step": progress.step,
-            "loss": progress.loss,
-            "firstLoss": progress.first_loss,
-            "curve": [float(f"{loss:.5g}") for loss in progress.curve],
-            "findings": dict(progress.findings),
-            "firstStepAt": progress.first_step_at,
-            "steppedAt": progress.stepped_at,
-            "outputAt": progress.output_at,
-            "note": progress.note,
-            "soFar": live.so_far._asdict(),
-        }
-    )
-
-
-def decode_live(fields: Fields) -> Live:
-    findings = fields.table("findings")
-    progress = Progress(
-        step=fields.whole("step"),
-        loss=_loss(fields.raw.get("loss")),
-        first_loss=_loss(fields.raw.get("firstLoss")),
-        curve=_curve(fields.items("curve", 120)),
-        findings=tuple(
-            Finding(kind, findings.text(kind, 200))
-            for kind in ("nan", "diverging", "oom", "crash")
-            if findings.text(kind)
-        ),
-        first_step_at=fields.number("firstStepAt"),
-        stepped_at=fields.number("steppedAt"),
-        output_at=fields.number("outputAt"),
-        note=fields.text("note", 100),
-    )
-    use = fields.table("soFar")
-    so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
-    command, keeper = _pid(fields.raw.get("command")), _pid(fields.raw.get("keeper"))
-    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"))
-
-
-def _curve(values: list[Any]) -> tuple[float, ...]:
-    with suppress(TypeError, OverflowError):
-        if math.fsum(map(abs, values)) < 1e300:
-            return tuple(map(float, values))
-    return ()
-
-
-def _loss(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value) else None
-
-
-def _pid(value: Any) -> Pid | None:
+def decode_pid(value: Any) -> Pid | None:
     valid = isinstance(value, list) and len(value) == 2 and all(type(each) is int and each >= 0 for each in value)
     return Pid(*value) if valid else None

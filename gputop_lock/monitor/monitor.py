@@ -74,7 +74,7 @@ class Monitor:
         self._fresh, now = reading.fresh, time.time()
 
         waiting = self.board.waiting()
-        claims = [self.board.with_live(claim) for claim in self.board.claims()]
+        claims = self.board.live_claims()
         holders, others = plain_users(self.board, [gpu.uuid for gpu in reading.gpus], claims, waiting)
         snapshot = Snapshot(
             now,

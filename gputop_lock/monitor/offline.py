@@ -28,7 +28,7 @@ def offline_snapshot(settings: Settings, folders: Folders) -> Snapshot:
         is_enabled(folders),
         Driver("stale", "from the inventory", read_at=inventory.at) if inventory else Driver("none", "no inventory"),
         inventory.gpus if inventory else (),
-        tuple(board.with_live(claim).job for claim in board.claims()),
+        tuple(claim.job for claim in board.live_claims()),
         cap_percent=settings.max_memory_percent,
     )
     return with_queue(snapshot, [each.job for each in waiting], [each.job for each in plugins], settings.busy_memory)

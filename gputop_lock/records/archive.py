@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from gputop_lock.files import KEPT_FILE_MODE, Folder, append_line, closing
+from gputop_lock.files import KEPT_FILE_MODE, Folder, append_line, closing, tail
 from gputop_lock.folders import Folders
 from gputop_lock.model import Sample, Snapshot
 from gputop_lock.records.archive_lines import Peaks, as_sample, combined, decode_peaks, encode_peaks, peaks_of, time_of
@@ -74,8 +74,7 @@ def _append(mine: Folder, level: int, at: int, peaks: Peaks) -> None:
 
 
 def _lines(fd: int) -> list[bytes]:
-    size = os.fstat(fd).st_size
-    content = os.pread(fd, min(size, MAX_FILE_BYTES), max(0, size - MAX_FILE_BYTES))
+    content = tail(fd, MAX_FILE_BYTES)
     return content.rstrip(b"\n").rsplit(b"\n", 2 * TIERS[-1].lines) if content else []
 
 

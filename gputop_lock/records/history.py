@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gputop_lock.files import Folder, append_line, closing, try_lock, unlock
+from gputop_lock.files import Folder, append_line, closing, tail, try_lock, unlock
 from gputop_lock.folders import HISTORY, HISTORY_LOCK
 from gputop_lock.model import Sample, Snapshot
 from gputop_lock.records.samples import SampleDecoder, encode_sample
@@ -18,11 +18,6 @@ _MOST_LINES, _LINES_KEPT = 500, 400
 _MAX_BYTES = 16 << 20
 _TAIL_BYTES = 1 << 17
 _AT = re.compile(rb'^\{"at":([0-9]{1,15})[,.]', re.MULTILINE)
-
-
-def _tail(fd: int, limit: int) -> bytes:
-    size = os.fstat(fd).st_size
-    return os.pread(fd, min(size, limit), max(0, size - limit))
 
 
 class HistoryWriter:
@@ -67,7 +62,7 @@ class HistoryWriter:
         """In place, because only its owner could replace the file."""
         if os.fstat(fd).st_size <= _MAX_BYTES and self._count_lines(fd) < _MOST_LINES:
             return
-        lines = [line for line in _tail(fd, _MAX_BYTES // 2).split(b"\n")[:-1] if _AT.match(line)]
+        lines = [line for line in tail(fd, _MAX_BYTES // 2).split(b"\n")[:-1] if _AT.match(line)]
         kept = b"".join(line + b"\n" for line in lines[1 - _LINES_KEPT :])
         with closing(self._state.open(HISTORY, os.O_WRONLY)) as rewriting:
             os.ftruncate(rewriting, os.pwrite(rewriting, kept, 0))
@@ -88,8 +83,7 @@ def _last_line(content: bytes) -> bytes:
 
 
 def _nothing_near(fd: int, now: float, gap: float) -> bool:
-    tail = _tail(fd, 1 << 13)
-    found = _AT.findall(tail) or _AT.findall(_tail(fd, _TAIL_BYTES))
+    found = _AT.findall(tail(fd, 1 << 13)) or _AT.findall(tail(fd, _TAIL_BYTES))
     return all(abs(int(now * 1000) - int(at)) >= gap * 1000 for at in found)
 
 

@@ -14,7 +14,7 @@ from gputop_lock.units import format_size
 
 def _verdict_json(progress: Progress, alerts: Sequence[Alert]) -> dict[str, Any]:
     return {
-        "verdict": progress.findings[0].kind if progress.findings else "healthy",
+        "verdict": progress.verdict,
         "first_loss": progress.first_loss,
         "last_loss": progress.loss,
         "last_step": progress.step,
@@ -28,7 +28,7 @@ def log_json(progress: Progress) -> dict[str, Any]:
 
 def log_text(progress: Progress, plot: str) -> str:
     facts = [loss_course(progress), "" if progress.step is None else f"last step {progress.step:,}"]
-    lines = [" · ".join(filter(None, [f"verdict: {log_json(progress)['verdict']}", *facts]))]
+    lines = [" · ".join(filter(None, [f"verdict: {progress.verdict}", *facts]))]
     if progress.loss is None and not progress.findings:
         lines = ["no training loss and no error was found; the alerts.loss_pattern setting can teach it your format"]
     lines += alert_lines([finding_alert(finding) for finding in progress.findings])

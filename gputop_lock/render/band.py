@@ -35,7 +35,7 @@ def band_rows(snapshot: Snapshot, cells: int) -> list[str]:
 
 def band_line(snapshot: Snapshot, cells: int) -> str:
     """What is taken and how many wait always stay; the meter, then the names, give way."""
-    gpus = [gpu for gpu in snapshot.gpus if not gpu.split]
+    gpus = snapshot.usable
     held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
     state = f"GPU {held}/{len(gpus)} held" if held else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []

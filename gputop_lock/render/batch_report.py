@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gputop_lock.render.status_text import table
+from gputop_lock.render.tables import table
 from gputop_lock.text import clean, cut, plural
 from gputop_lock.units import format_size
 

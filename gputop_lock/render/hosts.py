@@ -6,10 +6,10 @@ from typing import Any
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.status_json import VERSION, status_json
-from gputop_lock.render.status_text import status_text, table
+from gputop_lock.render.status_text import status_text
+from gputop_lock.render.tables import table
+from gputop_lock.render.wording import OUTSIDE_MIB
 from gputop_lock.units import format_size
-
-_IN_USE_MIB = 1024
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:
@@ -21,9 +21,13 @@ def free_gpus(snapshot: Snapshot) -> list[Gpu]:
     ]
 
 
+def most_room(gpus: Sequence[Gpu]) -> str:
+    return format_size(max((gpu.free_mib for gpu in gpus if gpu.free_mib is not None), default=None))
+
+
 def _in_use(gpu: Gpu) -> bool:
     sizes = [process.used_mib for process in gpu.processes if process.compute]
-    return bool(sizes) and (bool(gpu.util) or None in sizes or sum(filter(None, sizes)) > _IN_USE_MIB)
+    return bool(sizes) and (bool(gpu.util) or None in sizes or sum(filter(None, sizes)) > OUTSIDE_MIB)
 
 
 def hosts_text(hosts: Sequence[Host], own_release: str) -> str:
@@ -44,9 +48,9 @@ def _overview(host: Host, own_release: str) -> tuple[str, ...]:
     ]
     return (
         host.name,
-        f"{len(free)} of {sum(not gpu.split for gpu in snapshot.gpus)}",
+        f"{len(free)} of {len(snapshot.usable)}",
         ",".join(gpu.label for gpu in free) or "–",
-        format_size(max((gpu.free_mib for gpu in free if gpu.free_mib is not None), default=None)),
+        most_room(free),
         str(len(snapshot.running)),
         str(len(snapshot.waiting)),
         str(sum(alert.severity >= WARNING for alert in snapshot.alerts)),

@@ -67,7 +67,7 @@ def sum_up(events: Iterable[Event], snapshot: Snapshot, since: float) -> Report:
             _add(tallies[key], run, gpu_seconds, since, snapshot.at)
     ranked = sorted(tallies.values(), key=lambda each: (-each.gpu_seconds, -each.runs, each.user, each.job or ""))
     users, jobs = [each for each in ranked if each.job is None], [each for each in ranked if each.job is not None]
-    return Report(snapshot.host, since, snapshot.at, sum(not gpu.split for gpu in snapshot.gpus), users, jobs)
+    return Report(snapshot.host, since, snapshot.at, len(snapshot.usable), users, jobs)
 
 
 def _runs(events: Iterable[Event], snapshot: Snapshot, since: float) -> Iterator[_Run]:

@@ -8,15 +8,17 @@ from itertools import groupby
 from gputop_lock.config import Settings
 from gputop_lock.locks.fit import held_by
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
-from gputop_lock.text import cut, pad, plural, width
+from gputop_lock.render.tables import fitted_table
+from gputop_lock.render.wording import KINDS, reading
+from gputop_lock.text import cut, plural, width
 from gputop_lock.units import format_duration, format_size, format_span
 
-_TITLE_CELLS, _SHORT_TITLE_CELLS = 60, 14
+_TITLE_CELLS = 60
 
 
 def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None) -> str:
     """With `columns`, tables are cut and sentences wrapped to fit."""
-    table = partial(_fitted_table, columns)
+    table = partial(fitted_table, columns)
     driver = snapshot.driver
     head = [
         snapshot.host,
@@ -60,22 +62,6 @@ def _wrapped(line: str, columns: int | None) -> str:
     return textwrap.fill(line, columns, subsequent_indent="  ")
 
 
-def _fitted_table(columns: int | None, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """The job's name gives way first, then whichever column is widest."""
-    widths = [max(map(width, column)) for column in zip(headings, *rows, strict=True)]
-    while columns and sum(widths) + 2 * (len(widths) - 1) > columns and max(widths) > 1:
-        job = headings.index("JOB") if "JOB" in headings else None
-        widths[job if job is not None and widths[job] > _SHORT_TITLE_CELLS else widths.index(max(widths))] -= 1
-    cut_down = [list(map(cut, row, widths)) for row in (headings, *rows)]
-    return table(cut_down[0], cut_down[1:])
-
-
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Nothing where there are no rows."""
-    widths = [max(map(width, column)) for column in zip(headings, *rows, strict=True)]
-    return ["  ".join(map(pad, row, widths)).rstrip() for row in (headings, *rows)] if rows else []
-
-
 def alert_lines(alerts: Sequence[Alert]) -> list[str]:
     """Neighbours with the same advice, such as one job's four full GPUs, get it once."""
     lines = []
@@ -94,10 +80,6 @@ def rules_in_force(settings: Settings) -> str:
     return ", ".join([*rules, f"only GPU {','.join(settings.devices)}"] if settings.devices else rules)
 
 
-def _reading(value: float | None, unit: str) -> str:
-    return "–" if value is None else f"{value:.0f}{unit}"
-
-
 def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
     if gpu.error or gpu.split:
         state = gpu.error or "split into MIG instances"
@@ -108,7 +90,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
     else:
         state = f"free, kept for #{snapshot.kept[gpu.uuid]}" if gpu.uuid in snapshot.kept else "free"
     memory = f"{format_size(gpu.used_mib)} / {format_size(gpu.total_mib)}{' unified' * gpu.unified}"
-    readings = _reading(gpu.util, "%"), _reading(gpu.temp_c, "°C"), _reading(gpu.power_w, "W")
+    readings = reading(gpu.util, "%"), reading(gpu.temp_c, "°C"), reading(gpu.power_w, "W")
     return gpu.label, gpu.name.removeprefix("NVIDIA ") or "–", memory, *readings, state
 
 
@@ -117,7 +99,7 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
     used = sum(gpu.used_by(job.id) for gpu in gpus)
     notes = [
         f"shares {format_size(job.need_mib)}" if job.shared else "",
-        {"reserve": "reservation", "flock": "plain flock", "plugin": "gpu-lock plugin"}.get(job.kind, ""),
+        KINDS.get(job.kind, ""),
         "lingering" if job.lingering else "",
         "stopped" if job.stalled else "",
         progress.note,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from gputop_lock.render.status_text import table
+from gputop_lock.render.tables import table
 from gputop_lock.text import clean, cut, plural
 from gputop_lock.units import format_duration
 

@@ -106,6 +106,8 @@ def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
         raise UsageError("the dashboard needs UTF-8: if your terminal shows it, run LC_ALL=C.UTF-8 gpulock-tui")
     for name in ("COLUMNS", "LINES"):  # Textual would believe an exported size over the terminal's own
         os.environ.pop(name, None)
+    if os.environ.get("NO_COLOR") == "":  # empty counts as unset, though not to Textual
+        del os.environ["NO_COLOR"]
     stack, closing = ExitStack(), threading.Lock()
 
     def clean_up() -> None:

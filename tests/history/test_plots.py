@@ -87,7 +87,7 @@ def test_the_command_prints_plain_plots_into_a_pipe_even_without_a_driver(machin
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [("--since 1y", "not a duration"), ("--since 40d", "31d"), ("--gpu 9", "has 0, 1"), ("--record --gpu 0", "every")],
+    [("--since 1y", "not a duration"), ("--since 40d", "31d"), ("--gpu 9", "only 0, 1"), ("--record --gpu 0", "every")],
 )
 def test_bad_arguments_name_their_cause(machine, arguments, cause):
     done = machine.gpulock("history", *arguments.split())

@@ -57,7 +57,7 @@ def outcome(watcher):
     """In the keys of truth.jsonl."""
     progress = watcher.progress()
     return {
-        "expect": watcher.verdict,
+        "expect": watcher.progress().verdict,
         "first_loss": progress.first_loss,
         "last_loss": progress.loss,
         "last_step": progress.step,
@@ -70,9 +70,9 @@ def verdicts_on_the_way(log):
     for piece in re.split(rb"(?=[\r\n])", log):
         watcher.feed(piece)
         watcher.settle()
-        seen.add(watcher.verdict)
+        seen.add(watcher.progress().verdict)
     watcher.finish()
-    return seen | {watcher.verdict}
+    return seen | {watcher.progress().verdict}
 
 
 def after_training(text):

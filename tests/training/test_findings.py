@@ -47,58 +47,58 @@ def test_a_layer_is_named():
 
 
 def test_the_placeholder_of_a_bar_is_no_nan():
-    assert fed(b"\rEpoch 0:   0%|  | 0/9 [00:00<?, ?it/s, loss=nan, v_num=0]\r").verdict == "healthy"
+    assert fed(b"\rEpoch 0:   0%|  | 0/9 [00:00<?, ?it/s, loss=nan, v_num=0]\r").progress().verdict == "healthy"
 
 
 def test_skipped_batches_count_only_when_they_go_on():
     watcher = fed(GOOD_START, steps(["nan, skipping"] * 19))
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
     watcher.feed(steps(["nan, skipping"], 80))
-    assert watcher.verdict == "nan"
+    assert watcher.progress().verdict == "nan"
 
 
 @pytest.mark.parametrize("line", ["step {} loss 1.5 grad_norm nan\n", "iteration {} | grad norm: nan\n"])
 def test_nan_gradients_count_only_past_a_loss_scalers_warm_up(line):
     lines = [line.format(step).encode() for step in range(1, 41)]
-    assert fed(*lines[:32]).verdict == "healthy"
+    assert fed(*lines[:32]).progress().verdict == "healthy"
     assert fed(*lines).progress().findings == (Finding("nan", "gradients are NaN at step 40"),)
 
 
 @pytest.mark.parametrize("trouble", [OOM, b"step 60 loss nan\n", b"RuntimeError: CUDA error: unknown error\n"])
 def test_a_failure_clears_when_training_goes_on(trouble):
     watcher = fed(GOOD_START, trouble, steps([0.9]))
-    assert watcher.verdict != "healthy"
+    assert watcher.progress().verdict != "healthy"
     watcher.feed(steps([0.8] * 6, 62))
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
 
 
 def test_a_bar_that_is_drawn_again_clears_nothing():
     frames = b"".join(b"\r 50%%|# | 5/10 [00:%02d<00:09, 1.0it/s, loss=0.5]" % second for second in range(30))
-    assert watched(frames + b"\n" + OOM + frames).verdict == "oom"
+    assert watched(frames + b"\n" + OOM + frames).progress().verdict == "oom"
 
 
 def test_steps_that_were_waiting_in_the_other_pipe_clear_nothing():
     watcher = LogWatcher()
     watcher.feed(OOM, 1)
     watcher.feed(GOOD_START, 0)
-    assert watcher.verdict == "oom"
+    assert watcher.progress().verdict == "oom"
     watcher.settle()
     watcher.feed(steps([0.8] * 6), 0)
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
 
 
 def test_divergence_clears_when_the_loss_comes_back():
     watcher = fed(GOOD_START, steps(1.1**power for power in range(40)))
-    assert watcher.verdict == "diverging"
+    assert watcher.progress().verdict == "diverging"
     watcher.feed(steps([1.0] * 200, 101))
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
 
 
 def test_a_blow_up_counts_once_it_has_lasted_two_dozen_steps():
     watcher = fed(GOOD_START, steps([50] * 12))
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
     watcher.feed(steps([50] * 12, 73))
-    assert watcher.verdict == "diverging"
+    assert watcher.progress().verdict == "diverging"
 
 
 @pytest.mark.parametrize(
@@ -122,14 +122,14 @@ def test_other_wordings_of_a_step_and_its_loss(line):
 
 def test_a_dozen_epochs_can_diverge():
     values = [2.3, 1.5, 1.0, 0.8, 0.7, 0.72, 0.9, 1.2, 1.6, 2.2, 2.9, 3.8]
-    assert fed(steps(values, 1, "epoch")).verdict == "diverging"
+    assert fed(steps(values, 1, "epoch")).progress().verdict == "diverging"
 
 
 def test_any_exception_is_a_crash_only_once_it_has_ended_the_output():
     log = after_training("Traceback (most recent call last):\nKeyError: 'x\x07'")
-    assert fed(log).verdict == "healthy"
+    assert fed(log).progress().verdict == "healthy"
     assert watched(log).progress().findings == (Finding("crash", "KeyError: 'x\ufffd'"),)
-    assert watched(log + b"done\n").verdict == "healthy"
+    assert watched(log + b"done\n").progress().verdict == "healthy"
 
 
 def test_an_exception_on_stderr_that_training_outlived_is_no_crash():
@@ -137,7 +137,7 @@ def test_an_exception_on_stderr_that_training_outlived_is_no_crash():
     watcher.feed(b"KeyError: 'x'\n", 1)
     watcher.feed(GOOD_START, 0)
     watcher.finish()
-    assert watcher.verdict == "healthy"
+    assert watcher.progress().verdict == "healthy"
 
 
 def test_a_loss_of_reinforcement_learning_may_grow():
@@ -161,7 +161,7 @@ def test_a_pattern_of_ones_own(pattern, step):
     watcher = fed(b"T7 J=0.5\nT8 J=2.5E-1,\nT9 J=oops\n", loss_pattern=pattern)
     assert watcher.progress() == Progress(step, 0.25, 0.5, (0.5, 0.25))
     watcher.feed(b"T10 J=NaN\n")
-    assert watcher.verdict == "nan"
+    assert watcher.progress().verdict == "nan"
 
 
 def test_reports_outrank_the_output_and_get_the_same_checks():
@@ -171,7 +171,7 @@ def test_reports_outrank_the_output_and_get_the_same_checks():
     assert watcher.progress() == Progress(2, 7.0, 7.0, (7.0,))
     for step in range(3, 60):
         watcher.report(step, 7 * 1.2**step)
-    assert watcher.verdict == "diverging"
+    assert watcher.progress().verdict == "diverging"
     watcher.report(60, math.inf)
     assert watcher.progress().findings == (Finding("nan", "loss is infinite at step 60"),)
 

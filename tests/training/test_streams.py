@@ -82,7 +82,7 @@ def test_a_pause_shows_the_nan_that_ends_a_frame():
     watcher = LogWatcher()
     watcher.feed(b"\r 9/50 - 60ms/step - loss: nan")
     watcher.settle()
-    assert watcher.verdict == "nan"
+    assert watcher.progress().verdict == "nan"
 
 
 @pytest.mark.parametrize("line", [b"\rstep 7 loss: 1.25e-05 ", b"step 7 loss: nano-batch mode ", b"step 7 loss: info "])
@@ -92,7 +92,7 @@ def test_a_pause_takes_no_half_written_value(line):
         watcher.feed(bytes([byte]))
         watcher.settle()
         assert watcher.progress().loss in (None, 1.25e-05)
-        assert watcher.verdict == "healthy"
+        assert watcher.progress().verdict == "healthy"
 
 
 def test_the_end_of_a_skimmed_flood_is_read():
@@ -102,7 +102,7 @@ def test_the_end_of_a_skimmed_flood_is_read():
     watcher.skim(b"step 2 loss 4.0\nRuntimeError: CUDA out of")
     assert watcher.readings == 0
     watcher.feed(b" memory.\n")
-    assert (watcher.progress().loss, watcher.verdict) == (4.0, "oom")
+    assert (watcher.progress().loss, watcher.progress().verdict) == (4.0, "oom")
 
 
 @pytest.mark.parametrize("padding", range(18))

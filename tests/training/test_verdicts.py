@@ -30,7 +30,7 @@ def test_another_format_is_read(name):
 @pytest.mark.parametrize(("kind", "text"), corpus.MESSAGES, ids=lambda value: value[:40])
 def test_a_message_gets_its_verdict_and_no_other(kind, text):
     assert corpus.verdicts_on_the_way(corpus.after_training(text)) == {"healthy", kind}
-    assert corpus.watched(corpus.after_training(text)).verdict == kind
+    assert corpus.watched(corpus.after_training(text)).progress().verdict == kind
 
 
 def alarms(shape, count, runs):

@@ -88,11 +88,6 @@ class LogWatcher:
         self._readings = max(self._readings, (self._preview or self._run).readings)
         return self._readings
 
-    @property
-    def verdict(self) -> str:
-        findings = (self._preview or self._run).findings()
-        return findings[0].kind if findings else "healthy"
-
     def _lines(self, stream: int) -> Lines:
         if stream not in self._streams:
             self._streams[stream] = Lines(lambda: self._own is not None or self._table.open)

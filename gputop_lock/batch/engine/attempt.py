@@ -9,9 +9,10 @@ from contextlib import suppress
 from gputop_lock import procfs
 from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
-from gputop_lock.errors import EXIT_TIME_LIMIT
+from gputop_lock.errors import EXIT_TIME_LIMIT, shell_status
 from gputop_lock.files import describe, try_lock
 from gputop_lock.jobs import family
+from gputop_lock.jobs.command import FIRST_LOCK_DESCRIPTOR
 from gputop_lock.procfs import Process
 from gputop_lock.text import clean
 from gputop_lock.threads import AWAITED
@@ -19,7 +20,6 @@ from gputop_lock.units import format_span
 
 # A worker takes its orders as signals, so that a later runner can give them too.
 STOP, PRUNE = signal.SIGTERM, signal.SIGUSR2
-_FIRST_LOCK_DESCRIPTOR = 200
 _TICK_SECONDS = 0.25
 _MOST_READ_BYTES = 1 << 18  # at one tick; the rest of a flood is passed over
 
@@ -64,7 +64,7 @@ class Attempt:
 
     def _spawn(self) -> int:
         """In a process group of its own, or a script's `kill 0` would be an order to the worker."""
-        locks = enumerate((self._log, *self._seat.locks), _FIRST_LOCK_DESCRIPTOR)
+        locks = enumerate((self._log, *self._seat.locks), FIRST_LOCK_DESCRIPTOR)
         targets = [(1, self._log), (2, self._log), *locks]
         argv = list(self._seat.argv(self._task))
         os.chdir(self._task.cwd)
@@ -91,12 +91,10 @@ class Attempt:
         return False
 
     def _reap(self) -> bool:
-        with suppress(ChildProcessError):
-            while (found := os.waitpid(-1, os.WNOHANG))[0]:
-                if found[0] == self._pid:
-                    self._status, self._ended_at = os.waitstatus_to_exitcode(found[1]), time.monotonic()
-            return True
-        return False
+        status, has_children = family.reap(self._pid)
+        if status is not None:
+            self._status, self._ended_at = status, time.monotonic()
+        return has_children
 
     def _members(self) -> list[Process]:
         earlier = {each.pid for daemon in self._earlier for each in (daemon, *procfs.descendants(daemon.pid))}
@@ -143,12 +141,12 @@ class Attempt:
         if self._stop:
             return self._stop
         status = self._status or 0
-        shell_status = 128 - status if status < 0 else status
-        if doubt := self._seat.doubt(shell_status):
-            return Outcome("failed", doubt, shell_status or None)
+        exit_status = shell_status(status)
+        if doubt := self._seat.doubt(exit_status):
+            return Outcome("failed", doubt, exit_status or None)
         if not status:
             return Outcome("done", "", 0)
         self._seat.tracker.finish()
         found = [each.message for each in self._seat.tracker.progress().findings if each.kind != "diverging"]
         plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
-        return Outcome("failed", ": ".join([plain, *found[:1]]), shell_status)
+        return Outcome("failed", ": ".join([plain, *found[:1]]), exit_status)

@@ -1,12 +1,11 @@
 """A seat on GPUs that the lock has granted. To everyone else, the batch is one job."""
 
-import os
 import signal
 from collections.abc import Sequence
 
 from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import Outcome
-from gputop_lock.jobs import family, reports
+from gputop_lock.jobs import reports
 from gputop_lock.jobs.identity import pid_of
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.steward import Steward
@@ -37,12 +36,11 @@ class GrantedSeat(Seat):
         return self._steward.reason_to_stop() is not None
 
     def is_kept_by(self, leftovers: Sequence[Process], seconds: float) -> bool:
-        on_gpu = {each.pid for each in leftovers} if self._steward.unnamed_on_gpu else self._steward.on_gpu
-        hold = family.hold_of(leftovers, os.getsid(0), on_gpu)
+        hold = self._steward.hold_of(leftovers)
         return hold == "firm" or (hold == "grace" and seconds < self._lease.monitor.settings.leftover_grace)
 
     def own(self, descendants: list[Process]) -> list[Process]:
-        return [each for each in descendants if each.group not in self._steward.notifier.groups]
+        return self._steward.notifier.without_own(descendants)
 
     def leave(self, outcomes: Sequence[Outcome]) -> None:
         self._steward.release()

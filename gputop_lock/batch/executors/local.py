@@ -45,8 +45,7 @@ class LocalExecutor:
             {"index": gpu.index, "label": gpu.label, "name": gpu.name or None, "error": gpu.error}
             | {"free_mib": gpu.free_mib, "total_mib": gpu.total_mib}
             | {"held_by": list(dict.fromkeys(job.user for job in snapshot.holders(gpu)))}
-            for gpu in snapshot.gpus
-            if not gpu.split
+            for gpu in snapshot.usable
         ]
         return {
             "executor": "local",
@@ -98,8 +97,5 @@ class LocalExecutor:
         if needs not in self._jobs:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             demand = resolve(self._request(needs), self._at_the_start.gpus, self._settings, visible)
-            job = Job("", os.geteuid(), procfs.user_name(os.geteuid()), cap_percent=self._settings.max_memory_percent)
-            self._jobs[needs] = job._replace(
-                gpus=demand.pool, count=demand.wanted, need_mib=demand.need_mib, shared=demand.shared
-            )
+            self._jobs[needs] = demand.of(Job("", os.geteuid(), procfs.user_name(os.geteuid())), self._settings)
         return self._jobs[needs]

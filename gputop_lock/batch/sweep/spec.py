@@ -15,9 +15,9 @@ from gputop_lock.batch.sweep.objective import Metric
 from gputop_lock.batch.sweep.space import Space, parse_parameter
 from gputop_lock.batch.tasks import Needs, digest_of
 from gputop_lock.batch.values import FieldError, under
-from gputop_lock.config import read_toml
 from gputop_lock.errors import UsageError
 from gputop_lock.text import clean
+from gputop_lock.toml_file import read_toml
 
 MAX_TRIALS = 100_000
 _MAX_TEMPLATE_BYTES = 16 << 20

@@ -9,7 +9,7 @@ from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
 from gputop_lock.render.dashboard.scene import viewer_login
-from gputop_lock.render.dashboard.wording import addressed, short_title
+from gputop_lock.render.wording import addressed, short_title
 from gputop_lock.text import cut
 
 # Anything but Latin letters and the dashboard's own glyphs may be wide, or combine with its neighbour.

@@ -11,7 +11,7 @@ from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.view import SPANS
-from gputop_lock.render.dashboard.wording import gib
+from gputop_lock.render.wording import gib
 from gputop_lock.units import format_duration, format_span
 
 TILE_GAP = 2

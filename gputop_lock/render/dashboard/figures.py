@@ -8,7 +8,7 @@ from gputop_lock.render.dashboard.pane import Pane, listing, remark
 from gputop_lock.render.dashboard.rows import Row, runs
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.view import SPANS
-from gputop_lock.render.dashboard.wording import loss_figure
+from gputop_lock.render.wording import loss_figure
 
 _BRAILLE = range(0x2800, 0x2900)
 

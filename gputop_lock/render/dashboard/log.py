@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gputop_lock.model import WARNING, Event
 from gputop_lock.render.dashboard.ink import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
-from gputop_lock.render.dashboard.rows import Row, Span, cells, gap, spread
+from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import event_key
-from gputop_lock.render.dashboard.wording import ago, short_title
+from gputop_lock.render.wording import ago, short_title
 from gputop_lock.text import pad
 from gputop_lock.units import format_duration
 
@@ -92,7 +92,7 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
         ("" if seconds is None else format_duration(seconds), MUTED),
         ("unlocked" if event.unlocked else "", WARN),
     ]
-    tail: Row = [span for fact in facts if fact[0] for span in ((" · ", MUTED), fact)]
+    tail: Row = [span for fact in facts if fact[0] for span in (DOT, fact)]
     room = width - who - 4 - cells(when[0][0])
     title = short_title(event.name, event.cmd, max(room * 2 // 5, room - sum(cells(text) for text, _ in tail)))
     return spread([*row, (title, PLAIN), *tail], when, width)

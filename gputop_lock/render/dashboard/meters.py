@@ -9,13 +9,11 @@ from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, li
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.dashboard.wording import DASH, gib, nickname, reading, short_model
+from gputop_lock.render.wording import DASH, OUTSIDE_MIB, gib, nickname, reading, short_model
 from gputop_lock.text import pad, plural
 
 BAR = "▆"
 TRACK = "▁"
-# Below this, memory outside the lock is a display server or a context that does nothing.
-OUTSIDE_MIB = 1024
 
 
 class Columns(NamedTuple):

@@ -7,12 +7,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, GpuSample, Sample
+from gputop_lock.records.history import STEP_SECONDS
 from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, Ink
 from gputop_lock.render.dashboard.rows import Row, Span, runs
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.wording import EIGHTHS
-
-HISTORY_STEP = 2.0
+from gputop_lock.render.wording import EIGHTHS
 
 _at = attrgetter("at")
 
@@ -67,7 +66,7 @@ def _fullest(scene: Scene, gpu: Gpu, samples: Sequence[Sample], newest: int, wid
     """The fullest sample of each column before the newest."""
     step, label = scene.view.span / width, gpu.label
     columns: list[GpuSample | None] = [None] * (width - 1)
-    valid_for = max(2.5 * max(HISTORY_STEP, scene.view.interval), 1.9 * scene.past.step if scene.past else 0)
+    valid_for = max(2.5 * max(STEP_SECONDS, scene.view.interval), 1.9 * scene.past.step if scene.past else 0)
     oldest = newest - width + 1
     before: tuple[float, int, GpuSample] | None = None
 

@@ -2,12 +2,11 @@
 
 from gputop_lock.model import CRITICAL, WARNING, Alert, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
-from gputop_lock.render.dashboard.rows import Row, clip, first_fitting, gap, join, row_width
+from gputop_lock.render.dashboard.rows import DOT, Row, clip, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.wording import loss_figure, short_count, sparkline
+from gputop_lock.render.wording import KINDS, loss_figure, short_count, sparkline
 from gputop_lock.units import format_duration, format_span
 
-KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
 _TROUBLES = {
     "nan": "loss NaN",
     "oom": "out of memory",
@@ -82,4 +81,4 @@ def _note(scene: Scene, job: Job) -> Row:
     if job.time_limit and not job.lingering:
         left = job.since + job.time_limit - scene.snapshot.at
         notes.append(f"{format_span(left // 60 * 60) if left >= 60 else format_duration(left)} left")
-    return [span for note in notes if note for span in ((" · ", MUTED), (note, MUTED))][1:]
+    return [span for note in notes if note for span in (DOT, (note, MUTED))][1:]

@@ -5,19 +5,19 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
+from gputop_lock.locks.admission import STOPPED
 from gputop_lock.model import WARNING, GpuProcess, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.pane import Pane, remark
-from gputop_lock.render.dashboard.progress import KINDS, brief_progress, progress_row
-from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width
+from gputop_lock.render.dashboard.progress import brief_progress, progress_row
+from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
-from gputop_lock.render.dashboard.wording import DASH, nickname, short_command, short_title
+from gputop_lock.render.wording import DASH, KINDS, nickname, short_command, short_title
 from gputop_lock.text import cut, index_ranges, pad, plural
 from gputop_lock.units import format_duration, format_size
 
 NARROW = 70
-_DOT = (" · ", MUTED)  # between a name and a reason that has left its column
 
 
 class Entry(NamedTuple):
@@ -192,7 +192,7 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     command = job.cmd or KINDS.get(job.kind, "")
     if entry.place and not entry.line and not plan.detail:
         title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
-        return [*row, title_span, _DOT, *[(text, MUTED) for text, _ in _reason(scene, job)]]
+        return [*row, title_span, DOT, *[(text, MUTED) for text, _ in _reason(scene, job)]]
     if not plan.detail:
         brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
@@ -202,8 +202,8 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
     detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
-        room = plan.title + plan.space - excess - len(_DOT[0])
-        return [*row, (nickname(job.name, command, max(room, 12)), ink), _DOT, *detail]
+        room = plan.title + plan.space - excess - len(DOT[0])
+        return [*row, (nickname(job.name, command, max(room, 12)), ink), DOT, *detail]
     return [*row, *fit(title, plan.title), gap(plan.space), *detail]
 
 
@@ -235,7 +235,7 @@ def _wanted(scene: Scene, job: Job) -> Span:
 
 def _reason(scene: Scene, job: Job) -> Row:
     if job.stalled:
-        return [("stopped: passed over until it resumes", WARN)]
+        return [(STOPPED, WARN)]
     return [(scene.prose(job.reason), PLAIN)]
 
 

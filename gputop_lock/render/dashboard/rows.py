@@ -6,10 +6,12 @@ from functools import lru_cache
 from operator import itemgetter
 
 from gputop_lock import text
-from gputop_lock.render.dashboard.ink import PLAIN, Ink
+from gputop_lock.render.dashboard.ink import MUTED, PLAIN, Ink
 
 Span = tuple[str, Ink]
 Row = list[Span]
+
+DOT = (" · ", MUTED)
 
 cells = lru_cache(maxsize=2048)(text.width)
 _text_of = itemgetter(0)

@@ -13,7 +13,7 @@ from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PLAIN, STRONG, UNOWNED_TEXTURE, Ink
 from gputop_lock.render.dashboard.rows import Row, Span
 from gputop_lock.render.dashboard.view import View
-from gputop_lock.render.dashboard.wording import addressed, short_session
+from gputop_lock.render.wording import addressed, short_session
 from gputop_lock.text import cut
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Scene:
         self.snapshot = snapshot
         self.view = view
         self.memo = memo
-        self.usable = [gpu for gpu in snapshot.gpus if not gpu.split]
+        self.usable = snapshot.usable
         self.holders = {gpu.uuid: snapshot.holders(gpu) for gpu in snapshot.gpus}
         self.label_width = max((len(gpu.label) for gpu in snapshot.gpus), default=1)
         self._shares: dict[int, dict[str, int]] = {}

@@ -7,9 +7,7 @@ from typing import NamedTuple
 from rich.cells import chop_cells
 
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN
-from gputop_lock.render.dashboard.rows import Row, cells, clip, fit, fold, gap, join, row_width
-
-_DOT = (" · ", MUTED)
+from gputop_lock.render.dashboard.rows import DOT, Row, cells, clip, fit, fold, gap, join, row_width
 
 Facts = list[tuple[str, Row | str]]
 
@@ -73,13 +71,13 @@ def fact_rows(facts: Facts, width: int) -> list[Row]:
 def _flowed(row: Row, width: int) -> list[Row]:
     """Broken only at the dots between its parts."""
     lines: list[Row] = []
-    for part in (list(spans) for is_dot, spans in groupby(row, _DOT.__eq__) if not is_dot):
-        if lines and row_width([*lines[-1], _DOT, *part]) <= width:
-            lines[-1] += [_DOT, *part]
+    for part in (list(spans) for is_dot, spans in groupby(row, DOT.__eq__) if not is_dot):
+        if lines and row_width([*lines[-1], DOT, *part]) <= width:
+            lines[-1] += [DOT, *part]
         else:
             lines.append(part)
     return lines
 
 
 def dotted(*parts: Row | str) -> Row:
-    return join(([(part, PLAIN)] if isinstance(part, str) else part for part in parts if part), _DOT)
+    return join(([(part, PLAIN)] if isinstance(part, str) else part for part in parts if part), DOT)

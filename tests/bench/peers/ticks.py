@@ -18,9 +18,10 @@ import psutil
 from gputop_lock.config import Settings
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.identity import describe, pid_of
+from gputop_lock.locks.live import Live, encode_live
 from gputop_lock.locks.posting import Posting
 from gputop_lock.locks.request import Request
-from gputop_lock.locks.tickets import Live, encode_live, waiting_name
+from gputop_lock.locks.tickets import waiting_name
 from gputop_lock.locks.turns import Turn
 from gputop_lock.model import Event, Progress
 from gputop_lock.monitor.monitor import Monitor

@@ -12,7 +12,7 @@ from gputop_lock.render.dashboard.rows import Row, fit, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.dashboard.wording import DASH, reading, short_model
+from gputop_lock.render.wording import DASH, reading, short_model
 from gputop_lock.text import plural
 from gputop_lock.units import format_size
 

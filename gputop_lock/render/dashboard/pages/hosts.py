@@ -18,10 +18,10 @@ from gputop_lock.render.dashboard.scene import Memo, Scene, viewer_login
 from gputop_lock.render.dashboard.screen import SMALLEST, Frame, assembled, notice
 from gputop_lock.render.dashboard.table import Column, Table, dotted
 from gputop_lock.render.dashboard.view import View
-from gputop_lock.render.dashboard.wording import DASH, addressed, reading
-from gputop_lock.render.hosts import free_gpus
+from gputop_lock.render.hosts import free_gpus, most_room
+from gputop_lock.render.wording import DASH, addressed, reading
 from gputop_lock.text import cut, plural
-from gputop_lock.units import format_duration, format_size
+from gputop_lock.units import format_duration
 
 _MOST_MARKS = 16
 
@@ -64,7 +64,7 @@ def draw_hosts(hosts: Sequence[Host], view: View, now: float, own_release: str, 
 
 def _header(hosts: Sequence[Host], width: int) -> Row:
     live = [host.snapshot for host in hosts if host.snapshot and host.state == "ok"]
-    free, total = sum(len(free_gpus(each)) for each in live), sum(len(_usable(each)) for each in live)
+    free, total = sum(len(free_gpus(each)) for each in live), sum(len(each.usable) for each in live)
     simulated = [(" SIMULATED ", badge(ACCENT))] if any(each.simulated for each in live) else []
     count: Row = [(f"{free} of {plural(total, 'GPU')} free", GOOD if free else PLAIN)]
     away: Row = [(f"{len(hosts) - len(live)} not answering", WARN)] if len(live) < len(hosts) else []
@@ -74,16 +74,12 @@ def _header(hosts: Sequence[Host], width: int) -> Row:
     return fit([gap(1), *spread(left + simulated, right, width - 2)], width)
 
 
-def _usable(snapshot: Snapshot) -> list[Gpu]:
-    return [gpu for gpu in snapshot.gpus if not gpu.split]
-
-
 def _model(host: Host) -> str:
     return (common_model(host.snapshot) or "mixed") if host.snapshot and host.snapshot.gpus else ""
 
 
 def _table(hosts: Sequence[Host], title: str, now: float, width: int) -> Pane:
-    most = max((len(_usable(host.snapshot)) for host in hosts if host.snapshot), default=0)
+    most = max((len(host.snapshot.usable) for host in hosts if host.snapshot), default=0)
     spaced = width >= 70 and most <= 8
     columns = [
         Column("host", min(max(4, *(cells(host.name) for host in hosts)), max(8, width // 4))),
@@ -115,7 +111,7 @@ def _table(hosts: Sequence[Host], title: str, now: float, width: int) -> Pane:
 
 
 def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str, Row]:
-    gpus, free = _usable(snapshot), free_gpus(snapshot)
+    gpus, free = snapshot.usable, free_gpus(snapshot)
     marks = [span for gpu in gpus[:_MOST_MARKS] for span in (_mark(snapshot, gpu, gpu in free), gap(spaced))][:-1]
     utils = [gpu.util for gpu in gpus if gpu.util is not None]
     alerts = [alert for alert in snapshot.alerts if alert.severity >= WARNING]
@@ -127,7 +123,7 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
         [(f"{mark} {trouble}", ink)] if alerts else [],
         [(f"gpulock {host.release}", MUTED)] if host.release else [],
     ]
-    room = format_size(max((gpu.free_mib for gpu in free if gpu.free_mib is not None), default=None))
+    room = most_room(free)
     return {
         "host": [(host.name, STRONG)],
         "free": [(str(len(free)), GOOD._replace(bold=True) if free else PLAIN), (f"/{len(gpus)}", MUTED)],

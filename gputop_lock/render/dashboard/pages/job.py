@@ -8,12 +8,11 @@ from gputop_lock.render.dashboard.log import mark_of
 from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, halves, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, tree_pane
-from gputop_lock.render.dashboard.progress import KINDS
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
-from gputop_lock.render.dashboard.wording import loss_figure, nickname, reading
+from gputop_lock.render.wording import KINDS, loss_figure, nickname, reading
 from gputop_lock.text import index_ranges, plural
 from gputop_lock.units import format_duration, format_size, format_span
 

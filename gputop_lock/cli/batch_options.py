@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from gputop_lock.batch.engine.runner import Ending
 from gputop_lock.batch.executors.interface import Executor, Label
 from gputop_lock.batch.executors.local import LocalExecutor
+from gputop_lock.batch.values import parallel
+from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.masking import mask_argv
@@ -22,9 +24,9 @@ class Pace(NamedTuple):
     on_slurm: int
 
 
-def add_shared_options(parser: argparse.ArgumentParser, parallel: Callable[[str], int], parallel_help: str) -> None:
+def add_shared_options(parser: Parser, parallel_help: str) -> None:
     add = parser.add_argument
-    add("--parallel", type=parallel, metavar="N", help=parallel_help)
+    add("--parallel", type=checked(parallel), metavar="N", help=parallel_help)
     add("--slurm", action="store_true", help="run on a Slurm cluster; options after -- go to srun")
     add("--output", metavar="FILE", help="write the JSON report to this file")
     add("--json", action="store_true", help="print the JSON report instead of text")

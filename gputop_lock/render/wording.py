@@ -7,6 +7,9 @@ from functools import lru_cache
 from gputop_lock.text import cut, width
 
 DASH = "–"
+KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
+# Below this, memory outside the lock is a display server or a context that does nothing.
+OUTSIDE_MIB = 1024
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 _SCRIPT = re.compile(r"[^-].*\.(py|sh|ipynb|jl|R|lua|js)")

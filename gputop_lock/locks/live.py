@@ -1,0 +1,97 @@
+"""The format of a job's live file, in which its keeper adds to the claim."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gputop_lock.fields import Fields, compact
+from gputop_lock.locks.tickets import FORMAT, Pid, Ticket, decode_pid
+from gputop_lock.model import Finding, Progress
+
+
+class SoFar(NamedTuple):
+    waited: float | None = None
+    peak_mib: int | None = None
+    mean_util: float | None = None
+    idle_seconds: float | None = None
+
+
+class Live(NamedTuple):
+    """What only the keeper knows."""
+
+    command: Pid | None = None
+    keeper: Pid | None = None
+    lingering: bool = False
+    progress: Progress = Progress()
+    so_far: SoFar = SoFar()
+    stopped: bool = False
+
+
+def joined(claim: Ticket, live: Live) -> Ticket:
+    pid = live.command.pid if live.command else claim.job.pid
+    job = claim.job._replace(
+        pid=pid,
+        lingering=live.lingering,
+        stalled=live.stopped,
+        progress=live.progress,
+        **live.so_far._asdict(),
+    )
+    roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
+    return claim._replace(job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
+
+
+def encode_live(live: Live) -> bytes:
+    progress = live.progress
+    return compact(
+        {
+            "gpulock": FORMAT,
+            "command": live.command,
+            "keeper": live.keeper,
+            "lingering": live.lingering,
+            "stopped": live.stopped,
+            "step": progress.step,
+            "loss": progress.loss,
+            "firstLoss": progress.first_loss,
+            "curve": [float(f"{loss:.5g}") for loss in progress.curve],
+            "findings": dict(progress.findings),
+            "firstStepAt": progress.first_step_at,
+            "steppedAt": progress.stepped_at,
+            "outputAt": progress.output_at,
+            "note": progress.note,
+            "soFar": live.so_far._asdict(),
+        }
+    )
+
+
+def decode_live(fields: Fields) -> Live:
+    findings = fields.table("findings")
+    progress = Progress(
+        step=fields.whole("step"),
+        loss=_loss(fields.raw.get("loss")),
+        first_loss=_loss(fields.raw.get("firstLoss")),
+        curve=_curve(fields.items("curve", 120)),
+        findings=tuple(
+            Finding(kind, findings.text(kind, 200))
+            for kind in ("nan", "diverging", "oom", "crash")
+            if findings.text(kind)
+        ),
+        first_step_at=fields.number("firstStepAt"),
+        stepped_at=fields.number("steppedAt"),
+        output_at=fields.number("outputAt"),
+        note=fields.text("note", 100),
+    )
+    use = fields.table("soFar")
+    so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
+    command, keeper = decode_pid(fields.raw.get("command")), decode_pid(fields.raw.get("keeper"))
+    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"))
+
+
+def _curve(values: list[Any]) -> tuple[float, ...]:
+    with suppress(TypeError, OverflowError):
+        if math.fsum(map(abs, values)) < 1e300:
+            return tuple(map(float, values))
+    return ()
+
+
+def _loss(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value) else None
