@@ -18,3 +18,6 @@ else:
         from importlib import import_module
 
         return getattr(import_module("gputop_lock.api"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -20,7 +20,7 @@ class Fields:
     def parse(cls, content: bytes) -> Fields:
         """Empty, and so false, for anything but a JSON object."""
         try:
-            return cls(json.loads(content.decode("utf-8-sig", "replace")))
+            return cls(json.loads(content.decode(errors="replace").removeprefix("\ufeff")))
         except (ValueError, RecursionError):
             return cls(None)
 

@@ -91,16 +91,21 @@ class Folder:
 
     def publish(self, name: str, content: bytes, mode: int, *, locked: bool = False) -> int:
         """A new file that is complete, and locked if asked, before it has a name. On a full disk it stays empty."""
-        fd = self._open(".", os.O_TMPFILE | os.O_RDWR)
+        with closing(self.descriptor()) as folder:
+            return self._publish(folder, name, content, mode, locked)
+
+    def _publish(self, folder: int, name: str, content: bytes, mode: int, locked: bool) -> int:
+        fd = None
         try:
+            fd = os.open(".", os.O_TMPFILE | os.O_RDWR, dir_fd=folder)
             os.fchmod(fd, mode)
             if locked:
                 fcntl.flock(fd, fcntl.LOCK_EX)
             fill(fd, content)
-            with closing(self.descriptor()) as folder:
-                os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
+            os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
         except BaseException as error:
-            os.close(fd)
+            if fd is not None:
+                os.close(fd)
             if isinstance(error, OSError):
                 error.filename = f"{self.path}/{name}"
             raise
@@ -110,7 +115,10 @@ class Folder:
         """Readers see the old content or the new. On a full disk the old stays."""
         draft = f".{os.urandom(6).hex()}.draft"
         try:
-            with closing(self.publish(draft, content, mode)) as fd, closing(self.descriptor()) as folder:
+            with (
+                closing(self.descriptor()) as folder,
+                closing(self._publish(folder, draft, content, mode, False)) as fd,
+            ):
                 if os.fstat(fd).st_size < len(content):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -80,15 +80,21 @@ class Folders:
         return self.records_of(os.geteuid()) or self.records.make(f"{os.geteuid()}.{os.urandom(6).hex()}", 0o1755)
 
     def records_of(self, uid: int) -> Folder | None:
+        if self._owner_of(str(uid)) is not None:
+            return self.records / str(uid)
         return next((folder for _, folder in self.everyones_records(uid)), None)
 
     def everyones_records(self, only: int | None = None) -> Iterator[tuple[int, Folder]]:
-        """Each user's folder, vouched for by its owner and not by its name."""
         for name in sorted(self.records.names()):
-            claimed = name.partition(".")[0]
-            found = self.records.stat(name) if only is None or claimed == str(only) else None
-            if found and claimed == str(found.st_uid) and found.st_mode & 0o170022 == 0o040000:
-                yield found.st_uid, self.records / name
+            if (only is None or name.partition(".")[0] == str(only)) and (uid := self._owner_of(name)) is not None:
+                yield uid, self.records / name
+
+    def _owner_of(self, name: str) -> int | None:
+        """A user's folder is vouched for by its owner, and not by its name."""
+        found = self.records.stat(name)
+        if found and name.partition(".")[0] == str(found.st_uid) and found.st_mode & 0o170022 == 0o040000:
+            return found.st_uid
+        return None
 
 
 def unusable(error: OSError) -> GpulockError:

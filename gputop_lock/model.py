@@ -76,7 +76,7 @@ class Gpu(NamedTuple):
         )
 
     def used_by(self, job_id: str) -> int:
-        return sum(process.used_mib or 0 for process in self.processes if process.job == job_id)
+        return sum([process.used_mib or 0 for process in self.processes if process.job == job_id])
 
 
 class Driver(NamedTuple):
@@ -254,8 +254,12 @@ class Snapshot(NamedTuple):
         """What a job can be given: whole cards, and the instances of split ones."""
         return [gpu for gpu in self.gpus if not gpu.split]
 
+    def is_silent(self, gpu: Gpu) -> bool:
+        """Its calls into the driver hang."""
+        return self.driver.state == "stale" and gpu.used_mib is None and gpu.util is None and not gpu.error
+
     def holders(self, gpu: Gpu) -> list[Job]:
-        return [job for job in self.running if job.covers(gpu)]
+        return [job for job in self.running if gpu.uuid in job.gpus or not job.gpus]
 
     def gpus_of(self, job: Job) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if job.covers(gpu) and not gpu.split]
+        return [gpu for gpu in self.gpus if (gpu.uuid in job.gpus or not job.gpus) and not gpu.split]

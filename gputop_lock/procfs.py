@@ -27,8 +27,11 @@ class Process(NamedTuple):
 def read(path: str, limit: int = 1 << 16) -> bytes:
     """A file under /proc; empty if its process has gone or is hidden from us."""
     try:
-        with open(f"/proc/{path}", "rb", buffering=0) as file:
-            return file.read(limit) if limit else file.readall()
+        fd = os.open(f"/proc/{path}", os.O_RDONLY)
+        try:
+            return os.read(fd, limit) if limit else b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 
@@ -36,7 +39,7 @@ def read(path: str, limit: int = 1 << 16) -> bytes:
 def process(pid: int) -> Process | None:
     """None for one that has ended, zombies included."""
     head, _, rest = read(f"{pid}/stat", 2048).rpartition(b")")
-    fields = rest.split()
+    fields = rest.split(maxsplit=20)
     # A leader whose other threads still run looks like a zombie too.
     if len(fields) < 20 or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
         return None

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Slow to compile, and most commands never need it.
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def clean(text: str, limit: int = 400) -> str:
@@ -15,7 +16,7 @@ def clean(text: str, limit: int = 400) -> str:
         return text
     # Without joiners and emoji selectors, on whose width terminals disagree.
     text = text.replace("\u200d", "").replace("\ufe0f", "")
-    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\n\r" else "\ufffd", text)
+    return re.sub(_UNSAFE, lambda found: " " if found[0] in "\t\n\r" else "\ufffd", text)
 
 
 def width(text: str) -> int:
@@ -57,6 +58,8 @@ def plural(count: int, noun: str) -> str:
 
 def index_ranges(labels: Sequence[str]) -> str:
     """0,1,2,3,6 as 0-3,6."""
+    if len(labels) < 3:
+        return ",".join(labels)
     groups: list[list[str]] = []
     for label in labels:
         if groups and label.isdigit() and groups[-1][-1] == str(int(label) - 1):

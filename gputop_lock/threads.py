@@ -1,8 +1,10 @@
 """Background threads that neither delay the exit nor take signals away from the main thread."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable
+from queue import SimpleQueue
 
 # What a job's keeper waits for with sigwait, which works only if no other thread accepts them.
 RELAYED = frozenset(
@@ -20,3 +22,23 @@ def start_daemon(name: str, work: Callable[[], object]) -> threading.Thread:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return thread
+
+
+_idle: list[SimpleQueue[Callable[[], object]]] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def hand_off(work: Callable[[], object]) -> None:
+    """To a daemon thread that has nothing to do, or else a new one: starting one costs as much as reading a GPU."""
+    try:
+        orders = _idle.pop()
+    except IndexError:
+        orders = SimpleQueue()
+        start_daemon("worker", lambda: _serve(orders))
+    orders.put(work)
+
+
+def _serve(orders: SimpleQueue[Callable[[], object]]) -> None:
+    while True:
+        orders.get()()
+        _idle.append(orders)

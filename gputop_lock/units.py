@@ -10,9 +10,9 @@ MAX_MIB = 2**30
 MAX_SECONDS = 3650 * 86400
 
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
-_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b?))?")
+_SIZE = rf"{_NUMBER}\s*(?:([kmgt])(?:i?b?))?"
 _MIB_PER_UNIT = {None: 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
-_DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+_DURATION_PART = rf"{_NUMBER}\s*([a-z]+)\s*"
 _SECONDS_PER_UNIT = {
     name: seconds
     for seconds, names in (
@@ -29,7 +29,7 @@ _SECONDS_PER_UNIT = {
 
 def parse_size(size: str | float) -> int:
     """MiB, rounded up. G, GB and GiB all mean 1024 MiB, as they do on a GPU's box."""
-    found = _SIZE.fullmatch(str(size).strip().lower())
+    found = re.fullmatch(_SIZE, str(size).strip().lower())
     if not found:
         raise UsageError(f"'{clean(str(size), 40)}' is not a size: write 8g, 1.5gb, 512m or a number of MiB")
     mib = math.ceil(float(found[1]) * _MIB_PER_UNIT[found[2]])
@@ -43,8 +43,8 @@ def parse_duration(duration: str | float) -> float:
     spelled = str(duration).strip().lower()
     if re.fullmatch(_NUMBER, spelled):
         spelled += "s"
-    parts = _DURATION_PART.findall(spelled) if len(spelled) < 80 else []
-    if not parts or _DURATION_PART.sub("", spelled) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
+    parts = re.findall(_DURATION_PART, spelled) if len(spelled) < 80 else []
+    if not parts or re.sub(_DURATION_PART, "", spelled) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
         raise UsageError(f"'{clean(str(duration), 40)}' is not a duration: write 90, 90s, 10m, 1h30m or 2d")
     seconds: float = sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
     if seconds > MAX_SECONDS:

@@ -27,13 +27,13 @@ def _assess(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Assessment:
     holders = evidence.snapshot.holders(gpu)
     if gpu.error:
         return Assessment(gpu, gpu.error)
+    if evidence.snapshot.is_silent(gpu):
+        return Assessment(gpu, "not answering")
     if not holders and not any(process.compute for process in gpu.processes) and not gpu.util:
         return Assessment(gpu, "free")
-    if gpu.util is None:
-        return Assessment(gpu, "in use, with no reading of how busy it is")
     window = min(_WINDOW_SECONDS, max((evidence.now - job.since for job in holders), default=_WINDOW_SECONDS))
-    utils = [gpu.util, *(sample.util for _, sample in evidence.past(gpu, window) if sample.util is not None)]
-    mean = sum(utils) / len(utils)
+    if (mean := evidence.mean_util(gpu, window)) is None:
+        return Assessment(gpu, "in use, with no reading of how busy it is")
     if any(alert.kind == "hang" and alert.job == job.id for alert in evidence.snapshot.alerts for job in holders):
         return Assessment(gpu, "busy, but doing no work", mean)
     if mean >= _WELL_USED_PERCENT:

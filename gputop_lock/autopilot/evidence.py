@@ -1,9 +1,9 @@
 """What the rules may ask of a Snapshot and its history."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gputop_lock.autopilot.advice import ADVICE
-from gputop_lock.model import Alert, Gpu, GpuSample, Job, Snapshot
+from gputop_lock.model import Alert, Gpu, GpuSample, Job, Sample, Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.text import cut
 from gputop_lock.units import format_duration, format_span
@@ -16,6 +16,8 @@ class Evidence:
         self.snapshot, self.now = snapshot, snapshot.at
         last = snapshot.history[-1] if snapshot.history else None
         self._standing = last.alerts if last and self.now - last.at < _LONGEST_GAP_SECONDS else {}
+        self._means: dict[tuple[str, float], float] = {}
+        self._windows: dict[float, list[Sample]] = {}
 
     def passes(self, value: float | None, threshold: float, slack: float, key: str, severity: int) -> bool:
         """With hysteresis, which rests on the shared history so that every viewer agrees."""
@@ -24,23 +26,46 @@ class Evidence:
     def stands(self, key: str, severity: int = 1) -> bool:
         return self._standing.get(key, 0) >= severity
 
-    def past(self, gpu: Gpu, seconds: float) -> Iterator[tuple[float, GpuSample]]:
-        """Each sample with its age, newest first, as far back as there is no gap."""
-        reached = self.now
-        for sample in reversed(self.snapshot.history):
-            if self.now - sample.at > seconds or reached - sample.at > _LONGEST_GAP_SECONDS:
-                return
-            if (each := sample.gpus.get(gpu.label)) and each.total_mib is not None and sample.at <= self.now:
-                reached = sample.at
-                yield self.now - sample.at, each
+    def past(self, gpu: Gpu, seconds: float) -> list[GpuSample]:
+        """Newest first, as far back as the history has no gap."""
+        label = gpu.label
+        return [each for sample in self._window(seconds) if (each := sample.gpus.get(label)) and each.total_mib]
+
+    def covers(self, gpu: Gpu, seconds: float) -> float:
+        """The age of the oldest sample in `past`."""
+        for sample in reversed(self._window(seconds)):
+            if (each := sample.gpus.get(gpu.label)) and each.total_mib:
+                return self.now - sample.at
+        return 0.0
+
+    def _window(self, seconds: float) -> list[Sample]:
+        if seconds not in self._windows:
+            window, reached = self._windows.setdefault(seconds, []), self.now
+            for sample in reversed(self.snapshot.history):
+                if self.now - sample.at > seconds or reached - sample.at > _LONGEST_GAP_SECONDS:
+                    break
+                if sample.at <= self.now:
+                    window.append(sample)
+                    reached = sample.at
+        return self._windows[seconds]
+
+    def mean_util(self, gpu: Gpu, seconds: float) -> float | None:
+        if gpu.util is not None and (gpu.uuid, seconds) not in self._means:  # every job on the GPU asks
+            utils = [sample.util for sample in self.past(gpu, seconds) if sample.util is not None]
+            self._means[gpu.uuid, seconds] = (gpu.util + sum(utils)) / (1 + len(utils))
+        return self._means.get((gpu.uuid, seconds))
 
     def lasted(self, gpu: Gpu, holds: Callable[[GpuSample], bool]) -> float:
-        """For how long something that is true now has been."""
-        longest = 0.0
-        for age, sample in self.past(gpu, float("inf")):
-            if not holds(sample):
+        """For how long something that is true now has been, as far back as this GPU was read without a gap."""
+        label, longest = gpu.label, 0.0
+        for sample in reversed(self.snapshot.history):
+            age = self.now - sample.at
+            if age - longest > _LONGEST_GAP_SECONDS:
                 break
-            longest = age
+            if (each := sample.gpus.get(label)) and each.total_mib is not None and age >= 0:
+                if not holds(each):
+                    break
+                longest = age
         return longest
 
 

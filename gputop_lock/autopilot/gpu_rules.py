@@ -18,9 +18,9 @@ GROWTH_SECONDS, _GROWTH_MIB = 60.0, 32
 
 def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
     holders = evidence.snapshot.holders(gpu)
-    owner = max(holders, key=lambda job: gpu.used_by(job.id), default=None)
     for rule in (_thermal, _memory, _power, _fault):
         for kind, severity, message, advice in rule(gpu, evidence, limits):
+            owner = max(holders, key=lambda job: gpu.used_by(job.id), default=None)
             whose = f" · {named(owner)}" if owner else ""
             yield alert(kind, severity, f"GPU {gpu.label} {message}{whose}", gpu, owner, f"{kind}:{gpu.label}", advice)
     yield from _trespass(gpu, holders, evidence)
@@ -31,7 +31,7 @@ _Found = Iterator[tuple[str, int, str, str]]  # kind, severity, message, key of 
 
 def _recent_reasons(gpu: Gpu, evidence: Evidence) -> list[int]:
     """A slowdown comes and goes from one reading to the next."""
-    past = [sample.clock_reasons or 0 for _, sample in evidence.past(gpu, _FLICKER_SECONDS)]
+    past = [sample.clock_reasons or 0 for sample in evidence.past(gpu, _FLICKER_SECONDS)]
     return [gpu.clock_reasons or 0, *past]
 
 
@@ -63,7 +63,7 @@ def _memory(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
 def _growing(gpu: Gpu, evidence: Evidence) -> bool:
     """In steps, and near the top: a server that fills the card at its start does so at once."""
     floor = 0.85 * (gpu.total_mib or 0)
-    sizes = [gpu.used_mib or 0, *(sample.used_mib or 0 for _, sample in evidence.past(gpu, GROWTH_SECONDS))]
+    sizes = [gpu.used_mib or 0, *(sample.used_mib or 0 for sample in evidence.past(gpu, GROWTH_SECONDS))]
     sizes = [size for size in reversed(sizes) if size >= floor]
     records = [max(sizes[: end + 1]) for end in range(len(sizes))]
     return sum(later > earlier for earlier, later in pairwise(records)) >= 2 and sizes[-1] - sizes[0] >= _GROWTH_MIB

@@ -59,12 +59,9 @@ def _starved(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSet
         return
     if evidence.now - last > max(5.0, limits.starved_after / 2):
         return
-    means = {}
-    for gpu in gpus:
-        past = list(evidence.past(gpu, limits.starved_after))
-        readings = [util for util in (gpu.util, *(sample.util for _, sample in past)) if util is not None]
-        if gpu.util is not None and past and past[-1][0] >= limits.starved_after - 5:
-            means[gpu.uuid] = sum(readings) / len(readings)
+    window = limits.starved_after
+    watched = (gpu for gpu in gpus if evidence.covers(gpu, window) >= max(1.0, window - 5))
+    means = {gpu.uuid: mean for gpu in watched if (mean := evidence.mean_util(gpu, window)) is not None}
     threshold = limits.starved_percent + (5 if evidence.stands(key) else 0)
     if starved := [gpu for gpu in gpus if means.get(gpu.uuid, threshold) < threshold]:
         mean = sum(means[gpu.uuid] for gpu in starved) / len(starved)

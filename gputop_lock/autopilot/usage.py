@@ -1,7 +1,5 @@
 """How well one job has used its GPUs so far."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,7 +19,7 @@ class Usage(NamedTuple):
     def mean_util(self) -> float | None:
         return self.util_sum / self.util_count if self.util_count else None
 
-    def after(self, gpus: Sequence[Gpu], job: Job, now: float) -> Usage:
+    def after(self, gpus: Sequence[Gpu], job: Job, now: float) -> "Usage":
         """With one more reading. `now` is on the clock of `job.uptime`."""
         sizes = [size for size in (self.peak_mib, *(_memory(gpu, job) for gpu in gpus)) if size]
         utils = [gpu.util for gpu in gpus if gpu.util is not None]

@@ -59,4 +59,6 @@ def _plot(progress: Progress) -> str:
     from gputop_lock.render.loss_plot import loss_plot  # plotext is slow to import
 
     colour = shows_colour()
-    return loss_plot(progress.curve, min(_PLOT_COLUMNS, shutil.get_terminal_size().columns), _PLOT_ROWS, colour)
+    return loss_plot(
+        progress.curve, min(_PLOT_COLUMNS, shutil.get_terminal_size().columns), _PLOT_ROWS, colour, progress.step
+    )

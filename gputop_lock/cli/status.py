@@ -9,7 +9,6 @@ from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.folders import Folders
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render.status_json import status_json
-from gputop_lock.render.status_text import status_text
 
 
 def configure(parser: Parser) -> None:
@@ -25,8 +24,13 @@ def main(args: argparse.Namespace) -> int:
     if args.host:
         return _others(args.host, settings.remote_command, args.json)
     snapshot = Monitor(settings, Folders.locate()).glance()
+    if args.json:
+        print(json.dumps(status_json(snapshot, settings)))
+        return 0
+    from gputop_lock.render.status_text import status_text  # scripts that poll do without it
+
     columns = os.get_terminal_size(1).columns or None if os.isatty(1) else None
-    print(json.dumps(status_json(snapshot, settings)) if args.json else status_text(snapshot, settings, columns))
+    print(status_text(snapshot, settings, columns))
     return 0
 
 

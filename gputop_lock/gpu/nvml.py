@@ -179,11 +179,10 @@ class Nvml:
         for kind in ("compute", "mps", "graphics"):  # one pid can be in several lists, with the same memory
             for entry in self._ask(kind, handle) or ():
                 size = None if entry.usedGpuMemory is None else entry.usedGpuMemory >> 20
-                sizes[entry.pid] = max(
-                    (each for each in (size, sizes.get(entry.pid)) if each is not None), default=None
-                )
+                known = sizes.get(pid := entry.pid)
+                sizes[pid] = known if size is None else max(size, known or 0)
                 if kind != "graphics":
-                    computing.add(entry.pid)
+                    computing.add(pid)
         return tuple(identify(pid, sizes[pid], pid in computing) for pid in sorted(sizes))
 
     def _ask(self, what: str, handle: Any) -> Any:

@@ -9,7 +9,7 @@ from gputop_lock.gpu.nvml import DriverError, Nvml
 from gputop_lock.gpu.source import PATIENCE_SECONDS, Reading
 from gputop_lock.model import Driver, Gpu
 from gputop_lock.text import clean
-from gputop_lock.threads import start_daemon
+from gputop_lock.threads import hand_off
 from gputop_lock.units import format_duration
 
 _CARD_PATIENCE_SECONDS = 3.0
@@ -86,7 +86,7 @@ class NvmlSource:
         self._silent = {index: each for index, each in self._silent.items() if not each.done.is_set()}
         self._sweep = sweep
         silent = set(self._silent)
-        start_daemon("nvml", lambda: self._run(sweep, silent))
+        hand_off(lambda: self._run(sweep, silent))
         return sweep
 
     def _run(self, sweep: _Sweep, silent: set[int]) -> None:

@@ -36,7 +36,7 @@ def decide(line: str, extra_patterns: Sequence[str], skip_patterns: Sequence[str
 
 
 def _decide(line: str, extra: Sequence[str], skip: Sequence[str], lock_folder: str, seconds: float) -> Verdict:
-    script, steps = read_line(line, lock_folder, time.process_time() + seconds)
+    script, steps = read_line(line, lock_folder, time.thread_time() + seconds)
     locked = any(step.ruling.why == LOCKED for step in steps)
     source = encode(line)
     groups = _group_by_marker(source, script, steps)

@@ -61,7 +61,7 @@ class Script(NamedTuple):
 
 
 def parse(line: str, deadline: float, nested: bool = False) -> Script:
-    """`deadline` is on the process's CPU clock. `nested` says that another shell will expand the line's variables."""
+    """`deadline` is on the thread's CPU clock. `nested` says that another shell will expand the line's variables."""
     source = encode(line)
     plain = bytearray(_ROW_ESCAPE.sub(b"_", _TIMED_COMPOUND.sub(lambda found: b" " * len(found[0]), source)))
     for pipe in islice(_PIPE.finditer(source), MAX_PIPES, None):
@@ -78,7 +78,7 @@ def parse(line: str, deadline: float, nested: bool = False) -> Script:
 
 
 def check_time(deadline: float) -> None:
-    if time.process_time() > deadline:
+    if time.thread_time() > deadline:
         raise TooSlowError
 
 
@@ -95,7 +95,7 @@ def _grammar() -> Language:
 def _tree(source: bytes, deadline: float) -> Node:
     def read(offset: int, _point: object) -> bytes:
         # The parser has no clock, and some input takes it quadratic time: an early end of input stops it.
-        return source[offset : offset + _CHUNK] if time.process_time() <= deadline else b""
+        return source[offset : offset + _CHUNK] if time.thread_time() <= deadline else b""
 
     root = Parser(_grammar()).parse(read).root_node
     check_time(deadline)

@@ -19,7 +19,7 @@ from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.locks.live import Live, SoFar, joined
 from gputop_lock.locks.tickets import Pid
-from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample
+from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample, Snapshot
 from gputop_lock.records import ledger
 from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
 from gputop_lock.records.samples import sample_of
@@ -130,28 +130,34 @@ class Steward:
         self.publish()
 
     def _sample(self) -> None:
-        monitor, grant = self._lease.monitor, self._lease.grant
-        if grant is None:
+        """Whoever writes the history reads all GPUs anyway, so its own samples fall into step with that."""
+        monitor, whole = self._lease.monitor, None
+        if self._lease.grant is None:
             return
-        if not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
-            own = monitor.around(joined(grant.ticket, self._live), self._samples, _DRIVER_PATIENCE_SECONDS)
-            command = procfs.process(self.command.pid) if self.command else None
-            self._stopped = command is not None and command.stopped
-            recent = (each for each in self._samples if 0 <= own.at - each.at <= SPAN_SECONDS)
-            self._samples = (*recent, sample_of(own))
-            self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == self._lease.job.id)
-            self._usage = self._usage.after(own.gpus, self._lease.job, procfs.uptime())
-            # Seldom, so that a quiet job's live file is not written at every sample.
-            if time.monotonic() > self._summed_at + min(_SUM_SECONDS, own.at - self._lease.job.since - STEP_SECONDS):
-                usage, self._summed_at = self._usage, time.monotonic()
-                self._so_far = SoFar(self._lease.waited, usage.peak_mib, usage.mean_util, usage.idle_seconds)
-            if own.gpus:
-                self.read_at = time.monotonic()
-                mine = [each for gpu in own.gpus for each in gpu.processes if each.job == self._lease.job.id]
-                self._on_gpu = frozenset(each.pid for each in mine)
-                self._unnamed_on_gpu = any(each.uid is None for each in mine)
-        if monitor.sample_is_due():
-            monitor.record(monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
+        with suppress(Exception):  # others' files go into it, and must not cost the job its own warnings
+            if monitor.sample_is_due():
+                monitor.record(whole := monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
+        if whole or not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
+            claim = joined(self._lease.grant.ticket, self._live)
+            self._take_in(monitor.around(claim, self._samples, None if whole else _DRIVER_PATIENCE_SECONDS))
+
+    def _take_in(self, own: Snapshot) -> None:
+        job = self._lease.job
+        command = procfs.process(self.command.pid) if self.command else None
+        self._stopped = command is not None and command.stopped
+        recent = (each for each in self._samples if 0 <= own.at - each.at <= SPAN_SECONDS)
+        self._samples = (*recent, sample_of(own))
+        self._hardware_alerts = tuple(alert for alert in own.alerts if alert.job == job.id)
+        self._usage = self._usage.after(own.gpus, job, procfs.uptime())
+        # Seldom, so that a quiet job's live file is not written at every sample.
+        if time.monotonic() > self._summed_at + min(_SUM_SECONDS, own.at - job.since - STEP_SECONDS):
+            usage, self._summed_at = self._usage, time.monotonic()
+            self._so_far = SoFar(self._lease.waited, usage.peak_mib, usage.mean_util, usage.idle_seconds)
+        if own.gpus:
+            self.read_at = time.monotonic()
+            mine = [each for gpu in own.gpus for each in gpu.processes if each.job == job.id]
+            self._on_gpu = frozenset(each.pid for each in mine)
+            self._unnamed_on_gpu = any(each.uid is None for each in mine)
 
     def _note_alerts(self) -> None:
         findings = {finding.kind: finding_alert(finding) for finding in self._progress.findings}

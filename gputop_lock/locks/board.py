@@ -9,7 +9,7 @@ from gputop_lock.fields import Fields
 from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import Folders
 from gputop_lock.locks import tickets
-from gputop_lock.locks.live import Live, decode_live, joined
+from gputop_lock.locks.live import decode_live, joined
 from gputop_lock.locks.marks import is_cancelled, is_stalled
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.locks.turns import Turn
@@ -86,7 +86,7 @@ class Board:
         self._waiting = _Drawer(folders.waiting, holds_claims=False)
         self._claims = _Drawer(folders.jobs, holds_claims=True)
         self._turns: dict[str, Turn | None] = {}
-        self._lives: dict[str, tuple[bytes, Live]] = {}
+        self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
 
     def claims(self) -> list[Ticket]:
         """Oldest first."""
@@ -140,11 +140,10 @@ class Board:
         read = self.folders.jobs.read(f"{claim.job.id}.live", tickets.MAX_READ_BYTES)
         if read is None or read[1].st_uid != claim.job.uid:
             return claim
-        content, live = self._lives.get(claim.job.id) or (None, Live())
-        if content != read[0]:
-            live = decode_live(Fields.parse(read[0]))
-            self._lives[claim.job.id] = read[0], live
-        return joined(claim, live)
+        known = self._lives.get(claim.job.id)
+        if known is None or known[0] != read[0] or known[1] is not claim:
+            known = self._lives[claim.job.id] = read[0], claim, joined(claim, decode_live(Fields.parse(read[0])))
+        return known[2]
 
 
 def _turn_in(name: str) -> Turn | None:

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock.errors import GpulockError
@@ -25,6 +26,7 @@ class LockFile(NamedTuple):
     uuid: str | None = None
 
 
+@lru_cache(maxsize=256)
 def gpu_lock_name(uuid: str) -> str:
     return f"gpu-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"
 

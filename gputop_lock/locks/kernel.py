@@ -1,6 +1,7 @@
 """Who holds or awaits a lock file, by /proc/locks. For names and courtesy only: reads of it can tear."""
 
 import os
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from gputop_lock import procfs
 from gputop_lock.files import Folder, closing
 from gputop_lock.folders import MACHINE_LOCK
+
+_FLOCK = re.compile(r": +(-> +)?FLOCK +\S+ +(\S+) +(-?[0-9]+) (\S+)")
 
 
 class KernelLock(NamedTuple):
@@ -18,22 +21,21 @@ class KernelLock(NamedTuple):
 
 
 def kernel_locks(state: Folder, names: Iterable[str]) -> list[KernelLock]:
+    found = {name: each for name in names if (each := state.stat(name))}
     try:
-        with closing(state.descriptor()) as folder:
-            device = _device(_fd_fact(folder, b"mnt_id:"), os.fstat(folder).st_dev)
+        files = {f"{_device(state, each.st_dev)}:{each.st_ino}": name for name, each in found.items()}
     except OSError:
         return []
-    files = {f"{device}:{found.st_ino}": name for name in names if (found := state.stat(name))}
     return parse_locks(procfs.read("locks", 0).decode(), files)
 
 
 def parse_locks(table: str, files: dict[str, str]) -> list[KernelLock]:
     """Lines look like `2: -> FLOCK  ADVISORY  WRITE 4242 fe:00:1234 0 EOF`; the arrow marks a waiter."""
-    found = []
-    for words in map(str.split, table.splitlines()):
-        if len(words) >= 8 and words[-3] in files and words[-7] == "FLOCK":
-            found.append(KernelLock(files[words[-3]], int(words[-4]), words[-5] == "WRITE", words[1] == "->"))
-    return found
+    return [
+        KernelLock(files[inode], int(pid), mode == "WRITE", bool(arrow))
+        for arrow, mode, pid, inode in _FLOCK.findall(table)
+        if inode in files
+    ]
 
 
 def inherited_machine_lock(state: Folder) -> bool:
@@ -53,8 +55,10 @@ def _fd_fact(fd: int, label: bytes) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _device(mount_id: bytes, by_stat: int) -> str:
+def _device(state: Folder, by_stat: int) -> str:
     """/proc/locks gives the mount's device, which on btrfs and overlayfs is not the one that stat gives."""
+    with closing(state.descriptor()) as folder:
+        mount_id = _fd_fact(folder, b"mnt_id:")
     major, minor = os.major(by_stat), os.minor(by_stat)
     for words in map(bytes.split, procfs.read("self/mountinfo", 0).splitlines()):
         if words[0] == mount_id:

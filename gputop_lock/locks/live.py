@@ -1,7 +1,7 @@
 """The format of a job's live file, in which its keeper adds to the claim."""
 
-import math
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gputop_lock.fields import Fields, compact
@@ -28,16 +28,18 @@ class Live(NamedTuple):
 
 
 def joined(claim: Ticket, live: Live) -> Ticket:
-    pid = live.command.pid if live.command else claim.job.pid
     job = claim.job._replace(
-        pid=pid,
+        pid=live.command.pid if live.command else claim.job.pid,
         lingering=live.lingering,
         stalled=live.stopped,
         progress=live.progress,
-        **live.so_far._asdict(),
+        waited=live.so_far.waited,
+        peak_mib=live.so_far.peak_mib,
+        mean_util=live.so_far.mean_util,
+        idle_seconds=live.so_far.idle_seconds,
     )
-    roots = (*claim.roots, *filter(None, (live.keeper, live.command)))
-    return claim._replace(job=job, roots=roots, supervisors=(*claim.supervisors, *filter(None, [live.keeper])))
+    keeper, command = ((each,) if each else () for each in (live.keeper, live.command))
+    return claim._replace(job=job, roots=claim.roots + keeper + command, supervisors=claim.supervisors + keeper)
 
 
 def encode_live(live: Live) -> bytes:
@@ -52,7 +54,7 @@ def encode_live(live: Live) -> bytes:
             "step": progress.step,
             "loss": progress.loss,
             "firstLoss": progress.first_loss,
-            "curve": [float(f"{loss:.5g}") for loss in progress.curve],
+            "curve": list(map(_rounded, progress.curve)),
             "findings": dict(progress.findings),
             "firstStepAt": progress.first_step_at,
             "steppedAt": progress.stepped_at,
@@ -61,6 +63,12 @@ def encode_live(live: Live) -> bytes:
             "soFar": live.so_far._asdict(),
         }
     )
+
+
+@lru_cache(maxsize=256)
+def _rounded(loss: float) -> float:
+    """All of a curve but its last point is as it was a second ago."""
+    return float(f"{loss:.5g}")
 
 
 def decode_live(fields: Fields) -> Live:
@@ -73,7 +81,7 @@ def decode_live(fields: Fields) -> Live:
         findings=tuple(
             Finding(kind, findings.text(kind, 200))
             for kind in ("nan", "diverging", "oom", "crash")
-            if findings.text(kind)
+            if kind in findings.raw and findings.text(kind)
         ),
         first_step_at=fields.number("firstStepAt"),
         stepped_at=fields.number("steppedAt"),
@@ -88,10 +96,10 @@ def decode_live(fields: Fields) -> Live:
 
 def _curve(values: list[Any]) -> tuple[float, ...]:
     with suppress(TypeError, OverflowError):
-        if math.fsum(map(abs, values)) < 1e300:
+        if sum(map(abs, values)) < 1e300:
             return tuple(map(float, values))
     return ()
 
 
 def _loss(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value) else None
+    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None

@@ -23,6 +23,7 @@ from gputop_lock.model import Job
 TICK_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
 _WAKING_SECONDS = 3.0
+_REST_SECONDS = 2.5  # between looks, while the kernel is sure to wake the waiter
 _RELOCK_SECONDS = 3.0  # after the folder was wiped: time for running jobs to claim their GPUs again
 _OVERTIME_SECONDS = STALLED_AFTER_SECONDS + 3
 _MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
@@ -43,7 +44,7 @@ class Waiter:
         self._watcher = Watcher()
         self._writers: set[int] | None = set() if already_there else None
         self._unlisted_at: dict[int, float] = {}
-        self._hold_until = 0.0
+        self._hold_until = self._rest_until = 0.0
 
     def wait(self, limit: float | None, tell: Tell) -> Grant:
         """Raises BusyError, with the reason, after `limit` seconds."""
@@ -77,7 +78,7 @@ class Waiter:
         woken, retry = True, _FIRST_RETRY_SECONDS
         while True:
             self._stay_in_line()
-            if woken or not isinstance(outcome, Blocked) or not self._still_ahead(outcome.ahead):
+            if woken or not isinstance(outcome, Blocked) or not self._still_blocked(outcome):
                 outcome = self._attempt()
             if isinstance(outcome, Grant):
                 if self._posting.cancelled:  # while it was waiting for the driver
@@ -102,8 +103,11 @@ class Waiter:
         self._posting.restore()
         self._posting.touch()
 
-    def _still_ahead(self, ahead: Sequence[Ticket]) -> bool:
-        return bool(ahead) and all((now := self._board.waiter(each.file)) and not now.job.stalled for each in ahead)
+    def _still_blocked(self, blocked: Blocked) -> bool:
+        """As far as that is known without a look at the whole machine."""
+        if blocked.ahead:
+            return all((now := self._board.waiter(each.file)) and not now.job.stalled for each in blocked.ahead)
+        return time.monotonic() < self._rest_until
 
     def _nearest_first(self) -> Iterator[Ticket]:
         return iter(()) if self._already_there else self._board.before(self._turn, self._file)
@@ -127,6 +131,7 @@ class Waiter:
             raise BusyError(admission.first_cause(queue, verdicts))
 
     def _attempt(self) -> Grant | Blocked:
+        self._rest_until = 0.0
         if time.monotonic() < self._hold_until:
             return Blocked("the state folder was wiped: running jobs get a moment to claim their GPUs again")
         while True:
@@ -153,6 +158,9 @@ class Waiter:
         )
         if isinstance(outcome, Blocked):
             self._watch(earlier, claims)
+            watched = (self._watcher.is_watching(each.file) for each in claims if _overlap(self._job, each.job))
+            if not earlier and not outcome.unwatchable and all(watched):
+                self._rest_until = time.monotonic() + _REST_SECONDS
         return outcome
 
     def _yield_to_writers(self, claims: Sequence[Ticket]) -> Blocked | None:

@@ -147,5 +147,5 @@ def _described(fields: Fields, uid: int) -> dict[str, Any]:
 
 
 def decode_pid(value: Any) -> Pid | None:
-    valid = isinstance(value, list) and len(value) == 2 and all(type(each) is int and each >= 0 for each in value)
+    valid = type(value) is list and len(value) == 2 and type(value[0]) is type(value[1]) is int and min(value) >= 0
     return Pid(*value) if valid else None

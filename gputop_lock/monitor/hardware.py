@@ -11,13 +11,16 @@ from gputop_lock.locks.grant import make_lock_files
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.attribution import attribute
-from gputop_lock.records.inventory import REFRESH_SECONDS, publish_inventory, read_inventory
+from gputop_lock.records.inventory import publish_inventory, read_inventory
+
+_SOONEST_SECONDS, _LATEST_SECONDS = 2.0, 10.0  # between inventories: while memory moves, and while it does not
 
 
 class Hardware:
     def __init__(self, folders: Folders, source: GpuSource | None = None) -> None:
         self._folders, self._source = folders, source
-        self._published_at = -REFRESH_SECONDS
+        self._published: object = None
+        self._published_at = -_LATEST_SECONDS
 
     def read(
         self,
@@ -33,11 +36,16 @@ class Hardware:
         reading = self._source.read(patience, only, meanwhile, detailed)
         if not reading.gpus or not all(gpu.uuid for gpu in reading.gpus):
             reading = reading._replace(gpus=self._completed(reading.gpus))
-        if reading.driver.state == "ok" and not only and time.monotonic() - self._published_at >= REFRESH_SECONDS:
-            self._published_at = time.monotonic()
-            publish_inventory(self._folders, reading.gpus)
-            make_lock_files(self._folders.state, [gpu.uuid for gpu in reading.gpus if gpu.uuid])
+        if reading.driver.state == "ok" and not only:
+            self._publish_if_due(reading.gpus)
         return reading
+
+    def _publish_if_due(self, gpus: Sequence[Gpu]) -> None:
+        state = [(gpu.uuid, gpu.used_mib, gpu.error) for gpu in gpus]
+        if time.monotonic() - self._published_at >= (_LATEST_SECONDS if state == self._published else _SOONEST_SECONDS):
+            self._published, self._published_at = state, time.monotonic()
+            publish_inventory(self._folders, gpus)
+            make_lock_files(self._folders.state, [gpu.uuid for gpu in gpus if gpu.uuid])
 
     def _completed(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
         """A lost card can't even tell its UUID, by which its holder is known."""

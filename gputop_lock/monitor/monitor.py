@@ -9,11 +9,11 @@ from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.folders import MACHINE_LOCK, Folders
-from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource
+from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import plain_users
 from gputop_lock.locks.tickets import Ticket
-from gputop_lock.model import Event, Gpu, Sample, Snapshot
+from gputop_lock.model import Driver, Event, Gpu, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.lineup import with_queue
@@ -41,7 +41,8 @@ class Monitor:
         self._writer = HistoryWriter(folders.state)
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
-        self._fresh = self._prepared = False
+        self._reading = Reading(Driver(), fresh=False)
+        self._prepared = False
         self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
         self.detailed = False  # any thread may set it: see GpuSource.read
 
@@ -70,8 +71,8 @@ class Monitor:
                 self._prepared = True
         except GpulockError as error:
             problems = (str(error), *problems)
-        reading = self.hardware.read(patience, detailed=self.detailed)
-        self._fresh, now = reading.fresh, time.time()
+        reading = self._reading = self.hardware.read(patience, detailed=self.detailed)
+        now = time.time()
 
         waiting = self.board.waiting()
         claims = self.board.live_claims()
@@ -91,9 +92,14 @@ class Monitor:
         queue = [each.job for each in waiting], [each.job for each in others]
         return with_queue(snapshot, *queue, self.settings.busy_memory)
 
-    def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float) -> Snapshot:
-        """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it."""
-        reading = self.hardware.read(patience, only=claim.job.gpus) if claim.job.gpus else None
+    def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float | None) -> Snapshot:
+        """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it.
+
+        With no patience, it goes by the reading of the last Snapshot.
+        """
+        reading = self._reading if claim.job.gpus else None
+        if claim.job.gpus and patience is not None:
+            reading = self.hardware.read(patience, only=claim.job.gpus)
         own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
         claims = [claim, *self._neighbours(claim, own)]
         waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)
@@ -121,7 +127,7 @@ class Monitor:
 
     def _confirmed(self, snapshot: Snapshot) -> Snapshot:
         """Old readings may be shown with their age, but are neither judged nor recorded."""
-        if self._fresh:
+        if self._reading.fresh:
             return snapshot
         return snapshot._replace(gpus=tuple(gpu.without_readings() for gpu in snapshot.gpus))
 
@@ -131,7 +137,7 @@ class Monitor:
     def record(self, snapshot: Snapshot) -> None:
         """Adds the latest Snapshot to the history if one is due. Whoever writes a sample logs its new alerts."""
         # One who can't read the GPUs leaves the turn to anyone who can.
-        gap = STEP_SECONDS if self._fresh else 2 * STEP_SECONDS
+        gap = STEP_SECONDS if self._reading.fresh else 2 * STEP_SECONDS
         if not self._writer.is_due(snapshot.at, gap) or not self._writer.append(self._confirmed(snapshot)):
             return
         Archive(self.folders).add(snapshot)

@@ -17,20 +17,25 @@ _FUTURE_SECONDS = 60.0
 _MOST_LINES, _LINES_KEPT = 500, 400
 _MAX_BYTES = 16 << 20
 _TAIL_BYTES = 1 << 17
-_AT = re.compile(rb'^\{"at":([0-9]{1,15})[,.]', re.MULTILINE)
+_AT = re.compile(rb'\{"at":([0-9]{1,15})[,.]')
+_AT_AFTER_NEWLINE = re.compile(b"\n" + _AT.pattern)  # found many times faster than with ^
 
 
 class HistoryWriter:
     def __init__(self, state: Folder) -> None:
         self._state = state
         self._counted: tuple[int, int, bytes, int] = 0, 0, b"", 0  # inode, bytes, how they end, lines
+        self._seen: list[int] = []  # the times of the last samples in the file, when it was last looked at
 
     def is_due(self, now: float, gap: float = STEP_SECONDS) -> bool:
+        if not _all_far(self._seen, now, gap):
+            return False
         try:
             with closing(self._state.open(HISTORY)) as fd:
-                return _nothing_near(fd, now, gap)
+                self._seen = _last_times(fd)
         except OSError as error:
             return isinstance(error, FileNotFoundError)
+        return _all_far(self._seen, now, gap)
 
     def append(self, snapshot: Snapshot) -> bool:
         """False if someone else was quicker, or the file can't be written."""
@@ -41,9 +46,10 @@ class HistoryWriter:
                 gap = STEP_SECONDS if guard is not None else 2 * STEP_SECONDS
                 if guard is not None:
                     self._trim(fd)
-                if not _nothing_near(fd, snapshot.at, gap) or os.fstat(fd).st_size > _MAX_BYTES:
+                if not _all_far(_last_times(fd), snapshot.at, gap) or os.fstat(fd).st_size > _MAX_BYTES:
                     return False
                 append_line(fd, encode_sample(snapshot))
+                self._seen = [int(snapshot.at * 1000)]
                 return True
             finally:
                 if guard is not None:
@@ -82,9 +88,13 @@ def _last_line(content: bytes) -> bytes:
     return content[content.rfind(b"\n", 0, -1) + 1 :]
 
 
-def _nothing_near(fd: int, now: float, gap: float) -> bool:
-    found = _AT.findall(tail(fd, 1 << 13)) or _AT.findall(tail(fd, _TAIL_BYTES))
-    return all(abs(int(now * 1000) - int(at)) >= gap * 1000 for at in found)
+def _last_times(fd: int) -> list[int]:
+    found = (_AT_AFTER_NEWLINE.findall(b"\n" + tail(fd, limit)) for limit in (1 << 13, _TAIL_BYTES))
+    return list(map(int, next(filter(None, found), ())))
+
+
+def _all_far(times: list[int], now: float, gap: float) -> bool:
+    return all(abs(int(now * 1000) - at) >= gap * 1000 for at in times)
 
 
 class HistoryReader:

@@ -12,7 +12,6 @@ from gputop_lock.folders import Folders
 from gputop_lock.model import Gpu
 
 FORMAT = 1
-REFRESH_SECONDS = 2.0
 _NAME = "inventory.json"
 _MAX_BYTES = 1 << 17
 

@@ -35,5 +35,11 @@ class ValueAxis:
         figure.plot_size(width, height)
         figure.title(f"{title} (log scale)" if self.logarithmic else title)
         figure.ruler("y").lim(0, 1)
-        figure.ruler("y").ticks(marks, [f"{10 ** min(at, 308) if self.logarithmic else 2 * at:.4g}" for at in levels])
+        figure.ruler("y").ticks(marks, _labels([10 ** min(at, 308) if self.logarithmic else 2 * at for at in levels]))
         return figure
+
+
+def _labels(values: list[float]) -> list[str]:
+    """With no more digits than tell them apart."""
+    forms = ([f"{float(f'{value:.{digits}g}'):.{max(4, digits)}g}" for value in values] for digits in range(3, 9))
+    return next((form for form in forms if len(set(form)) == len(form)), [f"{value:.4g}" for value in values])

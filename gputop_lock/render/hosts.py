@@ -13,11 +13,12 @@ from gputop_lock.units import format_size
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:
-    """Those that a newcomer could have: neither held, kept for a waiter, lost, nor worked on outside the lock."""
+    """Those that a newcomer could have: neither held, kept for a waiter, faulty, nor worked on outside the lock."""
     return [
         gpu
-        for gpu in snapshot.gpus
-        if not (gpu.error or gpu.split or snapshot.holders(gpu) or gpu.uuid in snapshot.kept or _in_use(gpu))
+        for gpu in snapshot.usable
+        if not (gpu.error or snapshot.is_silent(gpu) or _in_use(gpu))
+        and not (snapshot.holders(gpu) or gpu.uuid in snapshot.kept)
     ]
 
 

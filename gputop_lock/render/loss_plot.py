@@ -8,7 +8,7 @@ from gputop_lock.render.axis import ValueAxis
 _MIN_WIDTH, _MIN_HEIGHT = 20, 6
 
 
-def loss_plot(curve: Sequence[float], width: int, height: int, colour: bool) -> str:
+def loss_plot(curve: Sequence[float], width: int, height: int, colour: bool, last_step: int | None = None) -> str:
     """`height` lines of `width` cells, or "" with fewer than two finite values or no room for axes.
 
     Not thread-safe: plotext has one figure.
@@ -20,5 +20,7 @@ def loss_plot(curve: Sequence[float], width: int, height: int, colour: bool) -> 
     figure = axis.figure("loss", width, height)
     across = [at / (len(values) - 1) for at in range(len(values))]
     figure.draw(figure.signal(across, list(map(axis.share, values)), marker="braille").lines())
-    figure.ruler("x").ticks([0, 0.25, 0.5, 0.75, 1], ["start", "25%", "50%", "75%", "end"])
+    last = "last" if last_step is None else f"step {last_step:,}"
+    marks = {0: "start", 0.5: "half-way", 1: last} if width >= 50 else {0: "start", 1: last}
+    figure.ruler("x").ticks(list(marks), list(marks.values()))
     return str(figure.build().string(colorless=not colour)).rstrip("\n")

@@ -85,6 +85,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
         state = gpu.error or "split into MIG instances"
     elif holders := snapshot.holders(gpu):
         state = held_by(holders)
+    elif snapshot.is_silent(gpu):
+        state = "not locked, and not answering"
     elif any(process.compute for process in gpu.processes):
         state = "not locked, but in use"
     else:

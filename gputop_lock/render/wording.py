@@ -1,8 +1,8 @@
 """Short forms of commands, names and figures."""
 
-import math
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 from gputop_lock.text import cut, width
 
@@ -127,11 +127,18 @@ def short_count(count: int) -> str:
 
 @lru_cache(maxsize=128)
 def sparkline(curve: tuple[float, ...], room: int) -> str:
-    points = [point for point in curve if math.isfinite(point) and abs(point) < 1e300]
-    count = min(room, len(points))
+    count = min(room, len(curve))
     if count < 2:
         return ""
-    slices = [points[i * len(points) // count : (i + 1) * len(points) // count] for i in range(count)]
-    means = [sum(part) / len(part) for part in slices]
-    low, high = min(means), max(means)
-    return "".join(EIGHTHS[1 + round(6 * (mean - low) / (high - low or 1))] for mean in means)
+    means = [sum(curve[part]) / size for part, size in _parts(len(curve), count)]
+    if not sum(map(abs, means)) < 1e302:
+        return sparkline(tuple(point for point in curve if abs(point) < 1e299), room)
+    low = min(means)
+    spread = max(means) - low or 1
+    return "".join([EIGHTHS[1 + round(6 * (mean - low) / spread)] for mean in means])
+
+
+@lru_cache(maxsize=256)
+def _parts(length: int, count: int) -> list[tuple[slice, int]]:
+    edges = [at * length // count for at in range(count + 1)]
+    return [(slice(start, end), end - start) for start, end in pairwise(edges)]

@@ -1,13 +1,14 @@
 """The half of the app that shows: takes what the feed has, keeps the View, and has the screen drawn."""
 
+import asyncio
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from textual import events
 from textual.app import App, ComposeResult
 from textual.color import Color
-from textual.message import Message
 from textual.theme import Theme
 
 from gputop_lock import __version__
@@ -39,10 +40,6 @@ def _on_grey(theme: Theme) -> Theme:
     return replace(theme, background=background, surface=surface, panel=panel)
 
 
-class Arrived(Message):
-    """Carries no snapshot, so a backlog of these still costs one frame."""
-
-
 class Viewer(App[None]):
     def __init__(self, feed: Feed, interval: float = 1.0, opening: Snapshot | None = None) -> None:
         """`opening` is already on the screen: its jobs keep their colours, and what has happened since is news."""
@@ -63,35 +60,35 @@ class Viewer(App[None]):
         self.canvas = Canvas()
         self._memo = Memo()
         self._plots: Errand[list[Row]] = Errand("plots", self._wake)
-        self._due = False
+        self._arrived = asyncio.Event()  # any number of arrivals cost one frame
 
     def compose(self) -> ComposeResult:
         yield self.canvas
 
     def on_mount(self) -> None:
+        self._own_loop = asyncio.get_running_loop()
         self.feed.listen(self._wake)
+        self.run_worker(self._follow_the_feed())
         self.theme_changed_signal.subscribe(self, lambda _: self.canvas.restyle())
         if self.feed.hosts:  # a silent host sends nothing, yet its age moves on
-            self.set_interval(1, self.on_arrived)
+            self.set_interval(1, self._arrived.set)
         self.look(self.view)
 
     def _wake(self, error: Exception | None) -> None:
         """On any thread."""
         if error:
             self.toast(Toast("Reading failed", clean(repr(error)), "error"))
-        elif not self._due:
-            self._due = True
-            self.post_message(Arrived())
-
-    def on_arrived(self) -> None:
-        if self.view.page.kind == "hosts" and self._due:  # many hosts speak in turn, and share a frame
-            self.set_timer(_OVERVIEW_SECONDS, self._catch_up)
         else:
-            self._catch_up()
+            with suppress(RuntimeError):  # the app has ended
+                self._own_loop.call_soon_threadsafe(self._arrived.set)
 
-    def _catch_up(self) -> None:
-        self._due = False
-        self.look(self.view)
+    async def _follow_the_feed(self) -> None:
+        """Without Textual's messages, each of which costs a tenth as much as a frame."""
+        while await self._arrived.wait():
+            if self.view.page.kind == "hosts":  # many hosts speak in turn, and share a frame
+                await asyncio.sleep(_OVERVIEW_SECONDS)
+            self._arrived.clear()
+            self.look(self.view)
 
     def on_resize(self, event: events.Resize) -> None:
         self.canvas.forget()

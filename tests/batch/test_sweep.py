@@ -54,7 +54,7 @@ def test_trials_fill_the_gpus_each_in_its_own_folder(runs, machine):
 def test_a_crash_a_nan_or_no_result_fails_only_that_trial(runs):
     report = runs.spec("""
         command = '''case {trial} in
-            0) echo step 1 loss 0.1; exit 3;;
+            0) echo step 1 loss 0.1; echo no such --token=abc >&2; exit 3;;
             1) echo step 1 loss 0.1; echo step 2 loss nan; sleep 600;;
             2) ;;
             3) echo step 1 loss 0.7;;
@@ -65,7 +65,7 @@ with gputop_lock.acquire() as grant: grant.report(step=1, loss=0.6)';;
         parameters.x = { low = 0.0, high = 1.0 }
     """).run()
     assert endings(report) == [
-        ("failed", "exit status 3"),
+        ("failed", "exit status 3: no such --token=***"),
         ("failed", "loss is NaN at step 2"),
         ("failed", "no result: no loss in the output"),
         ("complete", None),

@@ -109,12 +109,32 @@ def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
     assert [each["id"] for each in one_gpu.status()["running"]] == [job]
 
 
+def test_my_jobs_go_by_their_names_too(machine):
+    for status in (3, 4):
+        assert machine.gpulock(
+            "wait", detach(machine, "--name", "Eval", "-c", f"echo {status}; exit {status}")
+        ).returncode
+    wait_for(lambda: len(machine.events()) == 2)
+    assert machine.gpulock("wait", "eval").returncode == 4 and machine.gpulock("logs", "eval").stdout == "4\n"
+    live = detach(machine, "--name", "eval", "-c", "echo live; sleep 600")
+    wait_for(lambda: machine.gpulock("logs", "eval").stdout == "live\n")
+    twin = machine.hold(name="eval").running()
+    assert "could mean several ids" in machine.gpulock("cancel", "eval").stderr and twin.finish() == 0
+    assert f"cancelled {live}" in machine.gpulock("cancel", "eval").stderr
+
+
+def test_a_colleagues_job_does_not_go_by_its_name(machine):
+    machine.hold(name="train", uid=ML1).running()
+    for verb in ("wait", "logs", "cancel"):
+        assert "or that name" in machine.gpulock(verb, "train", uid=ML2).stderr
+
+
 def test_an_unknown_or_ambiguous_id_is_an_error(machine):
     logs = machine.work / "state/gpulock/logs"
     logs.mkdir(parents=True)
     (logs / "a2bbbb.log").touch()
     (logs / "a2cccc.log").touch()
-    assert "begins several ids: a2bbbb, a2cccc" in machine.gpulock("logs", "A2").stderr
+    assert "could mean several ids: a2bbbb, a2cccc" in machine.gpulock("logs", "A2").stderr
     for verb in ("logs", "wait", "cancel"):
         for prefix in ("zzz", "", "../x"):
             assert machine.gpulock(verb, prefix).returncode == 2

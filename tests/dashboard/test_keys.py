@@ -159,7 +159,7 @@ def test_a_screenshot_goes_to_the_current_folder_or_says_why_not(tmp_path, monke
 async def test_enter_opens_the_first_job_and_esc_returns_to_the_cursor(app, pilot):
     await pilot.press("enter")
     screen = await until_shown(pilot, "Job k0f0", "Loss", "start", "⠒")
-    assert "now" in line_with(screen, "start") and "end" not in line_with(screen, "start")
+    assert "step 4,210" in line_with(screen, "start")
     assert "/opt/env/bin/python -u /home/ml/train.py" in screen and "Try more DataLoader workers" in screen
     await pilot.press("escape", "end", "enter")
     assert "#2 in the queue" in shown(app) and "behind #1" in shown(app)

@@ -136,6 +136,14 @@ def test_one_card_that_hangs_hides_no_other_and_is_chosen_last(machine):
     assert job.devices == "1"
 
 
+def test_a_card_that_hangs_is_not_shown_as_free(machine):
+    machine.driver.faults("nvmlDeviceGetUtil 0 hang 600000")
+    status, analysis = machine.start("status"), machine.start("analyze")
+    states = [line.split("  ")[-1] for line in status.communicate()[0].splitlines() if "H100" in line]
+    assert states == ["not locked, and not answering", "free", "free", "free"]
+    assert "GPU 0 is not answering" in analysis.communicate()[0]
+
+
 def test_a_driver_that_hangs_under_a_job_does_not_delay_its_end(one_gpu):
     job = one_gpu.hold().running()
     wait_for((one_gpu.dir / "history.jsonl").exists)

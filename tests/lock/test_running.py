@@ -5,7 +5,9 @@ import random
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import PATIENCE, wait_for
@@ -133,10 +135,13 @@ def test_a_stalled_reader_neither_delays_the_release_nor_loses_output(one_gpu):
 def test_each_signal_arrives_once(machine, job_leaves_the_group):
     front = machine.start("run", "--", sys.executable, "-c", COUNT_SIGNALS, *["leave"] * job_leaves_the_group)
     assert front.stdout.readline() == "ready\n"
+    statuses = [Path(f"/proc/{pid}/status") for pid in (front.pid, psutil.Process(front.pid).children()[0].pid)]
     for send in (os.killpg, os.kill) * 5:
         for number in (signal.SIGINT, signal.SIGUSR1):
             send(front.pid, number)
             assert front.stdout.readline() == f"{number.name}\n"
+            # The kernel merges a signal with one of its kind that is still pending.
+            wait_for(lambda: all(f"ShdPnd:\t{0:016}" in status.read_text() for status in statuses))
     front.send_signal(signal.SIGUSR2)
     assert front.communicate(timeout=PATIENCE)[0] == ""
 

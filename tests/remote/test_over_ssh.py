@@ -142,6 +142,7 @@ def test_ssh_never_prompts_and_each_refusal_names_its_cause(server, client, here
         ("echo \"gpulock: unknown command 'stream'; did\" >&2; exit 2", "other version", "too old"),
         ("printf 'gpulock: bad \\033[2Jsetting\\n' >&2; exit 2", "dead", "gpulock: bad \ufffd[2Jsetting"),
         ("echo 'gpulock-stream 1 0.1.0 {\"n\":0,'; sleep 60", "dead", "garbled"),
+        ("exit 127", "not set up", "`gpulock` is not found there"),
         ("yes", "dead", "prints far more"),
         ("cat /dev/zero", "dead", "prints far more"),
     ],
@@ -167,7 +168,7 @@ def test_a_refused_login_is_tried_again_only_when_asked(client, follow):
     tries = client.folder / "tries"
     script(client.bin / "ssh", f"echo >>{tries}; echo 'ml1@a: Permission denied (publickey).' >&2; exit 255")
     remotes = follow("a", first_retry=0.001)
-    reaches(remotes, "dead")
+    reaches(remotes, "not set up")
     time.sleep(0.2)
     assert tries.read_text() == "\n"
     remotes.refresh()

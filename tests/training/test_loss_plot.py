@@ -15,7 +15,14 @@ def test_the_axis_names_the_extremes_and_the_line_runs_between_them():
     _, _, top, *_, bottom, _, along = loss_plot([4, 3, 2], 40, 9, colour=False).split("\n")
     assert top.startswith("  4┤") and top[4:10].strip() and not top[-8:-1].strip()
     assert bottom.startswith("  2┤") and bottom[-8:-1].strip() and not bottom[4:10].strip()
-    assert along.split() == ["start", "25%", "50%", "75%", "end"]
+    assert along.split() == ["start", "last"]
+    assert loss_plot([4, 3], 60, 9, False, 1200).split()[-4:] == ["start", "half-way", "step", "1,200"]
+
+
+def test_labels_have_only_the_digits_that_tell_them_apart():
+    for curve, top, bottom in (([2.31847, 0.65271], "2.32", "0.653"), ([1.00004, 1], "1.00004", "1")):
+        labels = [line.split("┤")[0].strip() for line in loss_plot(curve, 40, 9, False).split("\n")[2:7]]
+        assert (labels[0], labels[-1], len(set(labels))) == (top, bottom, 5)
 
 
 def test_a_wide_range_gets_a_log_scale():

@@ -8,8 +8,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from gputop_lock.batch.tasks import OWN_LINE
 from gputop_lock.errors import GpulockError
-from gputop_lock.files import describe
+from gputop_lock.files import closing, describe, tail
+from gputop_lock.masking import mask_line
 from gputop_lock.text import clean
 
 LOG, RECORD = "trial.log", "trial.json"
@@ -30,6 +32,14 @@ def furnish(folder: str, files: Mapping[str, str]) -> None:
                 path.chmod(path.stat().st_mode | 0o100)
     except OSError as error:
         raise GpulockError(clean(f"can't prepare a trial's folder: {describe(error)}")) from None
+
+
+def last_words(folder: str) -> str:
+    """The last line that the trial printed."""
+    with suppress(OSError), closing(os.open(os.path.join(folder, LOG), os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        lines = map(str.strip, reversed(tail(fd, 4096).decode(errors="replace").splitlines()))
+        return clean(mask_line(next((line for line in lines if line and not line.startswith(OWN_LINE)), "")), 120)
+    return ""
 
 
 def leave_record(folder: str, record: Mapping[str, Any]) -> None:

@@ -6,13 +6,13 @@ from gputop_lock.model import Snapshot
 from gputop_lock.records.archive import Past
 from gputop_lock.text import clean
 
-HostState = Literal["connecting", "ok", "slow", "dead", "other version"]
+HostState = Literal["connecting", "ok", "slow", "dead", "not set up", "other version"]
 
 
 class Host(NamedTuple):
     name: str  # as the user gave it
     state: HostState = "connecting"
-    cause: str = ""  # why it is dead or of another version, and what to do
+    cause: str = ""  # why it can't be read, and what to do
     snapshot: Snapshot | None = None  # the last one heard: old unless the state is "ok"; its times are that host's
     heard_at: float | None = None  # when, by this machine's clock
     release: str = ""  # of its gpulock
@@ -22,7 +22,11 @@ class Host(NamedTuple):
 class Failure(NamedTuple):
     cause: str
     state: HostState = "dead"
-    lasting: bool = False  # needs a person; trying again and again could get this machine banned
+
+    @property
+    def lasting(self) -> bool:
+        """It needs a person; trying again and again could get this machine banned."""
+        return self.state != "dead"
 
 
 def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
@@ -30,13 +34,13 @@ def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
     said = errors.decode(errors="replace")
     last = clean(next((line.strip() for line in reversed(said.splitlines()) if line.strip()), ""), 200)
     if status == 127:
-        return Failure(f"`{clean(command, 80)}` is not found there: set remote_command to its full path", lasting=True)
+        return Failure(f"`{clean(command, 80)}` is not found there: set remote_command to its full path", "not set up")
     if status == 2 and "gpulock: unknown command 'stream'" in said:
-        return Failure("its gpulock is too old for --host: upgrade it there", "other version", lasting=True)
+        return Failure("its gpulock is too old for --host: upgrade it there", "other version")
     if status == 255 and "Host key verification failed" in said:
-        return Failure("its host key is unknown or has changed: check it with plain ssh", lasting=True)
+        return Failure("its host key is unknown or has changed: check it with plain ssh", "not set up")
     if status == 255 and ("Permission denied (" in said or "Too many authentication failures" in said):
-        return Failure("login refused: ssh has to get in without a prompt, by a key or an agent", lasting=True)
+        return Failure("login refused: ssh has to get in without a prompt, by a key or an agent", "not set up")
     if not status or status > 128:
         return Failure((status == 255 and last.removeprefix("ssh: ")) or "the connection was closed")
     return Failure(last or f"`{clean(command, 80)}` ended with status {status}")

@@ -63,7 +63,7 @@ class Link:
             try:
                 failure = self._connect()
             except OtherFormatError as error:
-                failure = Failure(str(error), "other version", lasting=True)
+                failure = Failure(str(error), "other version")
             except GarbledError:
                 failure = Failure("its stream is garbled: does something else print there?")
             except Exception as error:  # a dead thread would leave a host that looks alive

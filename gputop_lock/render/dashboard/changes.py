@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress, takewhile
+from operator import eq, ne
 from typing import Literal, NamedTuple
 
 from gputop_lock.model import CRITICAL, Snapshot
@@ -24,28 +25,31 @@ class Toast(NamedTuple):
 
 def patches(old: Row, new: Row) -> Iterator[tuple[int, str, Ink]]:
     """Text to write that turns one row into another of the same width, each at its column; -1 follows the last."""
-    before, after = row_text(old), row_text(new)
-    if _UNEVEN.search(before) or _UNEVEN.search(after):
+    same = sum(takewhile(bool, map(eq, old, new)))
+    same_at_the_end = sum(takewhile(bool, map(eq, reversed(old[same:]), reversed(new[same:]))))
+    was, now = (row[same : len(row) - same_at_the_end] for row in (old, new))
+    lead, before, after = row_text(new[:same]), row_text(was), row_text(now)
+    if _UNEVEN.search(lead + before + after + row_text(new[same + len(now) :])[:1]):
         yield from ((-1 if at else 0, text, ink) for at, (text, ink) in enumerate(new))
         return
     # Most spans stay as they are, in the same place. Only the others are compared cell by cell.
-    was = dict(zip(accumulate([len(text) for text, _ in old], initial=0), old, strict=False))
+    by_start = dict(zip(accumulate([len(text) for text, _ in was], initial=0), was, strict=False))
     inks: list[Ink] = []
     end = 0
-    for span in new:
+    for span in now:
         text, ink = span
         start, end = end, end + len(text)
-        if not text or (former := was.get(start)) == span:
+        if not text or (former := by_start.get(start)) == span:
             continue
         if former and former[1] == ink and len(former[0]) >= len(text):
-            changed = [x for x in range(start, end) if before[x] != after[x]]
+            changed = [*compress(range(start, end), map(ne, former[0], text))]
         else:
-            inks = inks or [*chain.from_iterable([[each] * len(piece) for piece, each in old])]
+            inks = inks or [*chain.from_iterable([[each] * len(piece) for piece, each in was])]
             changed = [x for x in range(start, end) if before[x] != after[x] or inks[x] != ink]
         first = 0
         for at, x in enumerate(changed, 1):
             if at == len(changed) or changed[at] - x > 8:  # a jump costs about as much as eight cells
-                yield changed[first], after[changed[first] : x + 1], ink
+                yield len(lead) + changed[first], after[changed[first] : x + 1], ink
                 first = at
 
 

@@ -71,17 +71,15 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
 
 def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     grid = best_grid(len(scene.usable), width, lines, chrome)
-    tiles = [_tile(scene, gpu, grid) for gpu in scene.usable]
-    rows = [
-        join((tile[y] for tile, _ in tiles[first : first + grid.columns]), gap(TILE_GAP))
-        for first in range(0, len(tiles), grid.columns)
-        for y in range(grid.tile_height)
+    charts = [plot(scene, gpu, *_plot_size(scene, grid)) for gpu in scene.usable]
+    captions = [
+        (gpu.label, gpu.used_mib, scene.cap_percent(gpu), bool(scene.holders[gpu.uuid])) for gpu in scene.usable
     ]
+    rows = [*scene.memo.get("tiles", (charts, captions, grid, scene.label_width), lambda: _tiled(scene, charts, grid))]
     span = _spelled(scene.view.span)
     if grid.axis:
         rows.append(join([_axis(scene.view.span, grid)] * grid.columns, gap(TILE_GAP)))
     title = f"Memory by job · {span}" if width >= 60 else f"Memory · {span}"
-    charts = [chart for _, chart in tiles]
     if grid.legend:
         rows.append(legend(scene, charts, width))
     elif chrome is Chrome.BOX:
@@ -118,24 +116,33 @@ def _peak_width(grid: Grid) -> int:
     return 10 if grid.tile_width >= 34 and not grid.titled else 0
 
 
-def _tile(scene: Scene, gpu: Gpu, grid: Grid) -> tuple[list[Row], Plot]:
-    width, height = grid.tile_width, grid.tile_height - grid.titled
+def _plot_size(scene: Scene, grid: Grid) -> tuple[int, int]:
+    beside = _scale_width(grid) if grid.titled else scene.label_width + 1 + _peak_width(grid)
+    return max(1, grid.tile_width - beside), grid.tile_height - grid.titled
+
+
+def _tiled(scene: Scene, charts: list[Plot], grid: Grid) -> list[Row]:
+    tiles = [_tile(scene, gpu, chart, grid) for gpu, chart in zip(scene.usable, charts, strict=True)]
+    return [
+        join((tile[y] for tile in tiles[first : first + grid.columns]), gap(TILE_GAP))
+        for first in range(0, len(tiles), grid.columns)
+        for y in range(grid.tile_height)
+    ]
+
+
+def _tile(scene: Scene, gpu: Gpu, chart: Plot, grid: Grid) -> list[Row]:
+    rows = chart.rows
     if grid.titled:
-        margin = _scale_width(grid)
-        chart = plot(scene, gpu, max(1, width - margin), height)
-        rows = chart.rows
-        if margin:
-            cap = scene.cap_percent(gpu)
-            marks = {0: "100%", height - 1: "0%", cap_row(scene, gpu, height): f"{cap}%"}
+        if margin := _scale_width(grid):
+            marks = {0: "100%", len(rows) - 1: "0%", cap_row(scene, gpu, len(rows)): f"{scene.cap_percent(gpu)}%"}
             rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
-        return [[gap(margin), *_caption(gpu.label, gpu.used_mib, chart.peak_mib, width - margin)], *rows], chart
+        return [[gap(margin), *_caption(gpu.label, gpu.used_mib, chart.peak_mib, grid.tile_width - margin)], *rows]
     figures = _peak_width(grid)
-    chart = plot(scene, gpu, max(1, width - scene.label_width - 1 - figures), height)
-    rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in chart.rows]
+    rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in rows]
     rows[-1][0] = (gpu.label.rjust(scene.label_width), STRONG)
     if figures:
         rows[-1][-1] = (f" peak{gib(chart.peak_mib, 0):>4}{' ' if chart.peak_mib is None else 'G'}", MUTED)
-    return rows, chart
+    return rows
 
 
 @lru_cache(maxsize=64)

@@ -53,8 +53,7 @@ def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
     def paint() -> list[Row]:
         from gputop_lock.render.loss_plot import loss_plot
 
-        heading, *plot = loss_plot(progress.curve, width, lines + 1, colour=False).split("\n")
-        plot[-1:] = [ticks.replace("end", "now") for ticks in plot[-1:]]  # the job is still running
+        heading, *plot = loss_plot(progress.curve, width, lines + 1, False, progress.step).split("\n")
         rows = [runs([(glyph, _ink_of(glyph, ink)) for glyph in line]) for line in plot]
         if "log" in heading and width >= 30:
             rows[0] = [(plot[0][:-13], FAINT), (" log scale ", MUTED), (plot[0][-2:], FAINT)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gputop_lock.model import WARNING, Gpu, Job, Snapshot
+from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
 from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
@@ -104,16 +104,20 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
         return [*row, (f"✗ {gpu.error}", BAD)]
     live = scene.snapshot.driver.state == "ok"
 
+    alerts = [each for each in scene.snapshot.alerts if each.gpu == gpu.index and each.severity >= WARNING]
+
     def figure(text: str, size: int, *kinds: str) -> Row:
-        ink = _alert_ink(scene, gpu, kinds) if live and text != DASH else MUTED
-        return [space, (text.rjust(size), ink)] if size else []
+        """In 'reading/limit', the limit steps back."""
+        ink = MUTED if not live or text == DASH else _alert_ink(alerts, kinds) if alerts else PLAIN
+        now, slash, limit = text.rjust(size).partition("/")
+        return [] if not size else [space, (now, ink), (slash + limit, MUTED)] if slash else [space, (now, ink)]
 
     if gpu.split:
         instances = sum(other.index == gpu.index for other in scene.usable)
         row += fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
     else:
         row += memory_bar(scene, gpu, plan.bar)
-        row += _quiet_limit(figure(_used(gpu, plan), plan.memory, "memory"))
+        row += figure(_used(gpu, plan), plan.memory, "memory")
     if plan.util_bar:
         filled = round(plan.util_bar * min(100, max(0, gpu.util or 0)) / 100) or int(bool(gpu.util))
         row += [space, ("━" * filled, PLAIN if live else MUTED), ("─" * (plan.util_bar - filled), FAINT), gap(1)]
@@ -122,7 +126,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
     power = reading(gpu.power_w, "W")
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
         power = f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W"
-    row += _quiet_limit(figure(power, plan.power, "power"))
+    row += figure(power, plan.power, "power")
     return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *holder_of(scene, gpu, plan.holder)]
 
 
@@ -134,20 +138,9 @@ def _used(gpu: Gpu, plan: Columns) -> str:
     return f"{gib(gpu.used_mib)}/{gib(gpu.total_mib)}G" if gpu.total_mib else gib(gpu.used_mib) + "G"
 
 
-def _quiet_limit(figure: Row) -> Row:
-    """In 'reading/limit', the limit steps back."""
-    if not figure:
-        return figure
-    now, slash, limit = figure[1][0].partition("/")
-    return [figure[0], (now, figure[1][1]), (slash + limit, MUTED)]
-
-
-def _alert_ink(scene: Scene, gpu: Gpu, kinds: tuple[str, ...]) -> Ink:
+def _alert_ink(alerts: list[Alert], kinds: tuple[str, ...]) -> Ink:
     """A reading takes colour only from the autopilot, so the two never disagree."""
-    for alert in scene.snapshot.alerts:
-        if alert.gpu == gpu.index and alert.kind in kinds and alert.severity >= WARNING:
-            return severity_mark(alert.severity)[1]
-    return PLAIN
+    return next((severity_mark(alert.severity)[1] for alert in alerts if alert.kind in kinds), PLAIN)
 
 
 def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
@@ -188,6 +181,8 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
         user = scene.person(outside[0].uid, outside[0].user)
         choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
         return first_fitting(choices, width) or [("◇ ", WARN), user]
+    if scene.snapshot.is_silent(gpu):
+        return first_fitting(([(words, WARN)] for words in ("▲ not answering", "▲ silent")), width) or [("▲", WARN)]
     if place := scene.snapshot.kept.get(gpu.uuid):
         words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
         return first_fitting(([(each, MUTED)] for each in words), width) or [(f"○ #{place}", MUTED)]

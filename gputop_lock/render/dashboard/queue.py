@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputop_lock.locks.admission import STOPPED
 from gputop_lock.model import WARNING, GpuProcess, Job
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
+from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN, Ink
 from gputop_lock.render.dashboard.pane import Pane, remark
 from gputop_lock.render.dashboard.progress import brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
@@ -197,26 +197,31 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
         return [*row, (pad(short_title(job.name, command, room), room), ink), gap(bool(brief)), *brief]
-    title: Row = [(short_title(job.name, command, plan.title), ink)]
-    if job.name and cells(job.name) <= plan.name:
-        title = [*fit(title, plan.name + 2), (short_command(job.cmd, plan.title - plan.name - 2), MUTED)]
     detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
         room = plan.title + plan.space - excess - len(DOT[0])
         return [*row, (nickname(job.name, command, max(room, 12)), ink), DOT, *detail]
-    return [*row, *fit(title, plan.title), gap(plan.space), *detail]
-
-
-def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span, elapsed: str) -> Row:
-    figures = ((memory, plan.memory), ((elapsed, PLAIN), plan.time))
-    changing = [(cut(text, size).rjust(size) + " " * plan.space, ink) for (text, ink), size in figures if size]
-    return _steady_lead(plan, mark, job_id, who, gpus) + changing
+    return [*row, *_title(plan, job.name, command, ink), *detail]
 
 
 @lru_cache(maxsize=256)
-def _steady_lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span) -> Row:
+def _title(plan: Columns, name: str, command: str, ink: Ink) -> Row:
+    title: Row = [(short_title(name, command, plan.title), ink)]
+    if name and cells(name) <= plan.name:
+        title = [*fit(title, plan.name + 2), (short_command(command, plan.title - plan.name - 2), MUTED)]
+    return [*fit(title, plan.title), gap(plan.space)]
+
+
+def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span, elapsed: str) -> Row:
+    lead = _steady_lead(plan, mark, job_id, who, gpus, memory)
+    return [*lead, (cut(elapsed, plan.time).rjust(plan.time) + " " * plan.space, PLAIN)] if plan.time else [*lead]
+
+
+@lru_cache(maxsize=256)
+def _steady_lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span) -> Row:
     space, names = " " * plan.space, (((job_id, MUTED), plan.id), (who, plan.who), (gpus, plan.gpus))
     padded = [(pad(text, size) + space, ink) for (text, ink), size in names if size]
+    padded += [(cut(memory[0], plan.memory).rjust(plan.memory) + space, memory[1])] * bool(plan.memory)
     return [(mark[0].rjust(plan.mark) + space, mark[1]), *padded]
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import itemgetter
 
 from gputop_lock import text
@@ -32,6 +32,7 @@ def ink_at(row: Row, x: int) -> Ink:
     return PLAIN
 
 
+@cache
 def gap(width: int) -> Span:
     return " " * width, PLAIN
 

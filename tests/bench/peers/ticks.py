@@ -4,13 +4,18 @@ Tickets are real and flocked, and each job has a real process on a simulated GPU
 """
 
 import gc
+import inspect
 import json
 import os
+import queue
 import random
 import resource
 import subprocess
 import sys
+import termios
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -30,6 +35,8 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.scene import Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.view import View
+from gputop_lock.tui.app import Dashboard
+from gputop_lock.tui.feed import Feed
 from tests.support.driver import uuid
 
 FULL_HISTORY_TICKS, SOAK_TICKS = 1100, 100_000
@@ -86,20 +93,60 @@ class Server:
         while len(self.waiting) < waiters:
             self.add_waiter()
 
-    def tick(self, reporting):
-        """The CPU seconds of the dashboard's part, after this many jobs have reported a new loss."""
+    def advance(self, reporting):
+        """A second passes, in which this many jobs report a new loss."""
         self.now += 1.005
         for waiter in self.waiting:
             waiter.touch()
         for claim, _ in self.chance.sample(self.running, reporting):
             self.report(claim)
-        began = time.process_time()
+
+    def read(self):
         snapshot = self.monitor.snapshot()
         self.monitor.record(snapshot)
+        assert (len(snapshot.running), len(snapshot.waiting)) == (len(self.running), len(self.waiting))
+        return snapshot
+
+    def tick(self, reporting):
+        """The CPU seconds of the dashboard's part."""
+        self.advance(reporting)
+        began = time.process_time()
+        snapshot = self.read()
         self.view = self.view._replace(job_colours=colours.assign(self.view.job_colours, snapshot))
         draw(snapshot, self.view, 160, 50, self.memo)
-        assert (len(snapshot.running), len(snapshot.waiting)) == (len(self.running), len(self.waiting))
         return time.process_time() - began
+
+
+class PacedFeed(Feed):
+    def show(self, snapshot):
+        self.latest = snapshot
+        self._wake(None)
+
+
+class PacedDashboard(Dashboard):
+    CSS_PATH = Path(inspect.getfile(Dashboard)).with_name(Dashboard.CSS_PATH)
+    frames = queue.SimpleQueue()
+
+    def look(self, view):
+        super().look(view)
+        self.frames.put(self.snapshot)
+
+
+@contextmanager
+def real_dashboard():
+    """The app itself, with a pseudo-terminal to write to."""
+    terminal, inner = os.openpty()
+    termios.tcsetwinsize(inner, (50, 160))
+    drain = subprocess.Popen(["cat"], stdin=terminal, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    errors = os.dup(2)
+    for fd in (0, 2):
+        os.dup2(inner, fd)
+    os.environ.update(TERM="xterm-256color", COLUMNS="160", LINES="50")
+    try:
+        yield PacedDashboard(PacedFeed())
+    finally:
+        os.dup2(errors, 2)
+        drain.kill()
 
 
 def scale(server):
@@ -112,24 +159,39 @@ def scale(server):
     yield "tick with 160 jobs and 500 waiters against 16 and 50, ms", costs[1], costs[0]
 
 
-def soak(server):
+def holdings():
+    gc.collect()
     me = psutil.Process()
+    return me.memory_info().rss / 2**20, me.num_fds(), me.num_threads()
 
-    def holdings():
-        gc.collect()
-        time.sleep(0.1)  # for the last reading's thread to end
-        return me.memory_info().rss / 2**20, me.num_fds(), me.num_threads()
 
+def wear(server, app):
+    """What the process holds before and after the ticks."""
+    try:
+        app.frames.get(timeout=60)
+        for tick in range(-FULL_HISTORY_TICKS, SOAK_TICKS):
+            if tick == 0:
+                before = holdings()
+            if tick % 20 == 0:
+                server.end_job()
+                server.waiting.pop(0).withdraw()
+                server.fill(16, 4)
+            server.advance(1)
+            app.feed.show(snapshot := server.read())
+            while app.frames.get(timeout=60) is not snapshot:
+                pass
+        assert len(app.canvas.rows) == 50
+        return before, holdings()
+    finally:
+        app.call_from_thread(app.exit)
+
+
+def soak(server):
     server.fill(16, 4)
-    for tick in range(-FULL_HISTORY_TICKS, SOAK_TICKS):
-        if tick == 0:
-            before = holdings()
-        if tick % 20 == 0:
-            server.end_job()
-            server.waiting.pop(0).withdraw()
-            server.fill(16, 4)
-        server.tick(1)
-    for what, first, last in zip(("MiB", "descriptors", "threads"), before, holdings(), strict=True):
+    with real_dashboard() as app, ThreadPoolExecutor() as pool:
+        measured = pool.submit(wear, server, app)
+        app.run()
+    for what, first, last in zip(("MiB", "descriptors", "threads"), *measured.result(), strict=True):
         yield f"growth over {SOAK_TICKS:,} ticks, {what}", last - first
 
 

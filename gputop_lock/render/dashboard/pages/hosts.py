@@ -142,6 +142,8 @@ def _mark(snapshot: Snapshot, gpu: Gpu, free: bool) -> Span:
         return ("○", GOOD._replace(bold=True)) if free else ("✗", BAD)
     if holders := snapshot.holders(gpu):
         return "◐" if all(job.shared for job in holders) else "●", MUTED
+    if snapshot.is_silent(gpu):
+        return "▲", WARN
     return ("◌", MUTED) if gpu.uuid in snapshot.kept else ("◇", WARN)
 
 

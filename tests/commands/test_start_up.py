@@ -1,0 +1,18 @@
+"""What the commands that start all day may load. Their times are a benchmark."""
+
+import pytest
+
+HEAVY = {"dataclasses", "asyncio", "textual", "rich", "plotext", "psutil", "optuna", "tree_sitter", "prometheus_client"}
+HOOK_CALL = '{"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "git status"}}'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reads_the_driver"),
+    [("status --json", True), ("run --share -- true", True), ("band", False), ("hook", False)],
+)
+def test_a_quick_command_loads_nothing_heavy(machine, arguments, reads_the_driver):
+    machine.hold().running()
+    done = machine.gpulock(*arguments.split(), input=HOOK_CALL, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "gputop_lock.config" in loaded
+    assert not loaded & HEAVY and ("pynvml" in loaded) == reads_the_driver
