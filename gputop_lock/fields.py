@@ -33,7 +33,8 @@ class Fields:
         return value if type(value) in (int, float) and 0 <= value < _LARGEST else None  # type: ignore[operator]
 
     def whole(self, key: str) -> int | None:
-        return None if (value := self.number(key)) is None else int(value)
+        value: Any = self.raw.get(key)
+        return int(value) if type(value) in (int, float) and 0 <= value < _LARGEST else None
 
     def flag(self, key: str) -> bool:
         return self.raw.get(key) is True

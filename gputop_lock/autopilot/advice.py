@@ -6,6 +6,7 @@ ADVICE = {
     "memory growing": "look for tensors kept across steps (log loss.item()); try checkpointing or a smaller batch",
     "power": "normal for heavy training; the card lowers its clocks to stay under the limit",
     "idle": "prepare data before taking the GPU, or free it with gpulock cancel",
+    "idle outsider": "it is outside the lock: its owner can end it, or a waiter can accept it with --ignore-busy",
     "starved": "try more DataLoader workers, pin_memory=True, prefetching or a larger batch",
     "hang": "probably stuck in a collective: see where with py-spy dump, and rerun with NCCL_DEBUG=INFO",
     "trespass": "ask its owner to start it with gpulock run, or to adopt it with gpulock reserve --pid",

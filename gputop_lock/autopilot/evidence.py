@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 
 from gputop_lock.autopilot.advice import ADVICE
-from gputop_lock.model import Alert, Gpu, GpuSample, Job, Sample, Snapshot
+from gputop_lock.config import AlertSettings
+from gputop_lock.model import Alert, Gpu, GpuProcess, GpuSample, Job, Sample, Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.text import cut
+from gputop_lock.titles import short_command
 from gputop_lock.units import format_duration, format_span
 
-_LONGEST_GAP_SECONDS = 20.0  # beyond this, nobody knows what the GPU did
+LONGEST_GAP_SECONDS = 20.0  # beyond this, nobody knows what the GPU did
 
 
 class Evidence:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.now = snapshot, snapshot.at
         last = snapshot.history[-1] if snapshot.history else None
-        self._standing = last.alerts if last and self.now - last.at < _LONGEST_GAP_SECONDS else {}
+        self._standing = last.alerts if last and self.now - last.at < LONGEST_GAP_SECONDS else {}
         self._means: dict[tuple[str, float], float] = {}
         self._windows: dict[float, list[Sample]] = {}
 
@@ -42,7 +44,7 @@ class Evidence:
         if seconds not in self._windows:
             window, reached = self._windows.setdefault(seconds, []), self.now
             for sample in reversed(self.snapshot.history):
-                if self.now - sample.at > seconds or reached - sample.at > _LONGEST_GAP_SECONDS:
+                if self.now - sample.at > seconds or reached - sample.at > LONGEST_GAP_SECONDS:
                     break
                 if sample.at <= self.now:
                     window.append(sample)
@@ -60,7 +62,7 @@ class Evidence:
         label, longest = gpu.label, 0.0
         for sample in reversed(self.snapshot.history):
             age = self.now - sample.at
-            if age - longest > _LONGEST_GAP_SECONDS:
+            if age - longest > LONGEST_GAP_SECONDS:
                 break
             if (each := sample.gpus.get(label)) and each.total_mib is not None and age >= 0:
                 if not holds(each):
@@ -77,13 +79,28 @@ def alert(
     )
 
 
+def called(name: str, command: str) -> str:
+    """A longer command would push what is wrong out of a side pane."""
+    return cut(name, 40) or short_command(command, 24)
+
+
 def named(job: Job) -> str:
-    return f"{cut(job.title, 40)} ({job.user})"
+    return f"{called(job.name, job.cmd)} ({job.user})"
+
+
+def named_process(process: GpuProcess) -> str:
+    return f"{called('', process.cmd or '?')} ({process.user or '?'}, pid {process.pid})"
 
 
 def how_long(seconds: float) -> str:
     """The history tells no more than its own span."""
     return f"over {format_span(SPAN_SECONDS)}" if seconds >= SPAN_SECONDS else format_duration(seconds)
+
+
+def waste(idle_for: float, waiters: Sequence[Job], evidence: Evidence, limits: AlertSettings) -> tuple[int, str]:
+    """The severity of leaving a GPU idle while these wait for it, and the words for that."""
+    wasted = min(idle_for, evidence.now - min(each.since for each in waiters))
+    return 80 if wasted >= limits.idle_critical_after else 55, f" while {len(waiters)} wait{'s' * (len(waiters) == 1)}"
 
 
 def listed(gpus: Sequence[Gpu]) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named
+from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named, named_process, waste
 from gputop_lock.config import AlertSettings
+from gputop_lock.locks.fit import taken_by
 from gputop_lock.model import Alert, Gpu, Job
 from gputop_lock.procfs import is_service
-from gputop_lock.text import cut
 from gputop_lock.units import format_size
 
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
@@ -24,6 +24,8 @@ def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[
             whose = f" · {named(owner)}" if owner else ""
             yield alert(kind, severity, f"GPU {gpu.label} {message}{whose}", gpu, owner, f"{kind}:{gpu.label}", advice)
     yield from _trespass(gpu, holders, evidence)
+    if not holders and gpu.util == 0:
+        yield from _idle_outsider(gpu, evidence, limits)
 
 
 _Found = Iterator[tuple[str, int, str, str]]  # kind, severity, message, key of the advice if not the kind's
@@ -109,10 +111,20 @@ def _trespass(gpu: Gpu, holders: Sequence[Job], evidence: Evidence) -> Iterator[
         if process.job and all(job.id != process.job for job in holders):
             strays.add(process.job)
         elif minded and not process.job and _is_another_person(process.uid, holders):
-            intruder = f"{cut(process.cmd or '?', 30)} ({process.user}, pid {process.pid})"
-            message = f"{intruder} is on GPU {gpu.label}, which {named(minded[0])} holds"
+            message = f"{named_process(process)} is on GPU {gpu.label}, which {named(minded[0])} holds"
             yield alert("trespass", 60, message, gpu, minded[0], f"trespass:{gpu.label}:{process.uid}")
     for job in evidence.snapshot.running if strays else ():
         if job.id in strays:
             message = f"{named(job)} uses GPU {gpu.label}, which is not in its grant"
             yield alert("trespass", 60, message, gpu, job, f"trespass:{gpu.label}:{job.id}", "trespass by job")
+
+
+def _idle_outsider(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
+    """Such as a notebook that has outlived its reservation. The waiters' reasons tell whether it is in their way."""
+    for process in gpu.processes:
+        waiters = [job for job in evidence.snapshot.waiting if taken_by(process) in job.reason and job.covers(gpu)]
+        lasted = evidence.lasted(gpu, lambda sample: sample.util == 0 and bool(sample.used_mib)) if waiters else 0
+        if waiters and lasted >= limits.idle_after:
+            severity, cost = waste(lasted, waiters, evidence, limits)
+            message = f"{named_process(process)} has left GPU {gpu.label} idle for {how_long(lasted)}{cost}"
+            yield alert("idle", severity, message, gpu, None, f"idle:{gpu.label}:{process.pid}", "idle outsider")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gputop_lock.autopilot.evidence import Evidence, alert, how_long, listed, named
+from gputop_lock.autopilot.evidence import Evidence, alert, how_long, listed, named, waste
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Finding, Gpu, GpuSample, Job
 from gputop_lock.units import format_duration, format_size
@@ -44,10 +44,8 @@ def _idle(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettin
     waiters = [each for each in evidence.snapshot.waiting if not each.stalled and any(map(each.covers, idle))]
     message = f"{named(job)} has left {listed(idle)} idle for {how_long(lasted)}"
     if waiters:
-        wasted = min(lasted, evidence.now - min(each.since for each in waiters))
-        severity = 80 if wasted >= limits.idle_critical_after else 55
-        message += f" while {len(waiters)} wait{'s' * (len(waiters) == 1)}"
-        yield alert("idle", severity, message, idle[0], job, f"idle:{job.id}")
+        severity, cost = waste(lasted, waiters, evidence, limits)
+        yield alert("idle", severity, message + cost, idle[0], job, f"idle:{job.id}")
     elif job.kind != "reserve":
         yield alert("idle", 20, message, idle[0], job, f"idle:{job.id}")
 

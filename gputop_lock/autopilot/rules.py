@@ -1,10 +1,10 @@
 """All alerts of a Snapshot. They follow from it and its history alone, so every viewer finds the same."""
 
-from gputop_lock.autopilot.evidence import Evidence
+from gputop_lock.autopilot.evidence import LONGEST_GAP_SECONDS, Evidence
 from gputop_lock.autopilot.gpu_rules import GROWTH_SECONDS, gpu_alerts
 from gputop_lock.autopilot.job_rules import job_alerts
 from gputop_lock.config import AlertSettings
-from gputop_lock.model import Alert, Snapshot
+from gputop_lock.model import Alert, Gpu, Snapshot
 
 
 def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
@@ -17,11 +17,20 @@ def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
 
 def lookback(snapshot: Snapshot, limits: AlertSettings) -> float:
     """How many seconds of history can matter to `judge`, given the readings now. A healthy machine needs little."""
+    span = max(GROWTH_SECONDS, limits.starved_after)
     for gpu in snapshot.gpus:
-        resting = gpu.util == 0 or (gpu.power_w or 0) * 100 <= (gpu.power_limit_w or 0) * limits.hang_power_percent
-        if gpu.ecc_errors or (gpu.temp_c or 0) >= limits.thermal_c - 2 or (resting and snapshot.holders(gpu)):
+        holders = snapshot.holders(gpu)
+        idle = gpu.util == 0 and (holders or (gpu.processes and snapshot.waiting))
+        if gpu.ecc_errors or (gpu.temp_c or 0) >= limits.thermal_c - 2 or idle:
             return float("inf")
-    return max(GROWTH_SECONDS, limits.starved_after)
+        silent = any(snapshot.at - (job.progress.output_at or 0) >= limits.hang_after for job in holders)
+        if silent and _resting(gpu, limits):
+            span = max(span, limits.hang_after + LONGEST_GAP_SECONDS)
+    return span
+
+
+def _resting(gpu: Gpu, limits: AlertSettings) -> bool:
+    return (gpu.power_w or 0) * 100 <= (gpu.power_limit_w or 0) * limits.hang_power_percent
 
 
 def news(snapshot: Snapshot) -> list[Alert]:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputop_lock.autopilot.evidence import LONGEST_GAP_SECONDS
 from gputop_lock.model import Gpu, Job
-
-_LONGEST_STEP_SECONDS = 20.0  # beyond this nobody knows what the GPUs did
 
 
 class Usage(NamedTuple):
@@ -23,7 +22,7 @@ class Usage(NamedTuple):
         """With one more reading. `now` is on the clock of `job.uptime`."""
         sizes = [size for size in (self.peak_mib, *(_memory(gpu, job) for gpu in gpus)) if size]
         utils = [gpu.util for gpu in gpus if gpu.util is not None]
-        step = min(_LONGEST_STEP_SECONDS, now - (self.read_at or job.uptime))
+        step = min(LONGEST_GAP_SECONDS, now - (self.read_at or job.uptime))
         idle = (self.idle_seconds or 0.0) + (0.0 if any(utils) else step) if utils else self.idle_seconds
         return Usage(max(sizes, default=None), self.util_sum + sum(utils), self.util_count + len(utils), idle, now)
 

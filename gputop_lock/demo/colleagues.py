@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from gputop_lock import procfs
+from gputop_lock.autopilot.evidence import called
 from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PEOPLE, VIEWER
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details, ProcessFacts
@@ -42,7 +43,7 @@ def retold(event: Event) -> Event:
     if event.kind == "refused":
         cause = cause.replace(f" by {login}", f" by {PARTS[IN_THE_WAY].user}")
     for part in PARTS.values():
-        title = part.name or part.command
+        title = called(part.name, f"python {part.command}")
         cause = cause.replace(f"{title} ({login}", f"{title} ({part.user}")
     event = _handed_over(event)._replace(cause=cause)
     return event._replace(owner_uid=event.uid) if event.owner_uid is not None else event

@@ -36,7 +36,7 @@ def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> str |
     if holders and not (job.shared and all(holder.shared for holder in holders)):
         return held_by(holders)
     if not job.shared and not job.ignore_busy and (taker := _taker(job, gpu, busy_mib)):
-        return f"in use outside the lock by {taker.user or 'an unknown user'} (pid {taker.pid})"
+        return taken_by(taker)
     if holders and gpu.total_mib is None:
         return f"{held_by(holders)}, and its size is unknown"
     if holders and gpu.total_mib is not None:
@@ -57,6 +57,10 @@ def held_by(holders: Sequence[Job]) -> str:
     if all(holder.kind == "reserve" and not holder.shared for holder in holders):
         return f"reserved by {who}"
     return f"{'shared' if all(holder.shared for holder in holders) else 'held'} by {who}"
+
+
+def taken_by(process: GpuProcess) -> str:
+    return f"in use outside the lock by {process.user or 'an unknown user'} (pid {process.pid})"
 
 
 def _taker(job: Job, gpu: Gpu, busy_mib: int) -> GpuProcess | None:

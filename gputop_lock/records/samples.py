@@ -1,6 +1,8 @@
 """One line of `history.jsonl`. The plugin reads it too: `at` comes first, in milliseconds, and pids key the jobs."""
 
 from collections.abc import Mapping
+from itertools import islice
+from typing import Any
 
 from gputop_lock.fields import Fields, compact
 from gputop_lock.masking import mask_line
@@ -59,6 +61,7 @@ class SampleDecoder:
         """`labels` gives each GPU's label here by its UUID: a writer in a container numbers them otherwise."""
         self.labels = labels
         self._jobs: dict[str, tuple[object, str, JobLabel]] = {}
+        self._described: dict[str, Any] = {}
         self._last_jobs: dict[str, JobLabel] = {}
 
     def decode(self, line: bytes) -> Sample | None:
@@ -66,11 +69,10 @@ class SampleDecoder:
         at = fields.number("at")
         if at is None or not isinstance(fields.raw.get("gpus"), list):
             return None
-        described = list(fields.table("jobs").raw.items())[:_MOST_JOBS]
-        self._jobs = {key: self._job(key, entry) for key, entry in described}
-        jobs = {job_id: label for _, job_id, label in self._jobs.values()}
-        if jobs != self._last_jobs:
-            self._last_jobs = jobs
+        if (described := fields.table("jobs").raw) != self._described:
+            self._described = described
+            self._jobs = {key: self._job(key, entry) for key, entry in islice(described.items(), _MOST_JOBS)}
+            self._last_jobs = {job_id: label for _, job_id, label in self._jobs.values()}
         gpus = {}
         for position, entry in enumerate(map(Fields, fields.items("gpus", 256))):
             uuid = entry.raw.get("uuid")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from gputop_lock.render.report_sums import Report, Tally
 from gputop_lock.render.tables import table
-from gputop_lock.render.wording import DASH, reading, short_title
+from gputop_lock.render.wording import DASH, reading
 from gputop_lock.text import cut, plural, width
+from gputop_lock.titles import short_title
 from gputop_lock.units import format_duration, format_size, format_span
 
 _MOST_JOBS = 20

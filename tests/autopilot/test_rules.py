@@ -4,6 +4,7 @@ import pytest
 
 from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import AlertSettings
+from gputop_lock.locks.fit import taken_by
 from gputop_lock.model import Gpu, GpuProcess, Job, Progress, Snapshot
 from gputop_lock.records.samples import sample_of
 
@@ -166,3 +167,15 @@ def test_only_a_sharing_job_can_overuse():
     assert Life(JOB._replace(shared=True)).after(2, processes=using(9500)) == []
     assert Life(JOB._replace(shared=True)).after(2, processes=using(12_000)) == [("overuse", "warning")]
     assert Life().after(2, processes=using(12_000)) == []
+
+
+def test_an_idle_process_outside_the_lock_is_named_once_it_keeps_someone_waiting():
+    life, notebook = Life(job=None), GpuProcess(5, 9000, uid=1003, user="ml3", cmd="/opt/python /x/kernel.py -f a.json")
+    assert life.after(60, util=0, processes=(notebook,)) == []
+    life.waiting = (WAITER._replace(since=life.now, reason="GPU 0 held by ml4"),)
+    assert life.after(2, util=0, processes=(notebook,)) == []
+    life.waiting = (WAITER._replace(since=life.now, reason=f"GPU 0 {taken_by(notebook)}"),)
+    assert life.after(2, util=0, processes=(notebook,)) == [("idle", "warning")]
+    assert life.logged[0].message == "python kernel.py -f … (ml3, pid 5) has left GPU 0 idle for 1m02s while 1 waits"
+    assert life.after(300, util=0, processes=(notebook,)) == [("idle", "critical")]
+    assert life.after(2, util=50, processes=(notebook,)) == []

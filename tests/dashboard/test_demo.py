@@ -38,7 +38,7 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     ("kind", "command", "said", "shown"),
     [
         ("alert", "", "GPU 1 at 84°C · llama-sft ({})", "GPU 1 at 84°C · llama-sft (ml1)"),
-        ("alert", "", "python eval.py --split test ({}) hangs", "python eval.py --split test (ml4) hangs"),
+        ("alert", "", "python eval.py --split … ({}) hangs", "python eval.py --split … (ml4) hangs"),
         ("refused", "python test_kernels.py", "GPU 2 shared by {}", "GPU 2 shared by ml2"),
     ],
 )

@@ -12,7 +12,8 @@ from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, JOB_TEXTURES, MUT
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.view import Page, View
-from gputop_lock.render.wording import loss_figure, short_command, short_model
+from gputop_lock.render.wording import loss_figure, short_model
+from gputop_lock.titles import short_command
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, screen_of
 from tests.dashboard.made_up_servers import SERVERS, server
 

@@ -10,8 +10,9 @@ from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
 from gputop_lock.render.dashboard.scene import viewer_login
-from gputop_lock.render.wording import addressed, short_title
+from gputop_lock.render.wording import addressed
 from gputop_lock.text import cut
+from gputop_lock.titles import short_title
 
 # Anything but Latin letters and the dashboard's own glyphs may be wide, or combine with its neighbour.
 _UNEVEN = re.compile("[^ -~\u00b0-\u024f–…←-↓⊘⏎─-◗✓✗\u2800-\u28ff]")

@@ -8,7 +8,7 @@ from gputop_lock.render.dashboard.ink import MUTED, PLAIN
 from gputop_lock.render.dashboard.plot import Plot
 from gputop_lock.render.dashboard.rows import Row, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.wording import nickname
+from gputop_lock.titles import nickname
 from gputop_lock.units import format_size
 
 _LEAST_UNOWNED_MIB = 256

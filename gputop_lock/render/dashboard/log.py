@@ -9,8 +9,9 @@ from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import event_key
-from gputop_lock.render.wording import ago, short_title
+from gputop_lock.render.wording import ago
 from gputop_lock.text import pad
+from gputop_lock.titles import short_title
 from gputop_lock.units import format_duration
 
 _MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}

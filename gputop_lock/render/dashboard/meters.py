@@ -9,8 +9,9 @@ from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, li
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, OUTSIDE_MIB, gib, nickname, reading, short_model
+from gputop_lock.render.wording import DASH, OUTSIDE_MIB, gib, reading, short_model
 from gputop_lock.text import pad, plural
+from gputop_lock.titles import nickname
 
 BAR = "▆"
 TRACK = "▁"

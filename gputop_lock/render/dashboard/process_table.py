@@ -11,8 +11,9 @@ from gputop_lock.render.dashboard.rows import Row, cells
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Column, Table
 from gputop_lock.render.dashboard.targets import process_key, uses_of
-from gputop_lock.render.wording import DASH, nickname, plain_command, reading, short_command
+from gputop_lock.render.wording import DASH, reading
 from gputop_lock.text import index_ranges
+from gputop_lock.titles import nickname, plain_command, short_command
 from gputop_lock.units import format_duration, format_size
 
 _DEEPEST = 8

@@ -13,8 +13,9 @@ from gputop_lock.render.dashboard.progress import brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
-from gputop_lock.render.wording import DASH, KINDS, nickname, short_command, short_title
+from gputop_lock.render.wording import DASH, KINDS
 from gputop_lock.text import cut, index_ranges, pad, plural
+from gputop_lock.titles import nickname, short_command, short_title
 from gputop_lock.units import format_duration, format_size
 
 NARROW = 70

@@ -6,8 +6,8 @@ from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details, ProcessFacts, Wish
 from gputop_lock.render.dashboard.view import Page, Placed, Question, View
-from gputop_lock.render.wording import plain_command
 from gputop_lock.text import cut
+from gputop_lock.titles import plain_command
 
 SIGNALS = {"i": "INT", "t": "TERM", "K": "KILL"}  # a capital, as k moves the cursor
 _PROCESS = "pid "

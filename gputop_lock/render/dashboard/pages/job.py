@@ -12,8 +12,9 @@ from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
-from gputop_lock.render.wording import KINDS, loss_figure, nickname, reading
+from gputop_lock.render.wording import KINDS, loss_figure, reading
 from gputop_lock.text import index_ranges, plural
+from gputop_lock.titles import nickname
 from gputop_lock.units import format_duration, format_size, format_span
 
 

@@ -7,8 +7,9 @@ from gputop_lock.render.dashboard.process_table import Listed, listed, tree_pane
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
-from gputop_lock.render.wording import nickname, reading
+from gputop_lock.render.wording import reading
 from gputop_lock.text import plural
+from gputop_lock.titles import nickname
 from gputop_lock.units import format_duration, format_size
 
 # These say the most about a GPU job, so they come first.
