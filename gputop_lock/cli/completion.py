@@ -35,6 +35,7 @@ function __gpulock_words
     gpulock completion --words (commandline -opc) "$last" 2>/dev/null
 end
 complete -c gpulock -a '(__gpulock_words)'
+complete -c gpulock -f -n '__fish_use_subcommand; or string match -qr "^(cancel|logs|wait)\\$" -- (commandline -opc)[2]'
 complete -c gpulock-tui -f -a '(__gpulock_words)'""",
 }
 

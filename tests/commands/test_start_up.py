@@ -1,8 +1,12 @@
 """What the commands that start all day may load. Their times are a benchmark."""
 
+import sys
+
 import pytest
 
 HEAVY = {"dataclasses", "asyncio", "textual", "rich", "plotext", "psutil", "optuna", "tree_sitter", "prometheus_client"}
+if sys.version_info >= (3, 14):
+    HEAVY.remove("dataclasses")  # argparse loads it there
 HOOK_CALL = '{"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "git status"}}'
 
 
