@@ -48,7 +48,7 @@ def acquire(
         keep_visible=keep_visible,
         name=name,
     )
-    return hold(Monitor(load_settings(), Folders.locate()), request)
+    return hold(Monitor(load_settings(), Folders.locate(), NvmlSource(keeps_a_thread=False)), request)
 
 
 def snapshot() -> Snapshot:
@@ -60,4 +60,4 @@ def snapshot() -> Snapshot:
 @cache
 def _source() -> NvmlSource:
     """One for all calls, so that polling a wedged driver piles up no threads."""
-    return NvmlSource()
+    return NvmlSource(keeps_a_thread=False)

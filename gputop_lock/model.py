@@ -109,6 +109,11 @@ class Progress(NamedTuple):
     note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"
 
     @property
+    def curve_ends_at(self) -> int | None:
+        """After a NaN the steps go on without the curve."""
+        return None if self.verdict == "nan" else self.step
+
+    @property
     def verdict(self) -> str:
         return self.findings[0].kind if self.findings else "healthy"
 

@@ -60,5 +60,9 @@ def _plot(progress: Progress) -> str:
 
     colour = shows_colour()
     return loss_plot(
-        progress.curve, min(_PLOT_COLUMNS, shutil.get_terminal_size().columns), _PLOT_ROWS, colour, progress.step
+        progress.curve,
+        min(_PLOT_COLUMNS, shutil.get_terminal_size().columns),
+        _PLOT_ROWS,
+        colour,
+        progress.curve_ends_at,
     )

@@ -7,13 +7,15 @@ from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.cancel import cancel, stop_unticketed
 from gputop_lock.jobs.detached import front_of, logged_ids
-from gputop_lock.jobs.lookup import complete_id, live_tickets, my_names, no_such_job
+from gputop_lock.jobs.lookup import find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="a job's id or its start, or the name of a job of mine")
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="a job's id or its start, or the name of a live job of mine"
+    )
     parser.add_argument("--all", action="store_true", help="all of my jobs and reservations on this host")
     parser.examples("gpulock cancel k3f", "gpulock cancel --all")
 
@@ -36,7 +38,7 @@ def main(args: argparse.Namespace) -> int:
     mine = [each.job.id for each in live.values() if each.job.uid == os.geteuid() and each.job.kind != "plugin"]
     chosen = {}
     for prefix in args.ids or [*mine, *fronts]:
-        if (job_id := complete_id(prefix, [*live, *fronts], my_names(live))) is None:
+        if (job_id := find_id(prefix, [*live, *fronts], live, board.folders)) is None:
             raise no_such_job(prefix, "waiting or running job")
         chosen[job_id] = live.get(job_id)
     left = [ticket.job.id for ticket in cancel(board, list(filter(None, chosen.values())), kill_grace)]

@@ -9,7 +9,7 @@ from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.files import describe
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, logged_ids
-from gputop_lock.jobs.lookup import complete_id, last_named, live_tickets, my_names, no_such_job
+from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
 from gputop_lock.render.tables import table
@@ -19,7 +19,10 @@ from gputop_lock.text import cut
 def configure(parser: Parser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
     parser.add_argument(
-        "id", nargs="?", metavar="ID", help="a job's id or its start, or the name of a job of mine; without it, a list"
+        "id",
+        nargs="?",
+        metavar="ID",
+        help="a job's id or its start, or the name of a live job of mine; without it, a list",
     )
     parser.examples("gpulock logs -f k3f")
 
@@ -30,15 +33,13 @@ def main(args: argparse.Namespace) -> int:
         return 0
     folders, logged = Folders.locate(), logged_ids()
     live = live_tickets(Board(folders))
-    names = my_names(live)
-    job_id = complete_id(args.id, logged, {each: names[each] for each in logged if each in names})
-    if job_id is None and (other := complete_id(args.id, live, names)):
-        job = live[other].job
-        why = "was not started with --detach" if job.uid == os.geteuid() else f"belongs to {job.user}"
-        raise UsageError(f"job {other} {why}, so there is no log for you to read")
-    job_id = job_id or last_named(args.id, folders)
-    if job_id is None or job_id not in logged:
+    job_id = find_id(args.id, logged, live, folders) or complete_id(args.id, live)
+    if job_id is None:
         raise no_such_job(args.id, "detached job of yours", "logs")
+    if job_id not in logged:
+        job = live[job_id].job
+        why = "was not started with --detach" if job.uid == os.geteuid() else f"belongs to {job.user}"
+        raise UsageError(f"job {job_id} {why}, so there is no log for you to read")
     try:
         log = log_path(job_id).open("rb")
     except OSError as error:

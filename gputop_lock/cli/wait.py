@@ -8,7 +8,9 @@ from gputop_lock.locks.board import Board
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID", help="a job's id or its start, or the name of a job of mine")
+    parser.add_argument(
+        "ids", nargs="+", metavar="ID", help="a job's id or its start, or the name of a live job of mine"
+    )
     parser.examples("gpulock wait k3f p7a && echo both went well")
 
 

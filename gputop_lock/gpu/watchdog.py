@@ -4,12 +4,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 
 from gputop_lock.gpu.nvml import DriverError, Nvml
 from gputop_lock.gpu.source import PATIENCE_SECONDS, Reading
 from gputop_lock.model import Driver, Gpu
 from gputop_lock.text import clean
-from gputop_lock.threads import hand_off
+from gputop_lock.threads import hand_off, start_daemon
 from gputop_lock.units import format_duration
 
 _CARD_PATIENCE_SECONDS = 3.0
@@ -35,7 +36,9 @@ class _Sweep:
 class NvmlSource:
     """The real driver as a GpuSource, for one calling thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_a_thread: bool = True) -> None:
+        """In someone else's program, a thread that stays would have Python warn at each fork."""
+        self._start = hand_off if keeps_a_thread else partial(start_daemon, "nvml")
         self._start_session()
 
     def _start_session(self) -> None:
@@ -86,7 +89,7 @@ class NvmlSource:
         self._silent = {index: each for index, each in self._silent.items() if not each.done.is_set()}
         self._sweep = sweep
         silent = set(self._silent)
-        hand_off(lambda: self._run(sweep, silent))
+        self._start(lambda: self._run(sweep, silent))
         return sweep
 
     def _run(self, sweep: _Sweep, silent: set[int]) -> None:

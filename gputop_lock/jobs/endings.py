@@ -8,7 +8,7 @@ from contextlib import suppress
 from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.files import Folder, closing
 from gputop_lock.jobs.detached import is_being_written, log_path, logged_ids, saved_status
-from gputop_lock.jobs.lookup import complete_id, last_named, live_tickets, my_names, no_such_job
+from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
@@ -20,15 +20,13 @@ def find_job(board: Board, word: str) -> tuple[str, int | None]:
     """The id and the owner of a job that waits, runs or has ended."""
     live = live_tickets(board)
     known = {job_id: ticket.job.uid for job_id, ticket in live.items()} | dict.fromkeys(logged_ids(), os.geteuid())
-    if job_id := complete_id(word, known, my_names(live)):
-        return job_id, known[job_id]
-    ended = events_since(board.folders, 0, holding=f'"job":"{word.lower()}'.encode(errors="replace"))
-    known = {event.job: event.uid for event in ended if event.kind != "alert"}
-    if job_id := complete_id(word, known, {}):
-        return job_id, known[job_id]
-    if job_id := last_named(word, board.folders):
-        return job_id, os.geteuid()
-    raise no_such_job(word, "job")
+    if not (job_id := find_id(word, known, live, board.folders)):
+        ended = events_since(board.folders, 0, holding=f'"job":"{word.lower()}'.encode(errors="replace"))
+        known = {event.job: event.uid for event in ended if event.kind != "alert"}
+        job_id = complete_id(word, known)
+    if job_id is None:
+        raise no_such_job(word, "job")
+    return job_id, known[job_id]
 
 
 def await_end(board: Board, job_id: str, uid: int | None) -> int:

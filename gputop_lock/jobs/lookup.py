@@ -1,14 +1,18 @@
 """Finds a job by the start of its id, or by its name."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping
 
 from gputop_lock.errors import UsageError
+from gputop_lock.fields import compact
 from gputop_lock.folders import Folders
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.records.ledger import events_since
 from gputop_lock.text import clean
+
+_NAMES_SECONDS = 7 * 86400
 
 
 def live_tickets(board: Board) -> dict[str, Ticket]:
@@ -17,28 +21,43 @@ def live_tickets(board: Board) -> dict[str, Ticket]:
     return {ticket.job.id: ticket for ticket in sorted(found, key=lambda ticket: ticket.job.uid == os.geteuid())}
 
 
-def my_names(live: Mapping[str, Ticket]) -> dict[str, str]:
-    """By id. Only the caller's own jobs go by their names, or a colleague's could stand in for one."""
-    return {job_id: ticket.job.name for job_id, ticket in live.items() if ticket.job.uid == os.geteuid()}
+def complete_id(word: str, ids: Iterable[str]) -> str | None:
+    return _only(word, _begun_by(word, ids))
 
 
-def complete_id(word: str, ids: Iterable[str], names: Mapping[str, str]) -> str | None:
+def find_id(word: str, ids: Iterable[str], live: Mapping[str, Ticket], folders: Folders) -> str | None:
+    """Among `ids`, by its start, or by the name of one of the caller's own jobs that waits or runs.
+
+    The name of one that has ended is refused: its last record may be an earlier run's.
+    """
+    matches = _begun_by(word, ids)
+    if matches == {word.strip().lower()} or not word:
+        return _only(word, matches)
+    named = {each for each, ticket in live.items() if ticket.job.name == word and ticket.job.uid == os.geteuid()}
+    if not named and (ended := _last_named(word, folders)):
+        if not matches:
+            raise UsageError(f"no job of yours named '{clean(word, 40)}' waits or runs; the last to end was {ended}")
+        named = {ended}
+    return _only(word, matches | named)
+
+
+def _begun_by(word: str, ids: Iterable[str]) -> set[str]:
     start = word.strip().lower()
     matches = {each for each in ids if start and each.startswith(start)}
-    if start in matches:
-        return start
-    matches |= {each for each, name in names.items() if start and name.lower() == start}
+    return {start} if start in matches else matches
+
+
+def _only(word: str, matches: set[str]) -> str | None:
     if len(matches) > 1:
         shown = ", ".join(sorted(matches)[:6]) + (", …" if len(matches) > 6 else "")
         raise UsageError(f"'{clean(word, 40)}' could mean several ids: {shown}")
-    return matches.pop() if matches else None
+    return next(iter(matches), None)
 
 
-def last_named(word: str, folders: Folders) -> str | None:
-    """The last of the caller's jobs of that name to have ended."""
-    ended = (each for each in events_since(folders, 0, os.geteuid(), b'"name":') if each.seconds is not None)
-    named = [each for each in ended if each.name.lower() == word.strip().lower()]
-    return max(named, key=lambda event: event.at).job if named else None
+def _last_named(name: str, folders: Folders) -> str | None:
+    ended = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
+    last = max((each for each in ended if each.kind != "alert" and each.job), key=lambda each: each.at, default=None)
+    return last.job if last else None
 
 
 def no_such_job(word: str, among: str, lister: str = "status") -> UsageError:

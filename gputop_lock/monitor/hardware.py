@@ -20,7 +20,7 @@ class Hardware:
     def __init__(self, folders: Folders, source: GpuSource | None = None) -> None:
         self._folders, self._source = folders, source
         self._published: object = None
-        self._published_at = -_LATEST_SECONDS
+        self._looked_at = self._published_at = -_LATEST_SECONDS
 
     def read(
         self,
@@ -41,11 +41,13 @@ class Hardware:
         return reading
 
     def _publish_if_due(self, gpus: Sequence[Gpu]) -> None:
-        state = [(gpu.uuid, gpu.used_mib, gpu.error) for gpu in gpus]
-        if time.monotonic() - self._published_at >= (_LATEST_SECONDS if state == self._published else _SOONEST_SECONDS):
-            self._published, self._published_at = state, time.monotonic()
+        if (now := time.monotonic()) - self._looked_at < _SOONEST_SECONDS:
+            return
+        self._looked_at, state = now, [(gpu.uuid, gpu.used_mib, gpu.error) for gpu in gpus]
+        if state != self._published or now - self._published_at >= _LATEST_SECONDS:
+            self._published, self._published_at = state, now
             publish_inventory(self._folders, gpus)
-            make_lock_files(self._folders.state, [gpu.uuid for gpu in gpus if gpu.uuid])
+        make_lock_files(self._folders.state, [gpu.uuid for gpu in gpus if gpu.uuid])
 
     def _completed(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
         """A lost card can't even tell its UUID, by which its holder is known."""

@@ -109,13 +109,18 @@ def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
     assert [each["id"] for each in one_gpu.status()["running"]] == [job]
 
 
-def test_my_jobs_go_by_their_names_too(machine):
-    for status in (3, 4):
-        assert machine.gpulock(
-            "wait", detach(machine, "--name", "Eval", "-c", f"echo {status}; exit {status}")
-        ).returncode
-    wait_for(lambda: len(machine.events()) == 2)
-    assert machine.gpulock("wait", "eval").returncode == 4 and machine.gpulock("logs", "eval").stdout == "4\n"
+def test_the_name_of_a_job_that_has_ended_picks_no_job(machine):
+    other = machine.hold().running()
+    for name, said in (("eval", "the last to end was"), (other.id[:2], "could mean several ids")):
+        assert machine.gpulock("run", "--name", name, "--", "true").returncode == 0
+        for verb in ("cancel", "wait"):
+            done = machine.gpulock(verb, name)
+            assert done.returncode == 2 and said in done.stderr and machine.events()[-1].job in done.stderr
+    assert other.finish() == 0
+
+
+def test_my_live_jobs_go_by_their_names_too(machine):
+    assert machine.gpulock("wait", detach(machine, "--name", "eval", "--", "echo", "earlier")).returncode == 0
     live = detach(machine, "--name", "eval", "-c", "echo live; sleep 600")
     wait_for(lambda: machine.gpulock("logs", "eval").stdout == "live\n")
     twin = machine.hold(name="eval").running()

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -151,3 +152,10 @@ gputop_lock.acquire(name="until the end")"""
     output, notices = python(one_gpu, code).communicate()
     assert output == "1\n0 None True\n" and notices.count("already") == 1
     assert one_gpu.events()[-1].name == "until the end"
+
+
+def test_no_thread_stays_behind_in_the_callers_program(machine):
+    code = "gputop_lock.snapshot(); gputop_lock.acquire().release(); print(dir(gputop_lock)); input()"
+    process = python(machine, code)
+    assert "'acquire'" in process.stdout.readline()
+    wait_for(lambda: len(os.listdir(f"/proc/{process.pid}/task")) == 1)

@@ -53,13 +53,13 @@ def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
     def paint() -> list[Row]:
         from gputop_lock.render.loss_plot import loss_plot
 
-        heading, *plot = loss_plot(progress.curve, width, lines + 1, False, progress.step).split("\n")
+        heading, *plot = loss_plot(progress.curve, width, lines + 1, False, progress.curve_ends_at).split("\n")
         rows = [runs([(glyph, _ink_of(glyph, ink)) for glyph in line]) for line in plot]
         if "log" in heading and width >= 30:
             rows[0] = [(plot[0][:-13], FAINT), (" log scale ", MUTED), (plot[0][-2:], FAINT)]
         return rows or [[("No room for the curve", MUTED)]]
 
-    pane = _plotted(scene, "Loss", (job.id, width, lines, ink), progress.curve, paint)
+    pane = _plotted(scene, "Loss", (job.id, width, lines, ink), (progress.curve, progress.curve_ends_at), paint)
     ends = [loss_figure(loss) for loss in (progress.first_loss, progress.loss) if loss is not None]
     return pane._replace(note=[(" → ".join(ends), PLAIN)], inert=True)
 
