@@ -30,7 +30,8 @@ def _assess(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Assessment:
     if evidence.snapshot.is_silent(gpu):
         return Assessment(gpu, "not answering")
     if not holders and not any(process.compute for process in gpu.processes) and not gpu.util:
-        return Assessment(gpu, "free")
+        place = evidence.snapshot.kept.get(gpu.uuid)
+        return Assessment(gpu, f"kept for waiter #{place}" if place else "free")
     window = min(_WINDOW_SECONDS, max((evidence.now - job.since for job in holders), default=_WINDOW_SECONDS))
     if (mean := evidence.mean_util(gpu, window)) is None:
         return Assessment(gpu, "in use, with no reading of how busy it is")

@@ -1,6 +1,7 @@
 """Warnings about one GPU, whoever uses it."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named, named_process, waste
@@ -20,9 +21,10 @@ def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[
     holders = evidence.snapshot.holders(gpu)
     for rule in (_thermal, _memory, _power, _fault):
         for kind, severity, message, advice in rule(gpu, evidence, limits):
+            key = f"{kind}:{gpu.label}" + f":{severity}" * (kind == "fault")  # one fault is no repeat of another
             owner = max(holders, key=lambda job: gpu.used_by(job.id), default=None)
             whose = f" · {named(owner)}" if owner else ""
-            yield alert(kind, severity, f"GPU {gpu.label} {message}{whose}", gpu, owner, f"{kind}:{gpu.label}", advice)
+            yield alert(kind, severity, f"GPU {gpu.label} {message}{whose}", gpu, owner, key, advice)
     yield from _trespass(gpu, holders, evidence)
     if not holders and gpu.util == 0:
         yield from _idle_outsider(gpu, evidence, limits)
@@ -115,8 +117,18 @@ def _trespass(gpu: Gpu, holders: Sequence[Job], evidence: Evidence) -> Iterator[
             yield alert("trespass", 60, message, gpu, minded[0], f"trespass:{gpu.label}:{process.uid}")
     for job in evidence.snapshot.running if strays else ():
         if job.id in strays:
-            message = f"{named(job)} uses GPU {gpu.label}, which is not in its grant"
-            yield alert("trespass", 60, message, gpu, job, f"trespass:{gpu.label}:{job.id}", "trespass by job")
+            yield _stray(job, gpu.label)._replace(gpu=gpu.index)
+
+
+def _stray(job: Job, label: str) -> Alert:
+    message = f"{named(job)} uses GPU {label}, which is not in its grant"
+    return alert("trespass", 60, message, None, job, f"trespass:{label}:{job.id}", "trespass by job")
+
+
+def stray_alerts(job: Job, keys: Iterable[str]) -> list[Alert]:
+    """For a job's keeper, which reads only the job's own GPUs, from the keys of the alerts that others have found."""
+    found = (re.fullmatch(rf"trespass:([0-9:]{{1,9}}):{re.escape(job.id)}", key) for key in keys)
+    return [_stray(job, each[1]) for each in found if each]
 
 
 def _idle_outsider(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:

@@ -14,7 +14,9 @@ _OVERUSE_MARGIN_MIB = 512  # about what a CUDA context takes
 
 def finding_alert(finding: Finding, job: Job | None = None, gpu: Gpu | None = None) -> Alert:
     message = f"{finding.message} · {named(job)}" if job else finding.message
-    return alert(finding.kind, _FINDING_SEVERITY[finding.kind], message, gpu, job, f"{finding.kind}:{job and job.id}")
+    on_the_gpu = finding.kind == "crash" and any(word in finding.message.upper() for word in ("CUDA", "NCCL"))
+    key, advice = f"{finding.kind}:{job and job.id}", "crash on the GPU" if on_the_gpu else ""
+    return alert(finding.kind, _FINDING_SEVERITY[finding.kind], message, gpu, job, key, advice)
 
 
 def job_alerts(job: Job, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:

@@ -32,6 +32,10 @@ class Parser(argparse.ArgumentParser):
         return [name for action in self._actions if action.help != argparse.SUPPRESS for name in action.option_strings]
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: --"):
+            from gputop_lock.checks import guess
+
+            message += f"; {guess(message.split()[2].partition('=')[0], self.options(), 'the options are')}"
         raise UsageError(f"{clean(message)} (see `{self.prog} --help`)")
 
 

@@ -4,8 +4,16 @@ import argparse
 
 from gputop_lock.checks import time_limit
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.jobs.notices import say
 from gputop_lock.locks.request import Request, parse_count, parse_devices
 from gputop_lock.units import parse_duration, parse_size
+
+
+def _size(spelled: str) -> int:
+    mib = parse_size(spelled)
+    if spelled.strip().isdecimal() and 0 < mib < 100:
+        say(f"--mem {mib} means {mib} MiB; for GiB, write {mib}g")
+    return mib
 
 
 def add_request_options(parser: Parser, time_help: str) -> None:
@@ -17,7 +25,7 @@ def add_request_options(parser: Parser, time_help: str) -> None:
         help="how many (default 1, or all in CUDA_VISIBLE_DEVICES)",
     )
     add("--devices", type=checked(parse_devices), default=(), metavar="0,2", help="exactly these, by index or UUID")
-    add("--mem", type=checked(parse_size), metavar="SIZE", help="memory needed on each GPU, such as 8g (default 1g)")
+    add("--mem", type=checked(_size), metavar="SIZE", help="memory needed on each GPU, such as 8g (default 1g)")
     add("--share", action="store_true", default=None, help="may share a GPU with other sharing jobs, up to the cap")
     add("--exclusive", action="store_false", dest="share", help='have each GPU alone, even under mode = "shared"')
     add("--wait", type=checked(parse_duration), metavar="D", help="give up after this long, such as 10m; 0 at once")

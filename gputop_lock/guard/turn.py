@@ -46,6 +46,9 @@ def take_turn(
         return protocol.notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")
     if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks) and _heeds(verdict):
         return None
+    heeding = not any(job.ruling.demand and job.ruling.demand.blind for job in verdict.jobs)
+    if heeding and all(_is_reserved(ask, snapshot, settings) for ask in wrapped.asks):
+        return None
     for ask in dict.fromkeys(wrapped.asks):
         if settings.guard.wait or not ask.known:
             continue
@@ -72,11 +75,28 @@ def _label(text: str) -> str:
     return re.sub(r"[^\w.:@-]", "_", text[:100], flags=re.ASCII)
 
 
-def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
-    """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
+def _as_job(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> Job:
     devices = parse_devices(ask.devices) if ask.devices else ()
     request = Request(parse_count(ask.gpus) if ask.gpus else None, devices, need_mib)
-    job = resolve(request, snapshot.gpus, settings, ask.visible).of(Job("", snapshot.viewer_uid), settings)
+    return resolve(request, snapshot.gpus, settings, ask.visible).of(Job("", snapshot.viewer_uid), settings)
+
+
+def _is_reserved(ask: Ask, snapshot: Snapshot, settings: Settings) -> bool:
+    """Whether it can only land on GPUs that its user has reserved outright. In the queue it would wait for those."""
+    mine = [job for job in snapshot.running if job.kind == "reserve" and job.uid == snapshot.viewer_uid]
+    reserved = {uuid for job in mine if not job.shared for uuid in job.gpus}
+    if not (reserved and ask.known):
+        return False
+    try:
+        unlimited = settings._replace(devices=(), min_free=0)
+        return reserved.issuperset(_as_job(ask, None, snapshot, unlimited).gpus)
+    except UsageError:
+        return False
+
+
+def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
+    """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
+    job = _as_job(ask, need_mib, snapshot, settings)
     queue = [waiter for waiter in snapshot.waiting if waiter.kind != "plugin"]
     verdicts = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))
     return admission.first_cause(queue, verdicts) if verdicts[-1].gpus is None else None

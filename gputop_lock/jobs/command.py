@@ -42,6 +42,8 @@ class SpawnError(GpulockError):
         missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
         cause = "command not found" if missing and "/" not in program else error.strerror
         hint = "; a shell line goes after -c" if missing and re.search(r"^\w+=|\s", program) else ""
+        if missing and "/" not in program and os.path.isfile(program):
+            hint = f"; for the file here, write {'python ' if program.endswith('.py') else './'}{clean(program, 200)}"
         super().__init__(f"{clean(program, 200)}: {cause}{hint}")
         self.exit_status = EXIT_NOT_FOUND if missing else EXIT_NOT_EXECUTABLE
 

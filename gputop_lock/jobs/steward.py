@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gputop_lock import procfs
+from gputop_lock.autopilot.gpu_rules import stray_alerts
 from gputop_lock.autopilot.job_rules import finding_alert
 from gputop_lock.autopilot.usage import Usage
 from gputop_lock.errors import EXIT_STOPPED, EXIT_TIME_LIMIT, shell_status
@@ -21,7 +22,7 @@ from gputop_lock.locks.live import Live, SoFar, joined
 from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import CRITICAL, WARNING, Alert, Event, EventKind, Progress, Sample, Snapshot
 from gputop_lock.records import ledger
-from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
+from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS, standing_alerts
 from gputop_lock.records.samples import sample_of
 from gputop_lock.render.summary import summary
 from gputop_lock.threads import start_daemon
@@ -153,11 +154,17 @@ class Steward:
         if time.monotonic() > self._summed_at + min(_SUM_SECONDS, own.at - job.since - STEP_SECONDS):
             usage, self._summed_at = self._usage, time.monotonic()
             self._so_far = SoFar(self._lease.waited, usage.peak_mib, usage.mean_util, usage.idle_seconds)
+            self._note_straying()
         if own.gpus:
             self.read_at = time.monotonic()
             mine = [each for gpu in own.gpus for each in gpu.processes if each.job == job.id]
             self._on_gpu = frozenset(each.pid for each in mine)
             self._unnamed_on_gpu = any(each.uid is None for each in mine)
+
+    def _note_straying(self) -> None:
+        self._hardware_alerts += tuple(
+            stray_alerts(self._lease.job, standing_alerts(self._lease.monitor.folders.state))
+        )
 
     def _note_alerts(self) -> None:
         findings = {finding.kind: finding_alert(finding) for finding in self._progress.findings}
@@ -169,7 +176,8 @@ class Steward:
                 self._warnings[alert.kind] = alert
                 if alert.severity >= CRITICAL and (known is None or known.severity < CRITICAL):
                     details = {"kind": alert.kind, "severity": alert.severity, "advice": alert.advice}
-                    self.notifier.send("alert", alert.message, **details)
+                    whose = "" if alert.job else f" · {self._lease.job.title}"
+                    self.notifier.send("alert", alert.message + whose, **details)
 
     def conclude(self, status: int, cause: str = "") -> tuple[int, list[str]]:
         """`status` is negative for a signal. Returns gpulock's exit status, and what to tell the user."""
@@ -178,6 +186,7 @@ class Steward:
             if status:  # only a failed job's last words are taken for its cause
                 self._tracker.finish()
             self._follow_progress()
+            self._note_straying()
             self._note_alerts()
         progress = self._progress
         status = status if stop is None or stop.exit_status is None else stop.exit_status
@@ -210,7 +219,8 @@ class Steward:
             f"{job.title} {name} after {format_duration(seconds)}{f': {cause}' if cause and cause != name else ''}"
         )
         self.notifier.send(name, message, exit_status=shell_status(status), seconds=round(seconds, 3), cause=cause)
-        return status, told + summary(event, progress, list(self._warnings.values()), job.declared)
+        room = min((gpu.total_mib for gpu in lease.gpus if gpu.total_mib), default=None)
+        return status, told + summary(event, progress, list(self._warnings.values()), job.declared, room)
 
 
 def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:

@@ -165,7 +165,7 @@ def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Verdict:
         else:
             busy = bool(outsiders(gpu, holders, machine.busy_mib))
             committed = commitment(gpu, holders) if job.shared else 0
-            ranked.append((busy, gpu.used_mib is None, committed, preference, uuid))
+            ranked.append((busy, gpu.used_mib is None, bool(gpu.ecc_errors), committed, preference, uuid))
     open_gpus = tuple(rank[-1] for rank in sorted(ranked))
     if len(open_gpus) >= job.count:
         return Verdict(tuple(uuid for uuid in job.gpus if uuid in open_gpus[: job.count]), open=open_gpus)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from gputop_lock.fields import Fields
 from gputop_lock.files import Folder, append_line, closing, tail, try_lock, unlock
 from gputop_lock.folders import HISTORY, HISTORY_LOCK
 from gputop_lock.model import Sample, Snapshot
@@ -95,6 +96,14 @@ def _last_times(fd: int) -> list[int]:
 
 def _all_far(times: list[int], now: float, gap: float) -> bool:
     return all(abs(int(now * 1000) - at) >= gap * 1000 for at in times)
+
+
+def standing_alerts(state: Folder) -> list[str]:
+    """The keys of the alerts in the last two samples, of which one may have been taken as a job ended."""
+    with suppress(OSError), closing(state.open(HISTORY)) as fd:
+        lines = tail(fd, _TAIL_BYTES).rstrip().rsplit(b"\n", 2)[-2:]
+        return [key for line in lines for key in Fields.parse(line).table("alerts").raw]
+    return []
 
 
 class HistoryReader:

@@ -59,4 +59,5 @@ def live_text(snapshot: Snapshot, assessments: Sequence[Assessment]) -> str:
             facts.append(f"{mean_util:.0f}% busy · {format_size(gpu.used_mib)} of {format_size(gpu.total_mib)}")
         facts += [f"{job.title} ({job.user})" for job in snapshot.holders(gpu)[:3]]
         lines += [" · ".join(facts), *([f"  {advice}"] if advice else [])]
-    return "\n".join([*lines, "", *(alert_lines(snapshot.alerts) or ["No warnings."])])
+    calm = ["No warnings."] if snapshot.driver.state == "ok" else []
+    return "\n".join([*lines, "", *(alert_lines(snapshot.alerts) or calm)]).rstrip("\n")

@@ -29,7 +29,7 @@ def band_rows(snapshot: Snapshot, cells: int) -> list[str]:
     rows = _lay_out(table, cells)
     if hidden := len(jobs) - len(shown):
         waiting = min(hidden, len(snapshot.waiting))
-        rows.append(_cut(f"+{hidden} more" + (f" ({waiting} waiting)" if 0 < waiting < hidden else ""), cells))
+        rows.append(_cut(f"+{hidden} more" + (f" ({waiting} waiting)" if waiting else ""), cells))
     return rows
 
 
@@ -37,7 +37,8 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     """What is taken and how many wait always stay; the meter, then the names, give way."""
     gpus = snapshot.usable
     held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
-    state = f"GPU {held}/{len(gpus)} held" if held else "GPU held" if snapshot.running else "GPU free"
+    counted = held or (gpus and snapshot.waiting)  # with a waiter, "free" would mislead
+    state = f"GPU {held}/{len(gpus)} held" if counted else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
     tail += [f"{_cut(job.user, 12)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
     tail += [] if snapshot.enabled else ["lock off"]

@@ -29,7 +29,8 @@ def dry_run_text(report: Json) -> str:
 
 def run_text(report: Json) -> str:
     troubles = [task for state in ("failed", "blocked") for task in report["tasks"] if task["state"] == state]
-    more = len(troubles) - _MOST_TROUBLES
+    doubtful = [task for task in report["tasks"] if task["state"] == "done" and task["reason"]]
+    more = len(troubles) + len(doubtful) - _MOST_TROUBLES
     unfinished = report["ready_count"] - report["executed_count"]
     others = (report["failed_count"], "failed"), (report["blocked_count"], "blocked"), (unfinished, "unfinished")
     counts = [
@@ -41,7 +42,9 @@ def run_text(report: Json) -> str:
     if unfinished or troubles:
         closing.append("The same command runs what is not done yet.")
     return _sections(
-        _tasks(troubles[:_MOST_TROUBLES]) + ([f"and {more:,} more, which --output lists"] if more > 0 else []), closing
+        _tasks((troubles + doubtful)[:_MOST_TROUBLES])
+        + ([f"and {more:,} more, which --output lists"] if more > 0 else []),
+        closing,
     )
 
 

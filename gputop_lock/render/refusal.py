@@ -27,8 +27,9 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str) 
 
 def advice_for(reason: str, request: Request) -> str:
     advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
-    if ("behind #" in reason or "kept for" in reason) and request.time_limit is None:
-        return f"{advice} With a short --time it may borrow a GPU that is kept for a waiter."
+    if "behind #" in reason or "kept for" in reason:
+        may_borrow = request.time_limit is None and "outside the lock" not in reason
+        return f"{advice} With a short --time it may borrow a GPU that is kept for a waiter." if may_borrow else advice
     if "outside the lock" in reason:
         return f"{advice} --ignore-busy takes the GPU all the same."
     if "shared by" in reason and not request.share:
@@ -39,7 +40,8 @@ def advice_for(reason: str, request: Request) -> str:
 def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:
     """Easily taken for something that `gpulock run` would use."""
     return [
-        f"{job.id} is your own reservation: start programs on it directly, or end it with `gpulock cancel {job.id}`"
+        f"{job.id} is your own reservation: start programs directly, with its GPUs in CUDA_VISIBLE_DEVICES,"
+        f" or end it with `gpulock cancel {job.id}`"
         for job in jobs
         if job.kind == "reserve" and job.uid == uid
     ]

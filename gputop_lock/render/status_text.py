@@ -106,7 +106,7 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
         "stopped" if job.stalled else "",
         progress.note,
         "" if progress.step is None else f"step {progress.step:,}",
-        "" if progress.loss is None else f"loss {progress.loss:.4g}",
+        "loss NaN" if progress.verdict == "nan" else "" if progress.loss is None else f"loss {progress.loss:.4g}",
         f"{format_duration(job.since + job.time_limit - snapshot.at)} left" if job.time_limit else "",
     ]
     where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"

@@ -10,7 +10,9 @@ from gputop_lock.units import format_duration, format_size
 _HEADROOM = 1.1  # a peak can fall between two readings
 
 
-def summary(event: Event, progress: Progress, warnings: Sequence[Alert], declared: bool) -> list[str]:
+def summary(
+    event: Event, progress: Progress, warnings: Sequence[Alert], declared: bool, room_mib: int | None
+) -> list[str]:
     """Nothing for a job that neither reported a loss nor raised a warning."""
     if progress.loss is None and not warnings:
         return []
@@ -20,11 +22,14 @@ def summary(event: Event, progress: Progress, warnings: Sequence[Alert], declare
         run.append(plural(progress.step, "step"))
     if course := loss_course(progress):
         run.append(course)
+    if event.kind == "failed" and event.cause.startswith(("killed", "exit status")):  # a log shows it nowhere else
+        run.append(event.cause)
     use = [] if event.mean_util is None else [f"mean utilisation {event.mean_util:.0f}%"]
     if event.peak_mib:
         against = f" of {format_size(event.need_mib)} declared" if declared else ", none declared"
         suggested = math.ceil(event.peak_mib * _HEADROOM / 1024)
-        use.append(f"peak memory {format_size(event.peak_mib)}{against} (next time: --mem {suggested}g)")
+        fits = room_mib is None or 1024 * (suggested + 1) <= room_mib
+        use.append(f"peak memory {format_size(event.peak_mib)}{against}" + f" (next time: --mem {suggested}g)" * fits)
     lines = [" · ".join(part) for part in (run, use) if part]
     return lines + [f"{alert.level}: {alert.message}; {alert.advice}" for alert in warnings]
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -140,3 +141,17 @@ def test_analyze_says_how_well_each_live_gpu_is_used(machine):
     ]
     text = machine.gpulock("analyze").stdout
     assert "GPU 0 is well used" in text and "DataLoader workers" in text
+
+
+def test_a_job_that_strays_from_its_grant_is_told_in_its_summary(machine):
+    front = machine.start("run", "-c", 'echo "gpu=3 mem=3000" >$NVML_SIM/procs/$$; read -r _', stdin=subprocess.PIPE)
+    wait_for(lambda: machine.events(alerts=True))
+    assert "uses GPU 3, which is not in its grant" in front.communicate("\n")[1]
+
+
+def test_the_summary_says_how_a_job_died_and_suggests_no_impossible_memory(one_gpu):
+    line = 'echo "gpu=0 mem=80000" >$NVML_SIM/procs/$$; echo step 1 loss 2; read -r _; kill -9 $$'
+    front = one_gpu.start("run", "-c", line, stdin=subprocess.PIPE)
+    wait_for(lambda: any(claim.job.peak_mib for claim in one_gpu.board().live_claims()))
+    said = front.communicate("\n")[1]
+    assert "killed by signal 9" in said and "peak memory 78.1G" in said and "--mem" not in said

@@ -179,3 +179,11 @@ def test_an_idle_process_outside_the_lock_is_named_once_it_keeps_someone_waiting
     assert life.logged[0].message == "python kernel.py -f … (ml3, pid 5) has left GPU 0 idle for 1m02s while 1 waits"
     assert life.after(300, util=0, processes=(notebook,)) == [("idle", "critical")]
     assert life.after(2, util=50, processes=(notebook,)) == []
+
+
+def test_a_second_kind_of_fault_on_a_card_is_news():
+    life = Life()
+    life.after(4)
+    life.after(4, error="lost: it has fallen off the bus")
+    life.after(4, ecc_errors=5)
+    assert [alert.severity for alert in life.logged] == [100, 95]

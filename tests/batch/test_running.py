@@ -180,3 +180,12 @@ def test_a_terminal_shows_a_bar_with_an_estimate_and_obeys_ctrl_c(runs, one_gpu,
     shell.shows("████████░░░░░░░░░░░░░░░░ 1/3 tasks · 1 running · about")
     shell.press("C-c")
     assert "█" not in shell.shows("3 tasks: 1 done, 2 unfinished")
+
+
+def test_a_task_that_exits_with_0_after_a_nan_is_done_with_a_warning(runs):
+    report = runs.manifest({"id": "a", "cmd": "echo step 1 loss 2; echo step 2 loss nan"}, noted("b")).run()
+    assert [(task["state"], task["reason"]) for task in report["tasks"]] == [
+        ("done", "loss is NaN at step 2"),
+        ("done", None),
+    ]
+    assert "a exited with 0, but: loss is NaN" in runs.stderr

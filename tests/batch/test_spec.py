@@ -41,7 +41,7 @@ def read(tmp_path):
         (START + "[parameters.y]\n\nchoices = []", "line 6: parameters.y.choices: must be a list"),
         (START + "y = { divisors_of = 'n' }", "line 4: parameters.y.divisors_of: unknown name n"),
         (START + "y = { divisors_of = 0 }", "line 4: parameters.y.divisors_of: must be a whole number"),
-        (START + "trials = 3", "line 4: parameters.trials: must be a table"),
+        (START + "trials = 3", "line 4: parameters.trials: is not a key"),
         (START + "[derived]\nx = '1'", "line 5: derived.x: that name is taken"),
         (START + "[derived]\na = 'b'\nb = 'a'", "line 5: derived.a: unknown name b"),
         (START + "[derived]\na = 'x.real'", "line 5: derived.a: can't use x.real"),

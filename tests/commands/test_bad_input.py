@@ -76,3 +76,17 @@ def test_hostile_text_and_secrets_are_harmless_wherever_they_are_kept_or_shown(o
     assert shown[-1].count("--hf-token ***") == 2
     stored = [path.read_text() for path in one_gpu.dir.rglob("*") if path.is_file()]
     assert not [text for text in shown + stored if "hunter2" in text]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "hint"),
+    [
+        ("run --shared -- true", 2, "did you mean --share?"),
+        ("run -- train.py", 127, "write python train.py"),
+        ("run --mem 8 -- true", 0, "8 MiB; for GiB, write 8g"),
+    ],
+)
+def test_a_likely_slip_gets_a_hint(machine, arguments, status, hint):
+    (machine.work / "train.py").touch()
+    done = machine.gpulock(*arguments.split())
+    assert done.returncode == status and hint in done.stderr

@@ -90,3 +90,9 @@ def test_past_runs_of_one_name_share_a_colour():
 
 def test_a_job_that_has_ended_stays_in_the_legend():
     assert "■ prep" in screen_of(machine(gpus=(gpu(0),))._replace(history=(sample(200, prep=EIGHTH),)))
+
+
+def test_the_legend_of_a_side_pane_names_the_only_running_job():
+    history = tuple(sample(age, **{f"ended-job-{age // 100}": 7 * EIGHTH}) for age in range(599, 0, -2))
+    snapshot = machine(gpus=(gpu(0, ("new", 900)),), running=(job("new", 0, name="newcomer"),), history=history)
+    assert "newcomer" in line_with(screen_of(snapshot, 44, 40), "■")

@@ -28,28 +28,33 @@ texts = st.one_of(
 readings = st.none() | st.integers(0, 200_000)
 ids = st.sampled_from(["a", "b", "c"])
 uuids = st.sampled_from(["GPU-0", "GPU-1", "GPU-gone"])
-processes = st.builds(
-    GpuProcess, st.integers(1, 5), readings, st.booleans(), user=texts, cmd=texts, job=st.none() | ids
-)
-gpus = st.builds(
+
+
+def built(kind, *values, **named):
+    """st.builds would make up the other fields of a named tuple too, with text that was never cleaned."""
+    return st.builds(lambda *values, **named: kind(*values, **named), *values, **named)
+
+
+processes = built(GpuProcess, st.integers(1, 5), readings, st.booleans(), user=texts, cmd=texts, job=st.none() | ids)
+gpus = built(
     Gpu, st.integers(0, 15), uuids, texts, readings, readings, readings, readings, readings, readings, readings,
     error=st.none() | texts, processes=st.lists(processes, max_size=3).map(tuple),
     instance=st.none() | st.integers(0, 6), split=st.booleans(), unified=st.booleans(),
 )  # fmt: skip
-progress = st.builds(
+progress = built(
     Progress, st.none() | st.integers(0, 10**15), st.none() | st.floats(), note=texts,
     curve=st.lists(st.floats(), max_size=20).map(tuple),
-    findings=st.lists(st.builds(Finding, texts, texts), max_size=1).map(tuple),
+    findings=st.lists(built(Finding, texts, texts), max_size=1).map(tuple),
 )  # fmt: skip
-jobs = st.builds(
+jobs = built(
     Job, ids | texts, st.sampled_from([ME, 7, None]), texts, cmd=texts, name=texts, session=texts, reason=texts,
     since=st.floats(0, 2 * NOW), gpus=st.lists(uuids, max_size=2).map(tuple), count=st.integers(0, 99),
     shared=st.booleans(), cap_percent=st.integers(0, 100), lingering=st.booleans(), stalled=st.booleans(),
     time_limit=st.none() | st.floats(0, 1e8), progress=progress,
     kind=st.sampled_from(["run", "reserve", "flock", "plugin"]),
 )  # fmt: skip
-alerts = st.builds(Alert, texts, st.integers(0, 100), texts, texts, st.none() | st.just(0), st.none() | ids)
-events = st.builds(
+alerts = built(Alert, texts, st.integers(0, 100), texts, texts, st.none() | st.just(0), st.none() | ids)
+events = built(
     Event, st.floats(0, 2 * NOW), st.sampled_from(["ran", "failed", "refused", "cancelled", "alert"]),
     user=texts, name=texts, cmd=texts, cause=texts, seconds=readings, unlocked=st.booleans(),
 )  # fmt: skip
@@ -59,10 +64,10 @@ def some(strategy, most=4):
     return st.lists(strategy, max_size=most).map(tuple)
 
 
-snapshots = st.builds(
+snapshots = built(
     machine, host=texts, gpus=some(gpus), running=some(jobs), waiting=some(jobs), alerts=some(alerts),
     events=some(events), problems=some(texts, 1), enabled=st.booleans(), simulated=st.booleans(),
-    driver=st.builds(Driver, st.sampled_from(["ok", "none", "error", "stale"]), texts, texts, st.just(NOW - 99)),
+    driver=built(Driver, st.sampled_from(["ok", "none", "error", "stale"]), texts, texts, st.just(NOW - 99)),
     history=st.sampled_from([(), busy_machine().history]),
 )  # fmt: skip
 views = st.fixed_dictionaries(
@@ -84,14 +89,12 @@ def test_any_snapshot_fills_any_screen_exactly(snapshot, view, width, height):
         assert_fills(frame_of(snapshot, *size, **view), *size)
 
 
-facts = st.builds(
+facts = built(
     ProcessFacts, st.integers(1, 5), st.just(9), st.integers(1, 5), st.just(ME), texts, texts, texts, st.just(NOW),
     st.just(3), readings, st.integers(0, 10**7),
 )  # fmt: skip
-details = st.builds(
-    Details, some(facts), texts, texts, st.none() | some(st.tuples(texts, texts)), st.none() | some(texts)
-)
-questions = st.builds(Question, st.just(Page()), texts, some(texts, 2), st.just(SIGNALS))
+details = built(Details, some(facts), texts, texts, st.none() | some(st.tuples(texts, texts)), st.none() | some(texts))
+questions = built(Question, st.just(Page()), texts, some(texts, 2), st.just(SIGNALS))
 
 
 @settings(max_examples=40)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, Progress
+from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabel, Progress
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
@@ -14,7 +14,7 @@ from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.view import Page, View
 from gputop_lock.render.wording import loss_figure, short_model
 from gputop_lock.titles import short_command
-from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, screen_of
+from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, sample, screen_of
 from tests.dashboard.made_up_servers import SERVERS, server
 
 
@@ -206,14 +206,41 @@ def test_only_new_critical_alerts_and_my_own_refusals_are_news():
     assert "◆ idle for 5m" in screen_of(after).splitlines()[0]
 
 
-def test_a_job_keeps_its_colour_and_the_ended_are_forgotten():
+def test_a_job_keeps_its_colour_and_the_long_ended_are_forgotten():
     known = {}
-    for newest in range(200):
+    for newest in range(600):
         running = tuple(job(f"j{each}", 0) for each in range(max(0, newest - 11), newest + 1))
         now = colours.assign(known, machine(running=running))
         assert all(now[each] == known[each] for each in now.keys() & known.keys())
-        assert len(set(now.values())) == len(now) == len(running) <= len(JOB_COLOURS)
+        assert len({now[each.id] for each in running}) == len(running) <= len(JOB_COLOURS)
         known = now
+    assert "j500" in known and "j0" not in known
+
+
+def test_a_rerun_takes_its_names_colour_and_a_newcomer_none_from_its_chart():
+    known, history, seen = {}, [], []
+    for at, name in enumerate(["trial"] * 15 + [f"other{each}" for each in range(5)]):
+        known = colours.assign(
+            known, machine(gpus=(gpu(0),), running=(job(f"j{at}", 0, name=name),), history=tuple(history))
+        )
+        history.append(sample(100 - at, **{f"j{at}": 100})._replace(jobs={f"j{at}": JobLabel(name, "ml1")}))
+        seen.append(known[f"j{at}"])
+    assert len(set(seen[:15])) == 1 and len(set(seen)) == 6
+
+
+def test_a_side_pane_shows_all_my_waiters_before_more_of_the_others():
+    waiting = tuple(
+        job(f"w{place}", 0, uid=ME if place in (9, 12, 15) else 1002, reason="behind #1") for place in range(1, 21)
+    )
+    screen = screen_of(busy_machine()._replace(waiting=waiting), 44, 42)
+    assert "not shown" in screen and all("behind" in line_with(screen, f"w{place}.py") for place in (9, 12, 15))
+
+
+def test_a_silent_or_faulty_card_does_not_pass_for_free():
+    silent = gpu(0).without_readings()
+    snapshot = machine(gpus=(silent, gpu(1), gpu(2)), driver=Driver("stale"), alerts=(Alert("fault", 95, "x", gpu=1),))
+    rows = [line for line in screen_of(snapshot).splitlines() if "H100" in line]
+    assert ["not answering" in rows[0], "faulty" in rows[1], "○ free  " in rows[2]] == [True] * 3
 
 
 @pytest.mark.parametrize(

@@ -138,3 +138,12 @@ def test_what_is_never_loaded(machine, arguments, line, unwanted):
     imports = machine.gpulock(*arguments, input=payload(line), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "gputop_lock.folders" in imports
     assert unwanted not in imports
+
+
+def test_work_that_is_confined_to_my_own_reservation_passes(machine):
+    assert machine.gpulock("reserve", "--time", "10m", "--devices", "2,3").returncode == 0
+    assert ask(machine, "CUDA_VISIBLE_DEVICES=2 python train.py") is None
+    assert ask(machine, "torchrun --nproc_per_node 2 a.py", env={"CUDA_VISIBLE_DEVICES": "2,3"}) is None
+    assert "updatedInput" in ask(machine, "python train.py")
+    for line in ("CUDA_VISIBLE_DEVICES=1,2 python train.py", "CUDA_VISIBLE_DEVICES=2 docker run --gpus all image"):
+        assert ask(machine, line)["permissionDecision"] == "deny"

@@ -249,3 +249,9 @@ def test_backfill_costs_a_waiter_no_more_than_the_setting(seed):
         sim.end_next()
     assert len(sim.started) > 2, "nothing was backfilled"
     assert sim.started[large.id] <= blocker + BACKFILL + 1
+
+
+def test_a_card_with_uncorrected_errors_is_chosen_last():
+    state = machine()
+    state.gpus["a"] = state.gpus["a"]._replace(ecc_errors=2)
+    assert decide(job(count=3), [], state).gpus == ("b", "c", "d") and decide(job(count=4), [], state).gpus == POOL

@@ -144,9 +144,10 @@ class Attempt:
         exit_status = shell_status(status)
         if doubt := self._seat.doubt(exit_status):
             return Outcome("failed", doubt, exit_status or None)
-        if not status:
-            return Outcome("done", "", 0)
-        self._seat.tracker.finish()
+        if status:  # only a failed task's last words are taken for its cause
+            self._seat.tracker.finish()
         found = [each.message for each in self._seat.tracker.progress().findings if each.kind != "diverging"]
+        if not status:
+            return Outcome("done", "".join(found[:1]), 0)
         plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
         return Outcome("failed", ": ".join([plain, *found[:1]]), exit_status)

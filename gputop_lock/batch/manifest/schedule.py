@@ -51,7 +51,7 @@ class Schedule:
         task = row.entry.task
         if (earlier := outcome_in(record, task)) and earlier.state == "done":
             row.outcome = earlier
-            return self._close(row, "skipped")
+            return self._close(row, "skipped", earlier.cause)
         before = [self.rows[name] for name in row.entry.after if self.rows[name].state != "skipped"]
         if blocked := next((each for each in before if each.state == "blocked"), None):
             return self._close(row, "blocked", f"blocked dependency: {blocked.entry.task.id}")
@@ -109,12 +109,12 @@ class Schedule:
         row = self.rows[task.id]
         row.outcome, row.attempts = outcome, row.attempts + 1
         if outcome.state == "done":
-            self._close(row, "done")
+            self._close(row, "done", outcome.cause)
             for follower in self._followers.pop(task.id, ()):
                 follower.waits_for -= 1
                 if follower.state == "ready" and not follower.waits_for:
                     self._release(follower)
-            return ""
+            return outcome.cause and f"{task.id} exited with 0, but: {outcome.cause} (log: {clean(task.log)})"
         if row.attempts <= self._retries:
             self._ready[task.needs].append(task)
             return f"{task.id} failed and will be tried again: {outcome.cause}"

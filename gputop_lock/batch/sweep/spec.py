@@ -101,6 +101,8 @@ def _space(keys: dict[str, Any]) -> Space:
                     raise UsageError("a name is made of letters, digits and _, and starts with no digit")
                 if name in taken:
                     raise UsageError("that name is taken" + " by gpulock" * (name in _BUILT_IN))
+                if table == "parameters" and name in _KEYS and not isinstance(value, dict | list):
+                    raise UsageError("is not a key of [parameters]: move it above the first table")
                 if table == "constants":
                     space.constants[name] = scalar(value)
                 elif table == "parameters":

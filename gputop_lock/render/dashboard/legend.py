@@ -44,7 +44,7 @@ def legend(scene: Scene, charts: Sequence[Plot], width: int) -> Row:
 
 
 def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> list[Entry]:
-    """Largest area first."""
+    """Largest area first, but a running job leads, however new."""
     samples = scene.past.samples if scene.past else ()
     labels = {job: label for sample in samples for job, label in sample.jobs.items()}
     running = {job.id: nickname(job.name, job.cmd, 16) for job in scene.snapshot.running}
@@ -61,7 +61,8 @@ def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> li
         swatches = [*dict.fromkeys(scene.swatch(job, "■") for job in alike)][:_MOST_SWATCHES]
         holding = [job for job in alike if job in live]
         entries.append(Entry([*swatches, (f" {name}", PLAIN if holding else MUTED)], holding))
-    return entries
+    lead = next((entry for entry in entries if entry.live), None)
+    return sorted(entries, key=lambda entry: entry is not lead)
 
 
 def _fitting(entries: list[Entry], width: int) -> tuple[list[Entry], bool, int]:

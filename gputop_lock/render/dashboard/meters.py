@@ -46,7 +46,7 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
         for at, caption in _captions(scene, plan)
     ]
     model = "" if plan.model else common_model(scene.snapshot)
-    title = f"{len(gpus)}× {model}" if model else "GPUs"
+    title = f"{sum(gpu.instance is None for gpu in gpus)}× {model}" if model else "GPUs"
     keys = [gpu_key(gpu) for gpu in gpus]
     return Pane("gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan), keys, columns, captions=captions)
 
@@ -184,6 +184,8 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
         return first_fitting(choices, width) or [("◇ ", WARN), user]
     if scene.snapshot.is_silent(gpu):
         return first_fitting(([(words, WARN)] for words in ("▲ not answering", "▲ silent")), width) or [("▲", WARN)]
+    if any(alert.kind == "fault" and alert.gpu == gpu.index for alert in scene.snapshot.alerts):
+        return first_fitting(([(words, BAD)] for words in ("○ free, but faulty", "○ faulty")), width) or [("○", BAD)]
     if place := scene.snapshot.kept.get(gpu.uuid):
         words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
         return first_fitting(([(each, MUTED)] for each in words), width) or [(f"○ #{place}", MUTED)]

@@ -55,7 +55,8 @@ def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
     entries = [Entry(job.id, job) for job in scene.snapshot.running if passes(job)]
     for place, job in enumerate(scene.snapshot.waiting, 1):
         if passes(job):
-            lines = (1, 2) if width < NARROW and tall and (job.reason or job.stalled) else (0,)
+            telling = job.stalled or (job.reason and not job.reason.startswith("behind"))
+            lines = (1, 2) if width < NARROW and tall and telling else (0,)
             entries += [Entry(job.id, job, place, line=line) for line in lines]
     outside: dict[str, list[tuple[str, GpuProcess]]] = {}
     for gpu in scene.usable:
@@ -112,13 +113,15 @@ def _digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
     mine = [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid)]
     waiters = [entry for entry in entries if entry.place]
     holders = [entry for entry in entries if entry.job and not entry.place]
+    in_trouble = [entry for entry in holders if entry.key in troubled or (entry.job and entry.job.stalled)]
     wishes = [
         entries[:1],
         [entry for entry in mine if entry.place][:1],
         waiters[:1],
-        [entry for entry in holders if entry.key in troubled or (entry.job and entry.job.stalled)],
+        sorted(in_trouble, key=lambda entry: not (entry.job and scene.is_mine(entry.job.uid))),
+        mine[: lines // 2],
         waiters[: lines // 2],
-        [entry for entry in mine if not entry.place],
+        mine,
         holders,
         entries,
     ]

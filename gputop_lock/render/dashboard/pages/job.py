@@ -131,7 +131,7 @@ def _ending(scene: Scene, event: Event) -> Facts:
         ),
         ("Cause", "" if event.cause == event.kind else scene.prose(event.cause)),
         ("Owner", dotted([scene.person(event.uid, event.user)], event.session and f"session {event.session}")),
-        ("GPUs", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
+        ("On GPU", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
         ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),
         ("Memory", f"peak {format_size(event.peak_mib)}" if event.peak_mib else ""),
         ("Command", event.cmd),
