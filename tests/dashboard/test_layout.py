@@ -30,7 +30,7 @@ ids = st.sampled_from(["a", "b", "c"])
 uuids = st.sampled_from(["GPU-0", "GPU-1", "GPU-gone"])
 
 
-def built(kind, *values, **named):
+def built(kind, /, *values, **named):
     """st.builds would make up the other fields of a named tuple too, with text that was never cleaned."""
     return st.builds(lambda *values, **named: kind(*values, **named), *values, **named)
 

@@ -68,6 +68,8 @@ def main():
     try:
         if parts & {"screen", "commands", "upkeep"}:
             on_a_new_machine(lambda machine: under_load(machine, parts, args.seconds))
+        if "upkeep" in parts:
+            on_a_new_machine(lambda machine: load.lone_upkeep(machine, args.seconds, report))
         if "handoff" in parts:
             report("hand-off, ms", *(handoff.measure(library, tool, 10)["median_ms"] for tool in ("gpulock", "flock")))
         for part in sorted(parts & {"scale", "soak"}):
