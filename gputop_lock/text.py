@@ -6,6 +6,8 @@ from collections.abc import Sequence
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 # Slow to compile, and most commands never need it.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+# Anything but Latin letters and our own glyphs may be wide, or combine with its neighbour.
+_UNEVEN = "[^ -~\u00b0-\u024f–…←-↓⊘⏎─-◗✓✗\u2800-\u28ff]"
 
 
 def clean(text: str, limit: int = 400) -> str:
@@ -19,11 +21,16 @@ def clean(text: str, limit: int = 400) -> str:
     return re.sub(_UNSAFE, lambda found: " " if found[0] in "\t\n\r" else "\ufffd", text)
 
 
+def is_even(text: str) -> bool:
+    """Whether each character is sure to take one cell."""
+    return text.isascii() or not re.search(_UNEVEN, text)
+
+
 def width(text: str) -> int:
     """How many terminal cells cleaned text takes."""
-    if text.isascii():
+    if is_even(text):
         return len(text)
-    from rich.cells import cell_len  # Textual measures with it too; plain text spares the import
+    from rich.cells import cell_len  # Textual measures with it too; even text spares the import
 
     return cell_len(text)
 
@@ -34,7 +41,7 @@ def cut(text: str, cells: int) -> str:
         return text
     if cells <= 0:
         return ""
-    if text.isascii():
+    if is_even(text):
         return text[: cells - 1] + "…"
     from rich.cells import set_cell_size
 

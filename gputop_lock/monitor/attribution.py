@@ -51,9 +51,12 @@ def _works_for(process: GpuProcess, claim: Ticket) -> bool:
     return alone and faceless and process.compute and process.pid not in claim.earlier_pids
 
 
+_shared = lru_cache(maxsize=128)(Pid)  # most lineages end in the same few processes
+
+
 @lru_cache(maxsize=1024)
 def _lineage(pid: int, _started: int) -> tuple[Pid, ...]:
-    return tuple(Pid(each.pid, each.started) for each in procfs.lineage(pid))
+    return tuple(_shared(each.pid, each.started) for each in procfs.lineage(pid))
 
 
 @lru_cache(maxsize=1024)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from gputop_lock import text
 from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.text import cut, pad, plural, width
 from gputop_lock.units import format_duration, format_size
 
 MAX_ROWS = 5
 _METER_CELLS = 8
 _SHORTEST_TITLE = 10  # columns are dropped before a title gets less
-_OWN_GLYPHS = str.maketrans("█░·×…", ".....")
 
 
 def is_shown(snapshot: Snapshot, setting: str) -> bool:
@@ -29,7 +28,7 @@ def band_rows(snapshot: Snapshot, cells: int) -> list[str]:
     rows = _lay_out(table, cells)
     if hidden := len(jobs) - len(shown):
         waiting = min(hidden, len(snapshot.waiting))
-        rows.append(_cut(f"+{hidden} more" + (f" ({waiting} waiting)" if waiting else ""), cells))
+        rows.append(cut(f"+{hidden} more" + (f" ({waiting} waiting)" if waiting else ""), cells))
     return rows
 
 
@@ -40,37 +39,23 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     counted = held or (gpus and snapshot.waiting)  # with a waiter, "free" would mislead
     state = f"GPU {held}/{len(gpus)} held" if counted else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
-    tail += [f"{_cut(job.user, 12)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
+    tail += [f"{cut(job.user, 12)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
     tail += [] if snapshot.enabled else ["lock off"]
     meter = _meter(gpus)
     for head, least in ((f"{state} {meter}".rstrip(), 2 * _SHORTEST_TITLE), (state, _SHORTEST_TITLE + 3)):
-        room = cells - _width(" · ".join([head, *tail]))
+        room = cells - width(" · ".join([head, *tail]))
         if not snapshot.running and room >= 0:
             return " · ".join([head, *tail])
         if snapshot.running and room >= least:
             first, others = snapshot.running[0], len(snapshot.running) - 1
             more = f" +{others}" if others else ""
-            return " · ".join([head, _cut(f"{first.user}: {first.title}", room - 3 - len(more)) + more, *tail])
-    return _cut(" · ".join([state, *tail]), cells)
+            return " · ".join([head, cut(f"{first.user}: {first.title}", room - 3 - len(more)) + more, *tail])
+    return cut(" · ".join([state, *tail]), cells)
 
 
 def for_tmux(line: str) -> str:
     """tmux reads `#[`, `#(` and `#{` in a status command's output as its own."""
     return line.replace("#", "##")
-
-
-def _width(row: str) -> int:
-    """Each of our own glyphs takes one cell. Knowing so spares a prompt the import of Unicode's width tables."""
-    return text.width(row.translate(_OWN_GLYPHS))
-
-
-def _cut(row: str, cells: int) -> str:
-    return row if _width(row) <= cells else text.cut(row, cells)
-
-
-def _pad(row: str, cells: int) -> str:
-    row = _cut(row, cells)
-    return row + " " * (cells - _width(row))
 
 
 def _meter(gpus: Sequence[Gpu]) -> str:
@@ -92,20 +77,20 @@ def _holder_row(job: Job, snapshot: Snapshot) -> list[str]:
     labels = ",".join(gpu.label for gpu in gpus)
     where = "all GPUs" if not job.gpus else f"GPU {labels}" if 0 < len(labels) < 8 else f"{len(job.gpus)} GPUs"
     title = f"{_trouble(job)} {job.title}".lstrip()
-    return [where, _cut(job.user, 12), title, format_duration(snapshot.at - job.since), _meter(gpus)]
+    return [where, cut(job.user, 12), title, format_duration(snapshot.at - job.since), _meter(gpus)]
 
 
 def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
     wants = f"{job.count} × " if job.count > 1 else ""
-    size = f"{wants}{format_size(job.need_mib)}" if job.need_mib and job.declared else text.plural(job.count, "GPU")
+    size = f"{wants}{format_size(job.need_mib)}" if job.need_mib and job.declared else plural(job.count, "GPU")
     need = f"needs {size}" if job.gpus or job.need_mib else ""
-    return [f"#{place}", _cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), need]
+    return [f"#{place}", cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), need]
 
 
 def _lay_out(table: list[list[str]], cells: int) -> list[str]:
     """The title takes what the other columns leave. On a narrow screen time goes first, then memory, then the user."""
     title = 2
-    widths = {column: max(_width(row[column]) for row in table) for column in range(len(table[0]))}
+    widths = {column: max(width(row[column]) for row in table) for column in range(len(table[0]))}
     widths = {column: taken for column, taken in widths.items() if taken or column == title}
 
     def room() -> int:
@@ -115,4 +100,4 @@ def _lay_out(table: list[list[str]], cells: int) -> list[str]:
         if room() < min(_SHORTEST_TITLE, widths[title]):
             widths.pop(column, None)
     widths[title] = max(0, min(widths[title], room()))
-    return [_cut("  ".join(_pad(row[at], taken) for at, taken in widths.items()).rstrip(), cells) for row in table]
+    return [cut("  ".join(pad(row[at], taken) for at, taken in widths.items()).rstrip(), cells) for row in table]

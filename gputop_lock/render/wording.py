@@ -70,7 +70,7 @@ def short_count(count: int) -> str:
     return str(count)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=64)
 def sparkline(curve: tuple[float, ...], room: int) -> str:
     count = min(room, len(curve))
     if count < 2:

@@ -1,6 +1,5 @@
 """What differs from one moment to the next: cells to repaint, and news worth a toast."""
 
-import re
 from collections.abc import Iterator
 from itertools import accumulate, chain, compress, takewhile
 from operator import eq, ne
@@ -11,11 +10,8 @@ from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
 from gputop_lock.render.dashboard.scene import viewer_login
 from gputop_lock.render.wording import addressed
-from gputop_lock.text import cut
+from gputop_lock.text import cut, is_even
 from gputop_lock.titles import short_title
-
-# Anything but Latin letters and the dashboard's own glyphs may be wide, or combine with its neighbour.
-_UNEVEN = re.compile("[^ -~\u00b0-\u024f–…←-↓⊘⏎─-◗✓✗\u2800-\u28ff]")
 
 
 class Toast(NamedTuple):
@@ -30,7 +26,7 @@ def patches(old: Row, new: Row) -> Iterator[tuple[int, str, Ink]]:
     same_at_the_end = sum(takewhile(bool, map(eq, reversed(old[same:]), reversed(new[same:]))))
     was, now = (row[same : len(row) - same_at_the_end] for row in (old, new))
     lead, before, after = row_text(new[:same]), row_text(was), row_text(now)
-    if _UNEVEN.search(lead + before + after + row_text(new[same + len(now) :])[:1]):
+    if not is_even(lead + before + after + row_text(new[same + len(now) :])[:1]):
         yield from ((-1 if at else 0, text, ink) for at, (text, ink) in enumerate(new))
         return
     # Most spans stay as they are, in the same place. Only the others are compared cell by cell.

@@ -114,7 +114,7 @@ def _draw(
     return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches), areas)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _column(layers: tuple[tuple[int, Span], ...], height: int, cap: int | None) -> list[Span]:
     """Cells from the top down, for layers given as (upper edge in eighths, swatch) from the bottom up."""
     eighths: list[Span] = []

@@ -13,7 +13,7 @@ Row = list[Span]
 
 DOT = (" · ", MUTED)
 
-cells = lru_cache(maxsize=2048)(text.width)
+cells = lru_cache(maxsize=1024)(text.width)
 _text_of = itemgetter(0)
 
 
