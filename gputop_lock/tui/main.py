@@ -127,7 +127,6 @@ def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
             from gputop_lock.tui.app import Dashboard
 
             gc.freeze()
-            gc.set_threshold(20_000)  # a frame makes thousands of objects, and no cycles
             gc.enable()
             return lifetime.run(Dashboard(feed, interval, opening), clean_up)
     finally:
