@@ -263,6 +263,9 @@ class Snapshot(NamedTuple):
         """Its calls into the driver hang."""
         return self.driver.state == "stale" and gpu.used_mib is None and gpu.util is None and not gpu.error
 
+    def is_faulty(self, gpu: Gpu) -> bool:
+        return any(alert.kind == "fault" and alert.gpu == gpu.index for alert in self.alerts)
+
     def holders(self, gpu: Gpu) -> list[Job]:
         return [job for job in self.running if gpu.uuid in job.gpus or not job.gpus]
 

@@ -68,16 +68,18 @@ def _starved(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSet
         yield alert("starved", 50, f"{named(job)} keeps {listed(starved)} only {mean:.0f}% busy", starved[0], job, key)
 
 
+def resting_watts(gpu: Gpu, limits: AlertSettings) -> float:
+    return (gpu.power_limit_w or 0) * limits.hang_power_percent / 100
+
+
 def _hang(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
     """A GPU that spins in a collective is fully busy yet draws little; the rank that it waits for may be idle."""
     if job.progress.output_at is None or (silence := evidence.now - job.progress.output_at) < limits.hang_after:
         return
     stuck = []
     for gpu in gpus:
-        if gpu.power_w is None or not gpu.power_limit_w:
-            return
-        resting_w = gpu.power_limit_w * limits.hang_power_percent / 100
-        if gpu.power_w > resting_w:
+        resting_w = resting_watts(gpu, limits)
+        if gpu.power_w is None or not gpu.power_limit_w or gpu.power_w > resting_w:
             return
 
         def spins(sample: Gpu | GpuSample, resting_w: float = resting_w) -> bool:

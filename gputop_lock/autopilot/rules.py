@@ -2,9 +2,9 @@
 
 from gputop_lock.autopilot.evidence import LONGEST_GAP_SECONDS, Evidence
 from gputop_lock.autopilot.gpu_rules import GROWTH_SECONDS, gpu_alerts
-from gputop_lock.autopilot.job_rules import job_alerts
+from gputop_lock.autopilot.job_rules import job_alerts, resting_watts
 from gputop_lock.config import AlertSettings
-from gputop_lock.model import Alert, Gpu, Snapshot
+from gputop_lock.model import Alert, Snapshot
 
 
 def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
@@ -24,13 +24,9 @@ def lookback(snapshot: Snapshot, limits: AlertSettings) -> float:
         if gpu.ecc_errors or (gpu.temp_c or 0) >= limits.thermal_c - 2 or idle:
             return float("inf")
         silent = any(snapshot.at - (job.progress.output_at or 0) >= limits.hang_after for job in holders)
-        if silent and _resting(gpu, limits):
+        if silent and (gpu.power_w or 0) <= resting_watts(gpu, limits):
             span = max(span, limits.hang_after + LONGEST_GAP_SECONDS)
     return span
-
-
-def _resting(gpu: Gpu, limits: AlertSettings) -> bool:
-    return (gpu.power_w or 0) * 100 <= (gpu.power_limit_w or 0) * limits.hang_power_percent
 
 
 def news(snapshot: Snapshot) -> list[Alert]:

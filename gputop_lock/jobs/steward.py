@@ -140,7 +140,7 @@ class Steward:
                 monitor.record(whole := monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
         if whole or not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
             claim = joined(self._lease.grant.ticket, self._live)
-            self._take_in(monitor.around(claim, self._samples, None if whole else _DRIVER_PATIENCE_SECONDS))
+            self._take_in(monitor.around(claim, self._samples, _DRIVER_PATIENCE_SECONDS, just_read=whole is not None))
 
     def _take_in(self, own: Snapshot) -> None:
         job = self._lease.job

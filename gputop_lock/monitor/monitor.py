@@ -92,14 +92,14 @@ class Monitor:
         queue = [each.job for each in waiting], [each.job for each in others]
         return with_queue(snapshot, *queue, self.settings.busy_memory)
 
-    def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float | None) -> Snapshot:
+    def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float, *, just_read: bool) -> Snapshot:
         """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it.
 
-        With no patience, it goes by the reading of the last Snapshot.
+        With `just_read`, it goes by the reading of the last Snapshot.
         """
-        reading = self._reading if claim.job.gpus else None
-        if claim.job.gpus and patience is not None:
-            reading = self.hardware.read(patience, only=claim.job.gpus)
+        reading = None
+        if claim.job.gpus:
+            reading = self._reading if just_read else self.hardware.read(patience, only=claim.job.gpus)
         own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
         claims = [claim, *self._neighbours(claim, own)]
         waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)

@@ -90,8 +90,10 @@ def _last_line(content: bytes) -> bytes:
 
 
 def _last_times(fd: int) -> list[int]:
-    found = (_AT_AFTER_NEWLINE.findall(b"\n" + tail(fd, limit)) for limit in (1 << 13, _TAIL_BYTES))
-    return list(map(int, next(filter(None, found), ())))
+    for limit in (1 << 13, _TAIL_BYTES):
+        if found := _AT_AFTER_NEWLINE.findall(b"\n" + tail(fd, limit)):
+            return list(map(int, found))
+    return []
 
 
 def _all_far(times: list[int], now: float, gap: float) -> bool:

@@ -41,5 +41,6 @@ class ValueAxis:
 
 def _labels(values: list[float]) -> list[str]:
     """With no more digits than tell them apart."""
-    forms = ([f"{float(f'{value:.{digits}g}'):.{max(4, digits)}g}" for value in values] for digits in range(3, 9))
-    return next((form for form in forms if len(set(form)) == len(form)), [f"{value:.4g}" for value in values])
+    digits = next((each for each in range(3, 8) if len({f"{value:.{each}g}" for value in values}) == len(values)), 8)
+    rounded = (float(f"{value:.{digits}g}") for value in values)
+    return [f"{value:.{max(4, digits)}g}" for value in rounded]  # 1230, not 1.23e+03

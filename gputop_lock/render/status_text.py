@@ -89,6 +89,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
         state = "not locked, and not answering"
     elif any(process.compute for process in gpu.processes):
         state = "not locked, but in use"
+    elif snapshot.is_faulty(gpu):
+        state = "free, but faulty"
     else:
         state = f"free, kept for #{snapshot.kept[gpu.uuid]}" if gpu.uuid in snapshot.kept else "free"
     memory = f"{format_size(gpu.used_mib)} / {format_size(gpu.total_mib)}{' unified' * gpu.unified}"

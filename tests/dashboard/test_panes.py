@@ -12,6 +12,7 @@ from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, JOB_TEXTURES, MUT
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.view import Page, View
+from gputop_lock.render.status_text import status_text
 from gputop_lock.render.wording import loss_figure, short_model
 from gputop_lock.titles import short_command
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, sample, screen_of
@@ -241,6 +242,8 @@ def test_a_silent_or_faulty_card_does_not_pass_for_free():
     snapshot = machine(gpus=(silent, gpu(1), gpu(2)), driver=Driver("stale"), alerts=(Alert("fault", 95, "x", gpu=1),))
     rows = [line for line in screen_of(snapshot).splitlines() if "H100" in line]
     assert ["not answering" in rows[0], "faulty" in rows[1], "○ free  " in rows[2]] == [True] * 3
+    states = [line.split("  ")[-1] for line in status_text(snapshot).splitlines() if "H100" in line]
+    assert states == ["not locked, and not answering", "free, but faulty", "free"]
 
 
 @pytest.mark.parametrize(

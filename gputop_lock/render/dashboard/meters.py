@@ -109,9 +109,11 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
 
     def figure(text: str, size: int, *kinds: str) -> Row:
         """In 'reading/limit', the limit steps back."""
-        ink = MUTED if not live or text == DASH else _alert_ink(alerts, kinds) if alerts else PLAIN
+        if not size:
+            return []
         now, slash, limit = text.rjust(size).partition("/")
-        return [] if not size else [space, (now, ink), (slash + limit, MUTED)] if slash else [space, (now, ink)]
+        row = [space, (now, _alert_ink(alerts, kinds) if live and text != DASH else MUTED)]
+        return [*row, (slash + limit, MUTED)] if slash else row
 
     if gpu.split:
         instances = sum(other.index == gpu.index for other in scene.usable)
@@ -141,7 +143,10 @@ def _used(gpu: Gpu, plan: Columns) -> str:
 
 def _alert_ink(alerts: list[Alert], kinds: tuple[str, ...]) -> Ink:
     """A reading takes colour only from the autopilot, so the two never disagree."""
-    return next((severity_mark(alert.severity)[1] for alert in alerts if alert.kind in kinds), PLAIN)
+    for alert in alerts:
+        if alert.kind in kinds:
+            return severity_mark(alert.severity)[1]
+    return PLAIN
 
 
 def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
@@ -184,7 +189,7 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
         return first_fitting(choices, width) or [("◇ ", WARN), user]
     if scene.snapshot.is_silent(gpu):
         return first_fitting(([(words, WARN)] for words in ("▲ not answering", "▲ silent")), width) or [("▲", WARN)]
-    if any(alert.kind == "fault" and alert.gpu == gpu.index for alert in scene.snapshot.alerts):
+    if scene.snapshot.is_faulty(gpu):
         return first_fitting(([(words, BAD)] for words in ("○ free, but faulty", "○ faulty")), width) or [("○", BAD)]
     if place := scene.snapshot.kept.get(gpu.uuid):
         words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
