@@ -13,6 +13,7 @@ CRITICAL = 80
 DriverState = Literal["ok", "none", "error", "stale"]
 # "python" is `acquire`; "plugin" is the gpu-lock plugin's ticket; "flock" is a plain flock on one of the lock files.
 JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
+ComputeMode = Literal["default", "exclusive", "prohibited"]
 EventKind = Literal["ran", "failed", "refused", "cancelled", "alert"]
 
 
@@ -46,7 +47,7 @@ class Gpu(NamedTuple):
     slowdown_c: int | None = None
     clock_reasons: int | None = None  # NVML's bit mask
     ecc_errors: int | None = None  # uncorrected, since the driver was loaded
-    error: str | None = None  # set for a lost card, which is never handed out
+    error: str | None = None  # why the card can't be read
     processes: tuple[GpuProcess, ...] = ()
     instance: int | None = None  # set for a MIG instance; `index` is then its card's
     split: bool = False  # a card in MIG mode: only its instances are handed out
@@ -57,6 +58,13 @@ class Gpu(NamedTuple):
     core_max_mhz: int | None = None
     memory_mhz: int | None = None
     memory_max_mhz: int | None = None
+    # In every reading:
+    closed: bool = False  # its `error` is no fault: it is forbidden to this user, or no longer exists
+    compute_mode: ComputeMode | None = None
+    recovery: str | None = None  # what the driver says that it needs: "reset", "reboot" or "drain"
+    persistence: bool | None = None
+    minor: int | None = None  # the N of /dev/nvidiaN, which is the same in every view of the machine
+    processes_failed: bool = False  # `processes` may lack some
 
     @property
     def label(self) -> str:
@@ -73,7 +81,27 @@ class Gpu(NamedTuple):
             instance=self.instance,
             split=self.split,
             unified=self.unified,
+            closed=self.closed,
+            compute_mode=self.compute_mode,
+            recovery=self.recovery,
         )
+
+    @property
+    def lost(self) -> bool:
+        return bool(self.error) and not self.closed
+
+    @property
+    def withheld(self) -> str | None:
+        """Why no job may start on it, to follow "GPU 0 is"."""
+        if self.recovery and not self.error:
+            return f"due for a {self.recovery}"
+        return self.error or ("prohibited by its compute mode" if self.compute_mode == "prohibited" else None)
+
+    @property
+    def unlisted_mib(self) -> int:
+        """Memory in use by no listed process, as by one in another container."""
+        sizes = [process.used_mib for process in self.processes]
+        return 0 if self.split or None in sizes else max(0, (self.used_mib or 0) - sum(filter(None, sizes)))
 
     def used_by(self, job_id: str) -> int:
         return sum([process.used_mib or 0 for process in self.processes if process.job == job_id])
@@ -86,6 +114,7 @@ class Driver(NamedTuple):
     message: str = ""  # unless the state is "ok": why, and what to do
     version: str | None = None
     read_at: float | None = None  # when the GPUs were last read
+    lost: bool = False  # it answers that the GPUs are lost, so none may be handed out
 
 
 class Finding(NamedTuple):
@@ -153,6 +182,8 @@ class Job(NamedTuple):
     peak_mib: int | None = None
     mean_util: float | None = None
     idle_seconds: float | None = None
+    blocked: bool = False  # a waiter that has found too many of its GPUs withheld, and keeps none meanwhile
+    contained: bool = False  # it runs in another pid namespace, where its processes may not be listed
 
     @property
     def title(self) -> str:

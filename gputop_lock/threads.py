@@ -10,7 +10,7 @@ from queue import SimpleQueue
 RELAYED = frozenset(
     {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
 )
-WAKE = signal.SIGRTMIN
+WAKE = signal.SIGRTMIN + 1  # a driver library written in Go unblocks SIGRTMIN itself, which would then kill us
 AWAITED = RELAYED | {signal.SIGCHLD, signal.SIGWINCH, signal.SIGCONT, WAKE}
 
 

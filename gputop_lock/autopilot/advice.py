@@ -12,7 +12,9 @@ ADVICE = {
     "trespass": "ask its owner to end it, and to start it again with gpulock run",
     "trespass by job": "it ignores CUDA_VISIBLE_DEVICES: ask for every GPU that it uses, with --gpus or --devices",
     "overuse": "declare more with --mem, or use less, before its neighbours run out of memory",
-    "fault": "tell an admin: dmesg shows the Xid error, and the card may need a reset or a reboot",
+    "fault": "tell an admin: dmesg shows the Xid error. A reset needs the driver closed, which every gpulock job,"
+    " waiter and dashboard holds open, as nvitop does; gpulock doctor lists them",
+    "driver": "see what gpulock doctor, nvidia-smi and dmesg say; a reboot usually mends it",
     "nan": "lower the learning rate, clip gradients, prefer bf16 to fp16, and look for bad samples",
     "diverging": "lower the learning rate or lengthen its warm-up, clip gradients, and look for bad samples",
     "oom": "try a smaller batch with gradient accumulation, gradient checkpointing or mixed precision",

@@ -25,8 +25,8 @@ def assess(snapshot: Snapshot, limits: AlertSettings) -> list[Assessment]:
 
 def _assess(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Assessment:
     holders = evidence.snapshot.holders(gpu)
-    if gpu.error:
-        return Assessment(gpu, gpu.error)
+    if gpu.error or (gpu.withheld and not holders):
+        return Assessment(gpu, gpu.withheld or "")
     if evidence.snapshot.is_silent(gpu):
         return Assessment(gpu, "not answering")
     if not holders and not any(process.compute for process in gpu.processes) and not gpu.util:

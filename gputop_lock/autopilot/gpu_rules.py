@@ -7,13 +7,14 @@ from itertools import pairwise
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named, named_process, waste
 from gputop_lock.config import AlertSettings
 from gputop_lock.locks.fit import taken_by
-from gputop_lock.model import Alert, Gpu, Job
+from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.procfs import is_service
 from gputop_lock.units import format_size
 
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
 HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
-_FLICKER_SECONDS = 5.0
+OUTAGE = 100  # the severity of a card, or a driver, that is out of service
+_FLICKER_SECONDS, _SILENT_SECONDS = 5.0, 30.0
 GROWTH_SECONDS, _GROWTH_MIB = 60.0, 32
 
 
@@ -81,16 +82,34 @@ def _power(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
 
 
 def _fault(gpu: Gpu, evidence: Evidence, _limits: AlertSettings) -> _Found:
-    if gpu.error:
-        if gpu.error.startswith("lost") and gpu.instance is None:  # not one that is merely closed to this user
-            yield "fault", 100, f"is {gpu.error}", ""
+    if gpu.error or gpu.recovery:
+        if not gpu.closed and gpu.instance is None:
+            yield "fault", OUTAGE, f"is {gpu.withheld}", ""
     elif new_errors := _new_ecc_errors(gpu, evidence):
         yield "fault", 95, f"has {new_errors} new uncorrected ECC error{'s' * (new_errors > 1)}", ""
-    elif any(
-        reasons & POWER_BRAKE or reasons & (HARDWARE_SLOWDOWN | HARDWARE_THERMAL) == HARDWARE_SLOWDOWN
-        for reasons in _recent_reasons(gpu, evidence)
-    ):
+    elif any(reasons & POWER_BRAKE for reasons in _recent_reasons(gpu, evidence)) or _stays_slowed(gpu, evidence):
         yield "fault", 85, "is in hardware slowdown: check its power supply", ""
+
+
+def _stays_slowed(gpu: Gpu, evidence: Evidence) -> bool:
+    """The driver shows a hardware slowdown briefly in any change of clocks."""
+
+    def slowed(reasons: int | None) -> bool:
+        return (reasons or 0) & (HARDWARE_SLOWDOWN | HARDWARE_THERMAL) == HARDWARE_SLOWDOWN
+
+    if evidence.stands(f"fault:{gpu.label}:85"):
+        return any(map(slowed, _recent_reasons(gpu, evidence)))
+    return (
+        slowed(gpu.clock_reasons) and evidence.lasted(gpu, lambda each: slowed(each.clock_reasons)) >= _FLICKER_SECONDS
+    )
+
+
+def driver_alerts(snapshot: Snapshot) -> Iterator[Alert]:
+    """Where the cards themselves say that they are lost, that is enough."""
+    driver = snapshot.driver
+    silent = driver.state == "stale" and snapshot.at - (driver.read_at or snapshot.at) > _SILENT_SECONDS
+    if (driver.state == "error" or silent) and not any(gpu.lost for gpu in snapshot.gpus):
+        yield alert("fault", OUTAGE, driver.message, None, None, f"fault:driver:{OUTAGE}", "driver")
 
 
 def _new_ecc_errors(gpu: Gpu, evidence: Evidence) -> int:

@@ -95,7 +95,9 @@ def _hang(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettin
 def _overuse(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
     if job.shared and job.need_mib and gpus:
         fullest = max(gpus, key=lambda gpu: gpu.used_by(job.id))
-        used, key = fullest.used_by(job.id), f"overuse:{job.id}"
+        # A process that can't be traced is only guessed to be the job's.
+        used = sum(each.used_mib or 0 for each in fullest.processes if each.job == job.id and each.uid is not None)
+        key = f"overuse:{job.id}"
         threshold = max(job.need_mib * limits.overuse_percent / 100, job.need_mib + _OVERUSE_MARGIN_MIB)
         if evidence.passes(used, threshold, 0.05 * threshold, key, 55):
             message = f"{named(job)} uses {format_size(used)} of GPU {fullest.label}"

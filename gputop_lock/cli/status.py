@@ -7,6 +7,7 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.folders import Folders
+from gputop_lock.jobs.notices import SLOW_NOTICE, say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render.status_json import status_json
 
@@ -23,7 +24,9 @@ def main(args: argparse.Namespace) -> int:
     settings = load_settings()
     if args.host:
         return _others(args.host, settings.remote_command, args.json)
-    snapshot = Monitor(settings, Folders.locate()).glance()
+    monitor = Monitor(settings, Folders.locate())
+    monitor.hardware.on_slow = lambda: say(SLOW_NOTICE)
+    snapshot = monitor.glance()
     if args.json:
         print(json.dumps(status_json(snapshot, settings)))
         return 0

@@ -8,7 +8,7 @@ import pynvml
 
 from gputop_lock import procfs
 from gputop_lock.gpu.processes import identify
-from gputop_lock.model import Driver, Gpu, GpuProcess
+from gputop_lock.model import ComputeMode, Driver, Gpu, GpuProcess
 from gputop_lock.text import clean
 
 _LOST = {
@@ -21,6 +21,11 @@ _NO_DRIVER = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
 
+_COMPUTE_MODES: dict[int, ComputeMode] = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+# nvmlDeviceGpuRecoveryAction_t. 5 concerns only NVLink between hosts.
+_RECOVERIES = {1: "reset", 2: "reboot", 3: "drain", 4: "reset", 6: "reset", 7: "reboot"}
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
+
 _SHARE_SECONDS = 2.0
 
 Call = Callable[[Any], Any]
@@ -30,7 +35,21 @@ def _process_lists(kind: str) -> tuple[Call, ...]:
     return tuple(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}") for version in ("v3", "v2"))
 
 
-# Newest first. Version 1 of the memory call counts the driver's reserve as used.
+def _field(card: Any, field_id: int) -> int:
+    [field] = pynvml.nvmlDeviceGetFieldValues(card, [field_id])
+    if field.nvmlReturn or field.valueType >= len(_VALUE_MEMBERS):
+        raise pynvml.NVMLError(field.nvmlReturn or pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return int(getattr(field.value, _VALUE_MEMBERS[field.valueType]))
+
+
+def _slowdown_by_margin(card: Any) -> int:
+    """From Ada on, thresholds are given as the margin that is left when they are reached."""
+    margin_at_slowdown = _field(card, pynvml.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT)
+    now: int = pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU)
+    return now + int(pynvml.nvmlDeviceGetMarginTemperature(card)) - margin_at_slowdown
+
+
+# In order of preference. Version 1 of the memory call counts the driver's reserve as used.
 _CALLS: dict[str, tuple[Call, ...]] = {
     "name": (pynvml.nvmlDeviceGetName,),
     "memory": (
@@ -44,6 +63,7 @@ _CALLS: dict[str, tuple[Call, ...]] = {
     ),
     "slowdown": (
         lambda card: pynvml.nvmlDeviceGetTemperatureThreshold(card, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
+        _slowdown_by_margin,
     ),
     "power": (lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,),
     "power limit": (lambda card: pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1000,),
@@ -57,6 +77,10 @@ _CALLS: dict[str, tuple[Call, ...]] = {
         ),
     ),
     "mig": (lambda card: pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE,),
+    "compute mode": (lambda card: _COMPUTE_MODES.get(pynvml.nvmlDeviceGetComputeMode(card)),),
+    "recovery": (lambda card: _RECOVERIES.get(_field(card, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)),),
+    "persistence": (lambda card: bool(pynvml.nvmlDeviceGetPersistenceMode(card)),),
+    "minor": (pynvml.nvmlDeviceGetMinorNumber,),
     "mig slots": (pynvml.nvmlDeviceGetMaxMigDeviceCount,),
     "fan": (pynvml.nvmlDeviceGetFanSpeed,),
     "core clock": (lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),),
@@ -81,6 +105,7 @@ class Nvml:
     def __init__(self) -> None:
         self.version: str | None = None
         self.known: dict[int, tuple[Gpu, ...]] = {}  # by index: each card and its instances, without readings
+        self.answered_at = 0.0  # when a call last returned, on the monotonic clock
         self._ready = False
         self._cards: dict[int, tuple[Any, Gpu]] = {}
         self._calls = dict(_CALLS)
@@ -96,6 +121,8 @@ class Nvml:
         except pynvml.NVMLError as error:
             self._ready = False
             raise DriverError(_failure(error)) from None
+        finally:
+            self.answered_at = time.monotonic()
         if not count:
             raise DriverError(Driver("none", "the NVIDIA driver reports no GPU", self.version))
         return count
@@ -112,6 +139,8 @@ class Nvml:
                 clock_reasons=self._ask("clock reasons", handle),
                 ecc_errors=self._ask("ecc", handle),
                 split=bool(self._ask("mig", handle)),
+                compute_mode=self._ask("compute mode", handle),
+                recovery=self._ask("recovery", handle),
             )
             card = self._with_memory(card, handle)
             instances = self._instances(card, handle) if card.split else ()
@@ -119,8 +148,12 @@ class Nvml:
         except pynvml.NVMLError as error:
             self._cards.pop(index, None)
             cause = _LOST.get(error.value) or f"unreadable: {_words(error)}"
-            return tuple(gpu._replace(error=cause) for gpu in self.identity(index))
-        if card.split or len(self.known[index]) > 1 or self.known[index][0].total_mib is None:
+            self.answered_at = time.monotonic()
+            closed = error.value == pynvml.NVML_ERROR_NO_PERMISSION
+            return tuple(gpu._replace(error=cause, closed=closed) for gpu in self.identity(index))
+        known = self.known[index]
+        changed = (card.compute_mode, card.recovery) != (known[0].compute_mode, known[0].recovery)
+        if changed or card.split or len(known) > 1 or known[0].total_mib is None:
             self.known[index] = tuple(gpu.without_readings() for gpu in found)
         return found
 
@@ -131,7 +164,14 @@ class Nvml:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         card = Gpu(index, clean(pynvml.nvmlDeviceGetUUID(handle)), clean(self._ask("name", handle) or ""))
         self.known[index] = (card._replace(split=bool(self._ask("mig", handle))),)
-        self._cards[index] = handle, card._replace(slowdown_c=self._ask("slowdown", handle) or None)
+        self._cards[index] = (
+            handle,
+            card._replace(
+                slowdown_c=self._ask("slowdown", handle) or None,
+                persistence=self._ask("persistence", handle),
+                minor=self._ask("minor", handle),
+            ),
+        )
         return self._cards[index]
 
     def _instances(self, card: Gpu, handle: Any) -> list[Gpu]:
@@ -141,13 +181,16 @@ class Nvml:
                 instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
                 uuid = clean(pynvml.nvmlDeviceGetUUID(instance))
                 gpu = Gpu(card.index, uuid, clean(self._ask("name", instance) or ""), instance=slot)
+                gpu = gpu._replace(compute_mode=card.compute_mode, recovery=card.recovery)
                 instances.append(self._with_memory(gpu, instance))
             except pynvml.NVMLError:
                 continue  # an empty slot
         return instances
 
     def _with_memory(self, gpu: Gpu, handle: Any) -> Gpu:
-        processes = () if gpu.split else self._processes(handle)
+        processes, failed = ((), False) if gpu.split else self._processes(handle)
+        if failed:
+            gpu = gpu._replace(processes_failed=True)
         memory, error = self._attempt("memory", handle)
         if memory is not None:
             used, total, free = memory.used >> 20, memory.total >> 20, memory.free >> 20
@@ -173,17 +216,20 @@ class Nvml:
             memory_max_mhz=self._ask("highest memory clock", handle),
         )
 
-    def _processes(self, handle: Any) -> tuple[GpuProcess, ...]:
+    def _processes(self, handle: Any) -> tuple[tuple[GpuProcess, ...], bool]:
+        """Those listed, and whether the list of compute processes failed."""
         sizes: dict[int, int | None] = {}
-        computing = set()
+        computing, failed = set(), False
         for kind in ("compute", "mps", "graphics"):  # one pid can be in several lists, with the same memory
-            for entry in self._ask(kind, handle) or ():
+            entries = self._ask(kind, handle)
+            failed |= entries is None and kind == "compute"
+            for entry in entries or ():
                 size = None if entry.usedGpuMemory is None else entry.usedGpuMemory >> 20
                 known = sizes.get(pid := entry.pid)
                 sizes[pid] = known if size is None else max(size, known or 0)
                 if kind != "graphics":
                     computing.add(pid)
-        return tuple(identify(pid, sizes[pid], pid in computing) for pid in sorted(sizes))
+        return tuple(identify(pid, sizes[pid], pid in computing) for pid in sorted(sizes)), failed
 
     def _ask(self, what: str, handle: Any) -> Any:
         return self._attempt(what, handle)[0]
@@ -206,6 +252,8 @@ class Nvml:
                 break
             else:
                 return answer, None
+            finally:
+                self.answered_at = time.monotonic()
         return None, code
 
 
@@ -223,6 +271,8 @@ def _words(error: Any) -> str:
 def _failure(error: Any) -> Driver:
     if error.value in _NO_DRIVER:
         return Driver("none", _NO_DRIVER[error.value])
+    if error.value in _LOST:
+        return Driver("error", "the NVIDIA driver answers that its GPUs are lost", lost=True)
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return Driver("error", "driver and library version mismatch, as after an upgrade: a reboot mends it")
     return Driver("error", f"the NVIDIA driver fails: {_words(error)}")

@@ -12,6 +12,7 @@ class Reading(NamedTuple):
     driver: Driver
     gpus: tuple[Gpu, ...] = ()
     fresh: bool = True  # False where `gpus` is what the driver said before it fell silent, or nothing
+    own_indexes: bool = True  # False where `gpus` is numbered as someone else saw them
 
 
 class GpuSource(Protocol):
@@ -22,8 +23,10 @@ class GpuSource(Protocol):
         meanwhile: Callable[[], object] | None = None,
         detailed: bool = False,
     ) -> Reading:
-        """Answers within `patience` seconds, whatever the driver does, and must work in a forked child.
+        """Reads the GPUs, and must work in a forked child.
 
+        A `patience` under PATIENCE_SECONDS limits the whole wait. A longer one limits only how long the driver may be
+        silent: one whose calls keep returning is slow, and not dead.
         Where `only` names UUIDs, other GPUs may be left out. `meanwhile` is called while the answer is slow.
         `detailed` adds fan, clocks and each process's share, which cost more and are seldom looked at.
         """

@@ -14,6 +14,7 @@ from gputop_lock.threads import hand_off, start_daemon
 from gputop_lock.units import format_duration
 
 _CARD_PATIENCE_SECONDS = 3.0
+_FIRST_CALL_SECONDS = 6.0  # without persistence mode, a card takes up to 3 s to initialise
 # Each silent card costs a thread. With more than this, the driver as a whole is wedged.
 _MOST_SILENT_CARDS = 2
 
@@ -64,20 +65,33 @@ class NvmlSource:
             self._previous = sweep
             sweep = self._begin(_Sweep(time.monotonic(), () if self._late(patience) else only, detailed))
         # Counted from the sweep's start, so a wedged driver is waited for once and not at every call.
-        while not sweep.done.wait(min(0.25, max(0.0, sweep.began + patience - time.monotonic()))):
-            position = sweep.position
-            stuck = position and time.monotonic() - position[1] > _CARD_PATIENCE_SECONDS
-            if position and stuck and len(self._silent) < _MOST_SILENT_CARDS:
-                sweep.abandoned, self._silent[position[0]] = True, sweep
+        while not sweep.done.wait(min(0.25, max(0.0, self._deadline(sweep, patience) - time.monotonic()))):
+            if (index := self._stuck_card(sweep)) is not None and len(self._silent) < _MOST_SILENT_CARDS:
+                sweep.abandoned, self._silent[index] = True, sweep
                 sweep = self._begin(_Sweep(sweep.began, only, detailed))
-            elif (silence := time.monotonic() - sweep.began) >= patience:
-                if (late := self._late(patience)) and late.covers(only):
-                    return late.reading
-                message = f"the NVIDIA driver has given no answer for {format_duration(silence)}"
-                return Reading(Driver("stale", message, self._nvml.version, self._read_at), self._last_gpus, False)
+            elif time.monotonic() >= self._deadline(sweep, patience):
+                late = self._late(patience) if patience < PATIENCE_SECONDS else None
+                return late.reading if late and late.covers(only) else self._unanswered(sweep)
             if meanwhile:
                 meanwhile()
         return sweep.reading if sweep.covers(only) else self.read(patience, only, meanwhile, detailed)
+
+    def _deadline(self, sweep: _Sweep, patience: float) -> float:
+        return patience + (sweep.began if patience < PATIENCE_SECONDS else max(sweep.began, self._nvml.answered_at))
+
+    def _stuck_card(self, sweep: _Sweep) -> int | None:
+        if (position := sweep.position) is None:
+            return None
+        index, since = position
+        allowed = _CARD_PATIENCE_SECONDS if index in self._nvml.known else _FIRST_CALL_SECONDS
+        return index if time.monotonic() - max(since, self._nvml.answered_at) > allowed else None
+
+    def _unanswered(self, sweep: _Sweep) -> Reading:
+        now, position = time.monotonic(), sweep.position
+        message = f"the NVIDIA driver has given no answer for {format_duration(now - sweep.began)}"
+        if position and self._nvml.answered_at > max(sweep.began, now - _CARD_PATIENCE_SECONDS):
+            message = f"the NVIDIA driver is slow to answer, and has come to GPU {position[0]}"
+        return Reading(Driver("stale", message, self._nvml.version, self._read_at), self._last_gpus, False)
 
     def _late(self, patience: float) -> _Sweep | None:
         """A driver that is always slower than its caller's patience still answers, one reading behind."""

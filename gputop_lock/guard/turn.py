@@ -40,7 +40,7 @@ def take_turn(
     command = [*gpulock, "run", "--wait", f"{settings.guard.wait:.3f}".rstrip("0").rstrip(".")]
     command += [f"--session={session}"] * bool(session) + [f"--agent={_label(call.agent) or AGENT}"]
     command += ["--mem", str(verdict.need_mib)] if verdict.need_mib else []
-    whole_cards = sum(gpu.instance is None and not gpu.error for gpu in snapshot.gpus)
+    whole_cards = sum(gpu.instance is None and not gpu.withheld for gpu in snapshot.gpus)
     wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards))
     if wrapped is None:
         return protocol.notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")

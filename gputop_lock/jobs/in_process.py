@@ -13,7 +13,7 @@ from gputop_lock import procfs
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs import cuda, family
 from gputop_lock.jobs.identity import describe
-from gputop_lock.jobs.lease import Lease, obtain
+from gputop_lock.jobs.lease import Lease, first_reading, obtain
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.reports import send_report
 from gputop_lock.jobs.steward import Steward
@@ -33,7 +33,7 @@ def hold(monitor: Monitor, request: Request) -> Grant:
         reading, too_late = None, False
         if switch.is_enabled(monitor.folders):
             monitor.folders.prepare()
-            reading = monitor.hardware.read()
+            reading = first_reading(monitor)
             too_late = bool(reading.gpus) and cuda.is_initialised(reading.gpus)
         if too_late and not monitor.board.claim(os.environ.get("GPULOCK_JOB", "")):
             request = cuda.for_the_gpus_it_sees(request)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gputop_lock import procfs
 from gputop_lock.errors import BusyError, GpulockError, UsageError
 from gputop_lock.gpu.source import Reading
-from gputop_lock.jobs.notices import WaitLine, say
+from gputop_lock.jobs.notices import SLOW_NOTICE, WaitLine, say
+from gputop_lock.jobs.variables import indexes_may_differ, job_variables, memory_limits
 from gputop_lock.locks.grant import Grant
 from gputop_lock.locks.guests import Visit
 from gputop_lock.locks.kernel import inherited_machine_lock
@@ -19,7 +20,7 @@ from gputop_lock.model import Event, EventKind, Gpu, Job
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger, switch
-from gputop_lock.render.refusal import advice_for, own_reservations, refusal
+from gputop_lock.render.refusal import advice_for, memory_in_use, own_reservations, refusal
 from gputop_lock.text import clean
 from gputop_lock.units import format_duration
 
@@ -57,14 +58,15 @@ def obtain(
         say(OFF_NOTICE)
         return _unlocked(monitor, request, _starting_now(ticket.job))
     monitor.folders.prepare()
-    reading = reading or monitor.hardware.read()
+    reading = reading or first_reading(monitor)
     began = time.monotonic()
     try:
         if (host := _enclosing_job(monitor)) and (visit := Visit.begin(monitor.folders.jobs, host)):
             return _as_guest(host.job, visit, monitor, request, ticket.job, reading)
         if inherited_machine_lock(monitor.folders.state):
             demand = resolve(request, reading.gpus, monitor.settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
-            return _without_a_grant(monitor, request, ticket.job, _by_uuid(demand.pool[: demand.wanted], reading.gpus))
+            gpus = [gpu for gpu in _by_uuid(demand.pool, reading.gpus) if not gpu.withheld][: demand.wanted]
+            return _without_a_grant(monitor, request, ticket.job, gpus, reading)
         return _through_the_queue(monitor, request, ticket, reading, while_waiting, already_there)
     except (CancelledError, KeyboardInterrupt):
         _log(monitor, ticket.job, "cancelled", "cancelled while waiting", BusyError.exit_status, began)
@@ -76,6 +78,14 @@ def obtain(
                 refusal(monitor.glance(1), str(error), request.wait, advice_for(str(error), request))
             ) from None
         raise
+
+
+def first_reading(monitor: Monitor) -> Reading:
+    monitor.hardware.on_slow = lambda: say(SLOW_NOTICE)
+    try:
+        return monitor.hardware.read_for_a_grant()
+    finally:
+        monitor.hardware.on_slow = None
 
 
 def _log(monitor: Monitor, job: Job, kind: EventKind, cause: str, status: int, began: float) -> None:
@@ -98,6 +108,7 @@ def _through_the_queue(
     if request.gpus is None and not request.devices and demand.wanted == len(reading.gpus) > 1:
         say(f"asking for all {demand.wanted} GPUs, because CUDA_VISIBLE_DEVICES lists them; --gpus 1 asks for one")
     observer = QueueObserver(monitor.hardware, monitor.board, reading, settings.busy_memory)
+    observer.on_withheld = lambda: monitor.sample_if_due(1)  # with no job running, nobody else would log the outage
     line = WaitLine(job.id)
 
     def tell(reason: str, count_place: Callable[[], int]) -> None:
@@ -115,15 +126,23 @@ def _through_the_queue(
     finally:
         line.clear()
     job = grant.ticket.job
-    gpus = _by_uuid(job.gpus, reading.gpus)
     waited = time.monotonic() - began if line.shown else 0.0
+    gpus = _by_uuid(job.gpus, reading.gpus)
+    if waited and not reading.fresh and (now := monitor.hardware.read(1)).fresh:
+        gpus, reading = _by_uuid(job.gpus, (*now.gpus, *gpus)), now
+    elif waited and (earlier := [gpu.uuid for gpu in reading.gpus if any(gpu.index < each.index for each in gpus)]):
+        reading = monitor.hardware.read(1, only=earlier)  # one of them may have been lost meanwhile
     if observer.driver.state != "ok":
         how = "going by the inventory, locks and declarations alone" if gpus else "the machine counts as one slot"
         say(f"{observer.driver.message}; {how}")
     if waited:
         where = f" on GPU {','.join(gpu.label for gpu in gpus)}" if gpus else ""
         say(f"{job.id} starts{where} after {format_duration(waited)}")
-    return Lease(monitor, job, gpus, _variables(job.id, gpus, request), grant, waited)
+    measured = [observer.latest.gpus[uuid] for uuid in job.gpus] if observer.latest else []
+    for notice in memory_in_use(measured, observer.latest.claims if observer.latest else ()):
+        say(notice)
+    variables = job_variables(job.id, gpus, request, indexes_may_differ(gpus, reading, os.environ))
+    return Lease(monitor, job, gpus, variables | memory_limits(job, measured, os.environ), grant, waited)
 
 
 def _starting_now(job: Job) -> Job:
@@ -131,22 +150,12 @@ def _starting_now(job: Job) -> Job:
 
 
 def _by_uuid(uuids: Sequence[str], gpus: Sequence[Gpu]) -> list[Gpu]:
-    return [gpu for uuid in uuids for gpu in gpus if gpu.uuid == uuid]
-
-
-def _variables(job_id: str, gpus: Sequence[Gpu], request: Request) -> dict[str, str]:
-    variables = {"GPULOCK_JOB": job_id, "GPULOCK_GPU_UUIDS": ",".join(gpu.uuid for gpu in gpus)}
-    # Integers, because UUIDs crash releases of vLLM and DeepSpeed that are still in use.
-    names = [str(gpu.index) if gpu.instance is None else gpu.uuid for gpu in gpus] or request.devices
-    if names:
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # NVML's order; CUDA's own is fastest first
-        if not request.keep_visible:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(names)
-    return variables
+    known = {gpu.uuid: gpu for gpu in reversed(gpus)}
+    return [known[uuid] for uuid in uuids if uuid in known]
 
 
 def _unlocked(monitor: Monitor, request: Request, job: Job) -> Lease:
-    variables = {name: value for name, value in _variables(job.id, (), request).items() if name.startswith("CUDA")}
+    variables = {name: value for name, value in job_variables(job.id, (), request).items() if name.startswith("CUDA")}
     return Lease(monitor, job, (), variables, unlocked=True)
 
 
@@ -175,10 +184,12 @@ def _as_guest(host: Job, visit: Visit, monitor: Monitor, request: Request, job: 
         where = f"inside job {host.id}, which holds GPU {','.join(gpu.label for gpu in held)}"
         detail = str(error).replace("this machine has", "it has")
         raise UsageError(f"{where}, a nested job must fit that grant: {detail}") from None
-    lease = _without_a_grant(monitor, request, job, _by_uuid(visit.choose(demand.pool, demand.wanted), held))
+    lease = _without_a_grant(monitor, request, job, _by_uuid(visit.choose(demand.pool, demand.wanted), held), reading)
     return lease._replace(variables=lease.variables | {"GPULOCK_JOB": host.id}, visit=visit)
 
 
-def _without_a_grant(monitor: Monitor, request: Request, job: Job, gpus: Sequence[Gpu]) -> Lease:
+def _without_a_grant(monitor: Monitor, request: Request, job: Job, gpus: Sequence[Gpu], reading: Reading) -> Lease:
     job = _starting_now(job)._replace(gpus=tuple(gpu.uuid for gpu in gpus))
-    return Lease(monitor, job, gpus, _variables(job.id, gpus, request))
+    return Lease(
+        monitor, job, gpus, job_variables(job.id, gpus, request, indexes_may_differ(gpus, reading, os.environ))
+    )

@@ -8,7 +8,7 @@ from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import family
 from gputop_lock.jobs.identity import describe, pid_of
-from gputop_lock.jobs.lease import Lease, obtain
+from gputop_lock.jobs.lease import Lease, first_reading, obtain
 from gputop_lock.jobs.steward import Steward
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.locks.request import Request
@@ -27,7 +27,7 @@ def reserve(monitor: Monitor, request: Request, pid: int | None) -> Lease:
     if not switch.is_enabled(monitor.folders):
         raise UsageError("the lock is off for you, so nothing can be reserved: `gpulock on` turns it on")
     monitor.folders.prepare()
-    reading = monitor.hardware.read()
+    reading = first_reading(monitor)
     adopted = None if pid is None else _own_process(pid)
     in_use = _gpus_used_by(monitor, reading, adopted) if adopted else ()
     if adopted and in_use:

@@ -52,7 +52,7 @@ class Steward:
         self.lingering = self._stopped = False
         self._progress = Progress()
         self._on_gpu: frozenset[int] = frozenset()  # the job's pids there, as last read
-        self._unnamed_on_gpu = False  # it has a process there whose pid is not a local one
+        self._unnamed_on_gpu = False  # it may have a process there that is unlisted, or has no local pid
         self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
         self._usage, self._so_far, self._summed_at = Usage(), SoFar(lease.waited), float("-inf")
         self._samples: tuple[Sample, ...] = ()
@@ -136,8 +136,7 @@ class Steward:
         if self._lease.grant is None:
             return
         with suppress(Exception):  # others' files go into it, and must not cost the job its own warnings
-            if monitor.sample_is_due():
-                monitor.record(whole := monitor.snapshot(_DRIVER_PATIENCE_SECONDS, events=False))
+            whole = monitor.sample_if_due(_DRIVER_PATIENCE_SECONDS)
         if whole or not self._samples or abs(time.time() - self._samples[-1].at) >= STEP_SECONDS:
             claim = joined(self._lease.grant.ticket, self._live)
             self._take_in(monitor.around(claim, self._samples, _DRIVER_PATIENCE_SECONDS, just_read=whole is not None))
@@ -159,7 +158,9 @@ class Steward:
             self.read_at = time.monotonic()
             mine = [each for gpu in own.gpus for each in gpu.processes if each.job == job.id]
             self._on_gpu = frozenset(each.pid for each in mine)
-            self._unnamed_on_gpu = any(each.uid is None for each in mine)
+            busy = self._lease.monitor.settings.busy_memory
+            unlisted = any(gpu.unlisted_mib > busy and (gpu.processes_failed or gpu.util) for gpu in own.gpus)
+            self._unnamed_on_gpu = unlisted or any(each.uid is None for each in mine)
 
     def _note_straying(self) -> None:
         self._hardware_alerts += tuple(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop_lock.locks.fit import commitment, held_by, obstacle, outsiders
+from gputop_lock.locks.fit import commitment, held_by, obstacle, outside_use
 from gputop_lock.model import Gpu, Job
 from gputop_lock.text import index_ranges, plural
 
@@ -15,6 +15,7 @@ class Machine(NamedTuple):
     gpus: Mapping[str, Gpu]  # by UUID, each process marked with its job
     claims: Sequence[Job]
     busy_mib: int
+    all_lost: bool = False  # matters where it is one slot, with no cards to say so
 
     def holders(self, gpu: Gpu) -> list[Job]:
         return [claim for claim in self.claims if claim.covers(gpu)]
@@ -78,6 +79,12 @@ def still_fits(job: Job, chosen: Sequence[str], machine: Machine) -> bool:
     return _place(job._replace(gpus=tuple(chosen)), machine, {}).gpus is not None
 
 
+def lacks_gpus(job: Job, machine: Machine) -> bool:
+    """Whether so many of its GPUs are withheld that it could not start on an empty machine."""
+    withheld = sum(bool(gpu.withheld) for uuid in job.gpus if (gpu := machine.gpus.get(uuid)))
+    return withheld > 0 and len(job.gpus) - withheld < job.count
+
+
 def in_the_way(job: Job, nearest_first: Iterable[Job]) -> list[Job]:
     """The nearest earlier waiters that keep this one waiting whatever the GPUs do; empty if there are none such.
 
@@ -87,6 +94,8 @@ def in_the_way(job: Job, nearest_first: Iterable[Job]) -> list[Job]:
     for waiter in nearest_first:
         if waiter.stalled or (_borrows(job) and not _no_harder_to_place(waiter, job)):
             continue
+        if waiter.blocked and not (waiter.count <= job.count and set(waiter.gpus) >= set(job.gpus)):
+            continue  # only a reading can tell whether it still is
         if taken := left.intersection(waiter.gpus) if job.gpus and waiter.gpus else set(left):
             left -= taken
             found.append(waiter)
@@ -128,7 +137,7 @@ def _barred(job: Job, kept: Mapping[str, _Keep]) -> dict[str, int]:
 
 
 def _keep_for(waiter: Job, place: int, kept: dict[str, _Keep], machine: Machine, may_lend: bool) -> None:
-    if waiter.stalled:
+    if waiter.stalled or lacks_gpus(waiter, machine):
         return
     lent_for = waiter.backfill if may_lend and _blocked_since_arrival(waiter, kept, machine) else 0.0
     for uuid in _pool(waiter):
@@ -151,6 +160,8 @@ def _blocked_since_arrival(waiter: Job, kept: Mapping[str, _Keep], machine: Mach
 def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Verdict:
     if len(_pool(job)) - len(barred) < (job.count if job.gpus else 1) and barred:
         return Verdict(None, f"behind #{min(barred.values())}", behind=min(barred.values()))
+    if not job.gpus and machine.all_lost:
+        return Verdict(None, "the GPUs are lost")
     if not job.gpus:
         return Verdict(None, f"the machine is {held_by(machine.claims)}") if machine.claims else Verdict(())
 
@@ -163,13 +174,14 @@ def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Verdict:
         if found := obstacle(job, gpu, holders, machine.busy_mib):
             obstacles.append((gpu.label, found))
         else:
-            busy = bool(outsiders(gpu, holders, machine.busy_mib))
+            busy = outside_use(gpu, holders, machine.busy_mib)
             committed = commitment(gpu, holders) if job.shared else 0
             ranked.append((busy, gpu.used_mib is None, bool(gpu.ecc_errors), committed, preference, uuid))
     open_gpus = tuple(rank[-1] for rank in sorted(ranked))
     if len(open_gpus) >= job.count:
         return Verdict(tuple(uuid for uuid in job.gpus if uuid in open_gpus[: job.count]), open=open_gpus)
-    return Verdict(None, _reason(job.count - len(open_gpus), bool(open_gpus), obstacles, barred), open_gpus)
+    reason = _reason(job.count - len(open_gpus), bool(open_gpus), obstacles, barred)
+    return Verdict(None, reason, () if lacks_gpus(job, machine) else open_gpus)
 
 
 def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, str]], barred: Mapping[str, int]) -> str:

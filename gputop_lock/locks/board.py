@@ -10,7 +10,7 @@ from gputop_lock.files import Folder, try_lock, unlock
 from gputop_lock.folders import Folders
 from gputop_lock.locks import tickets
 from gputop_lock.locks.live import decode_live, joined
-from gputop_lock.locks.marks import is_cancelled, is_stalled
+from gputop_lock.locks.marks import is_beating, is_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.locks.turns import Turn
 
@@ -110,7 +110,10 @@ class Board:
             return ticket
         if ticket.turn is None or is_cancelled(found):
             return None
-        return ticket._replace(job=ticket.job._replace(stalled=True)) if is_stalled(found) else ticket
+        if is_beating(found):
+            return ticket
+        blocked = is_beating(found, blocked=True)
+        return ticket._replace(job=ticket.job._replace(blocked=blocked, stalled=not blocked))
 
     def waiting(self) -> list[Ticket]:
         """Our own tickets, in queue order."""

@@ -20,6 +20,8 @@ _CARD_CHECK_SECONDS = 10.0
 
 
 class Observer(Protocol):
+    all_lost: bool  # at the last reading
+
     def declared(self, claims: Sequence[Ticket]) -> Machine:
         """Without asking the driver."""
         ...
@@ -33,6 +35,7 @@ class Blocked(NamedTuple):
     reason: str
     ahead: Sequence[Ticket] = ()  # waiters that block it whatever else happens
     unwatchable: bool = False  # the obstacle can go without any lock being let go
+    lacks_gpus: bool = False  # too many of them are withheld
 
 
 class Entry:
@@ -41,7 +44,7 @@ class Entry:
         self._ticket, self._job = ticket, ticket.job
         self._observer, self._watcher = observer, watcher
         self._refusing: set[LockFile] = set()
-        self._checked_at = time.monotonic()
+        self._checked_at, self._lacks_gpus = time.monotonic(), False
 
     def plain_holders(self) -> list[Job]:
         """Stand-ins for whoever has locked a file without a claim."""
@@ -54,28 +57,35 @@ class Entry:
         """None if things changed meanwhile, and it is worth deciding again at once."""
         plain = self.plain_holders()
         machine = self._observer.declared(claims)
-        verdict = admission.decide(self._job, earlier, machine.with_claims(plain))
-        if verdict.gpus is None:  # so a waiter behind running jobs seldom troubles the driver
-            self._check_for_lost_cards(claims, meanwhile)
-            return Blocked(verdict.reason)
-        if self._job.gpus:
-            machine = self._observer.measured(claims, verdict.open, meanwhile)
-            self._require_enough_left(machine)
+        verdict = admission.decide(
+            self._job, [each for each in earlier if not each.blocked], machine.with_claims(plain)
+        )
+        if verdict.gpus is None and not self._is_due_to_check_cards():
+            return Blocked(verdict.reason)  # so a waiter behind running jobs seldom troubles the driver
+        if self._job.gpus or self._observer.all_lost:
+            doubtful = [uuid for each in earlier if each.blocked for uuid in each.gpus]
+            wanted = verdict.open if verdict.gpus and not self._lacks_gpus else self._job.gpus
+            machine = self._observer.measured(claims, {*wanted, *doubtful}, meanwhile)
+            self._require_that_they_exist(machine)
+            self._lacks_gpus = admission.lacks_gpus(self._job, machine)
+            unwatchable = verdict.gpus is not None or self._lacks_gpus
             verdict = admission.decide(self._job, earlier, machine.with_claims(plain))
-        if verdict.gpus is None:
-            return Blocked(verdict.reason, unwatchable=True)
-        return self._claim(verdict.gpus, machine, won)
+            if verdict.gpus is None:
+                return Blocked(verdict.reason, unwatchable=unwatchable, lacks_gpus=self._lacks_gpus)
+        return None if verdict.gpus is None else self._claim(verdict.gpus, machine, won)
 
-    def _check_for_lost_cards(self, claims: Sequence[Ticket], meanwhile: Callable[[], object]) -> None:
-        """Or healthy GPUs would be kept for a job that can no longer start."""
+    def _is_due_to_check_cards(self) -> bool:
+        """Or healthy GPUs would be kept for a job that can't start without a lost one."""
         if self._job.count > 1 and time.monotonic() > self._checked_at + _CARD_CHECK_SECONDS:
             self._checked_at = time.monotonic()
-            self._require_enough_left(self._observer.measured(claims, self._job.gpus, meanwhile))
+            return True
+        return self._lacks_gpus
 
-    def _require_enough_left(self, machine: Machine) -> None:
-        lost = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.error]
-        if lost and len(self._job.gpus) - len(lost) < self._job.count:
-            raise UsageError(f"GPU {lost[0].label} is {lost[0].error}, and the request can't be met without it")
+    def _require_that_they_exist(self, machine: Machine) -> None:
+        """A lost card may come back; a MIG instance that has been destroyed does not."""
+        gone = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.closed]
+        if gone and len(self._job.gpus) - len(gone) < self._job.count:
+            raise UsageError(f"GPU {gone[0].label} is {gone[0].error}, and the request can't be met without it")
 
     def _claim(self, gpus: tuple[str, ...], machine: Machine, won: dict[str, int]) -> Grant | None:
         job = self._job._replace(gpus=gpus, since=time.time(), uptime=procfs.uptime())
@@ -87,7 +97,9 @@ class Entry:
         try:
             # Of two jobs that claim at the same moment, at least one sees the other here.
             others = [each.job for each in self._board.claims() if each.job.id != job.id]
-            if admission.still_fits(self._job, gpus, machine._replace(claims=others)) and self._lock(claim, held, won):
+            if admission.still_fits(self._job, gpus, machine._replace(claims=others)) and self._lock(
+                claim, machine, held, won
+            ):
                 return grant
         except BaseException:
             grant.release()
@@ -95,9 +107,11 @@ class Entry:
         grant.release()
         return None
 
-    def _lock(self, claim: Posting, held: dict[LockFile, int], won: dict[str, int]) -> bool:
-        # Nobody can read a blank claim's share, so it may not share.
-        for file in lock_files(claim.ticket.job.gpus, self._job.shared and not claim.blank):
+    def _lock(self, claim: Posting, machine: Machine, held: dict[LockFile, int], won: dict[str, int]) -> bool:
+        # Nobody can read a blank claim's share, so it may not share. 0.1.0 knows nothing of compute modes.
+        gpus = claim.ticket.job.gpus
+        sharing = gpus if self._job.shared and not claim.blank else ()
+        for file in lock_files(gpus, [uuid for uuid in sharing if machine.gpus[uuid].compute_mode != "exclusive"]):
             fd = take(self._folders.state, file, won.pop(file.name, None))
             if fd is None:
                 self._refusing.add(file)

@@ -11,11 +11,27 @@ WORKING_PERCENT = 5
 
 def commitment(gpu: Gpu, holders: Sequence[Job]) -> int:
     """MiB that the GPU's jobs have declared or taken, whichever is more for each, plus what no job owns."""
-    if any(process.used_mib is None for process in gpu.processes):
+    if gpu.processes_failed or any(process.used_mib is None for process in gpu.processes):
         return max(sum(job.need_mib for job in holders), gpu.used_mib or 0)
     taken = [gpu.used_by(job.id) for job in holders]
     unowned = max(0, (gpu.used_mib or 0) - sum(taken))
-    return unowned + sum(max(job.need_mib, mib) for job, mib in zip(holders, taken, strict=True))
+    # What a job in another container has declared is not listed when it uses it, and must not count twice.
+    unseen = sum(max(0, job.need_mib - mib) for job, mib in zip(holders, taken, strict=True) if job.contained)
+    declared = sum(max(job.need_mib, mib) for job, mib in zip(holders, taken, strict=True))
+    return unowned + declared - min(unseen, gpu.unlisted_mib)
+
+
+def is_worked_unlisted(gpu: Gpu, busy_mib: int) -> bool:
+    """Whether processes that the driver does not list are at work on it. An unknown load may be any."""
+    return gpu.unlisted_mib > busy_mib and (gpu.util is None or gpu.util >= WORKING_PERCENT)
+
+
+def outside_use(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> int:
+    """For ranking: 0 for none that matters, 1 for unlisted memory that lies idle, 2 for a process outside the lock."""
+    unexplained = gpu.unlisted_mib - sum(job.need_mib for job in holders if job.contained or gpu.processes_failed)
+    if outsiders(gpu, holders, busy_mib) or (unexplained > busy_mib and is_worked_unlisted(gpu, busy_mib)):
+        return 2
+    return int(unexplained > busy_mib)
 
 
 def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProcess]:
@@ -31,12 +47,17 @@ def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProces
 
 def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> str | None:
     """What keeps the job off the GPU, to follow its name: "GPU 0 held by ml2"."""
-    if gpu.error:
-        return gpu.error
+    if gpu.withheld:
+        return gpu.withheld
     if holders and not (job.shared and all(holder.shared for holder in holders)):
         return held_by(holders)
-    if not job.shared and not job.ignore_busy and (taker := _taker(job, gpu, busy_mib)):
-        return taken_by(taker)
+    if gpu.compute_mode == "exclusive" and (holders or _has_a_context(job, gpu, busy_mib)):
+        return f"{held_by(holders) if holders else 'in use'}, and its compute mode admits one process"
+    if not job.shared and not job.ignore_busy:
+        if taker := _taker(job, gpu, busy_mib):
+            return taken_by(taker)
+        if is_worked_unlisted(gpu, busy_mib):
+            return "in use outside the lock by a process that the driver does not list"
     if holders and gpu.total_mib is None:
         return f"{held_by(holders)}, and its size is unknown"
     if holders and gpu.total_mib is not None:
@@ -61,6 +82,16 @@ def held_by(holders: Sequence[Job]) -> str:
 
 def taken_by(process: GpuProcess) -> str:
     return f"in use outside the lock by {process.user or 'an unknown user'} (pid {process.pid})"
+
+
+def _has_a_context(job: Job, gpu: Gpu, busy_mib: int) -> bool:
+    """Whether a process other than the job's own has it open. An MPS server lends its context to all of its clients."""
+    others = (
+        each
+        for each in gpu.processes
+        if each.compute and each.pid != job.pid and not (job.kind == "reserve" and each.uid == job.uid)
+    )
+    return is_worked_unlisted(gpu, busy_mib) or any("nvidia-cuda-mps" not in (each.cmd or "") for each in others)
 
 
 def _taker(job: Job, gpu: Gpu, busy_mib: int) -> GpuProcess | None:

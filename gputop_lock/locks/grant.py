@@ -4,7 +4,7 @@ import fcntl
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -31,11 +31,12 @@ def gpu_lock_name(uuid: str) -> str:
     return f"gpu-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"
 
 
-def lock_files(gpus: Sequence[str], shared: bool) -> list[LockFile]:
+def lock_files(gpus: Sequence[str], shared: Container[str]) -> list[LockFile]:
+    """The files to lock for these GPUs, of which those in `shared` admit other jobs."""
     machine = LockFile(MACHINE_LOCK, fcntl.LOCK_SH if gpus else fcntl.LOCK_EX)
     return [
         machine,
-        *(LockFile(gpu_lock_name(uuid), fcntl.LOCK_SH if shared else fcntl.LOCK_EX, uuid) for uuid in gpus),
+        *(LockFile(gpu_lock_name(uuid), fcntl.LOCK_SH if uuid in shared else fcntl.LOCK_EX, uuid) for uuid in gpus),
     ]
 
 
@@ -44,6 +45,11 @@ def make_lock_files(state: Folder, uuids: Sequence[str]) -> None:
     with suppress(OSError):
         for name in set(map(gpu_lock_name, uuids)).difference(state.names()):
             os.close(state.open_or_make(name))
+
+
+def has_other_cards(state: Folder, uuids: Sequence[str]) -> bool:
+    """Whether anyone has made a lock file for a card that is not among these."""
+    return any(name.startswith("gpu-GPU-") for name in set(state.names()).difference(map(gpu_lock_name, uuids)))
 
 
 def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | None:

@@ -10,7 +10,7 @@ from gputop_lock.locks.tickets import Ticket, encode_ticket
 
 class Posting:
     def __init__(self, folder: Folder, ticket: Ticket) -> None:
-        self._folder, self.ticket = folder, ticket
+        self._folder, self.ticket, self.blocked = folder, ticket, False
         self.fd = folder.publish(ticket.file, encode_ticket(ticket), MODE, locked=True)
 
     @property
@@ -27,7 +27,7 @@ class Posting:
         return not self._folder.still_names(self.ticket.file, self.fd)
 
     def touch(self) -> None:
-        now = heartbeat_ns()
+        now = heartbeat_ns(self.blocked)
         with suppress(OSError):
             os.utime(self.fd, ns=(now, now))
 

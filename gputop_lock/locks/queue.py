@@ -85,6 +85,7 @@ class Waiter:
                     outcome.release()
                     raise CancelledError("cancelled")
                 return outcome
+            self._mark_if_blocked(outcome)
             left = deadline - time.monotonic()
             if left > 0:
                 tell(outcome.reason, self._place)
@@ -103,10 +104,17 @@ class Waiter:
         self._posting.restore()
         self._posting.touch()
 
+    def _mark_if_blocked(self, outcome: Blocked) -> None:
+        """A blocked waiter is in the way only of those who lack the same GPUs."""
+        blocked = outcome.lacks_gpus or any(each.job.blocked for each in outcome.ahead)
+        if blocked != self._posting.blocked:
+            self._posting.blocked = blocked
+            self._posting.touch()
+
     def _still_blocked(self, blocked: Blocked) -> bool:
         """As far as that is known without a look at the whole machine."""
         if blocked.ahead:
-            return all((now := self._board.waiter(each.file)) and not now.job.stalled for each in blocked.ahead)
+            return all((now := self._board.waiter(each.file)) and now.job == each.job for each in blocked.ahead)
         return time.monotonic() < self._rest_until
 
     def _nearest_first(self) -> Iterator[Ticket]:

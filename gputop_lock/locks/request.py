@@ -73,6 +73,8 @@ def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: 
     need = settings.min_free if request.mem_mib is None else request.mem_mib
     if request.devices and request.gpus not in (None, len(request.devices)):
         raise UsageError(f"--gpus {request.gpus} contradicts --devices {','.join(request.devices)}: give one of them")
+    if all(gpu.lost for gpu in gpus):  # the driver's trouble says nothing of what the machine can meet
+        gpus = [gpu._replace(error=None) for gpu in gpus if gpu.uuid]
     if not gpus:
         return Demand((), 1, need, False)
     shared = settings.mode == "shared" if request.share is None else request.share
@@ -90,8 +92,8 @@ def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: 
     else:
         pool, wanted = _any_of(request.gpus or 1, offered, limits)
     roomy = [gpu for gpu in pool if _capacity(gpu) >= need]
-    if len(roomy) < wanted:
-        most = sorted(map(_capacity, pool))[-wanted]
+    if sum(not gpu.withheld for gpu in roomy) < wanted:
+        most = sorted(_capacity(gpu) for gpu in pool if not gpu.withheld)[-wanted]
         where = "a GPU" if wanted == 1 else f"each of {wanted} GPUs"
         raise UsageError(f"{format_size(need)} can never fit: {where} here has at most {format_size(most)}")
     return Demand(tuple(gpu.uuid for gpu in roomy), wanted, need, shared)
@@ -104,8 +106,8 @@ def _exactly(named: list[Gpu], gpus: Sequence[Gpu], offered: list[Gpu], limits: 
         raise UsageError("a job can have one MIG instance, and no other GPU beside it")
     pool = []
     for gpu in named:
-        if gpu.error or not gpu.uuid:
-            raise UsageError(f"GPU {gpu.label} is {gpu.error or 'not answering'}")
+        if gpu.withheld or not gpu.uuid:
+            raise UsageError(f"GPU {gpu.label} is {gpu.withheld or 'not answering'}")
         if not (parts := _usable_parts(gpu, gpus)):
             raise UsageError(f"GPU {gpu.label} is in MIG mode and has no instances")
         if not (parts := [part for part in parts if part in offered]):
@@ -115,15 +117,16 @@ def _exactly(named: list[Gpu], gpus: Sequence[Gpu], offered: list[Gpu], limits: 
 
 
 def _any_of(count: int | Literal["all"], offered: list[Gpu], limits: list[str]) -> tuple[list[Gpu], int]:
-    working = [gpu for gpu in offered if gpu.uuid and not gpu.error]
+    working = [gpu for gpu in offered if gpu.uuid and not gpu.withheld]
     whole = [gpu for gpu in working if gpu.instance is None]
     pool = working if count == 1 or len(working) == 1 else whole
     wanted = max(1, len(pool)) if count == "all" else count
     if len(pool) >= wanted:
-        return pool, wanted
+        # A lost card may be back before the job's turn comes.
+        spare = [gpu for gpu in offered if gpu.uuid and (gpu.lost or gpu.recovery) and gpu.instance is None]
+        return [gpu for gpu in offered if gpu in pool or (gpu in spare and count != "all")], wanted
     causes = [f"within {' and '.join(limits)}"] if limits else []
-    if len(working) < len(offered):
-        causes.append(f"{len(offered) - len(working)} lost")
+    causes += [f"GPU {gpu.label} is {gpu.withheld or 'not answering'}" for gpu in offered if gpu not in working][:4]
     if len(pool) < len(working):
         causes.append("a job can have only one MIG instance")
     asked = "all GPUs" if count == "all" else plural(wanted, "GPU")
@@ -162,8 +165,12 @@ def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
 def _inherited(visible: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     """As CUDA reads the variable: the first entry that names no single GPU ends the list."""
     named: list[Gpu] = []
-    for name in visible.split(","):
-        found = _matches(name.strip(), gpus)
+    closed = {gpu.index for gpu in gpus if gpu.closed}  # NVML counts these cards, and CUDA does not
+    cards = [gpu for gpu in gpus if gpu.instance is None and gpu.index not in closed]
+    for name in map(str.strip, visible.split(",")):
+        found = (
+            cards[int(name) : int(name) + 1] if closed and re.fullmatch("[0-9]{1,4}", name) else _matches(name, gpus)
+        )
         if len(found) != 1 or found[0] in named:
             break
         named += found

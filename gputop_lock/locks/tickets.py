@@ -8,7 +8,7 @@ from gputop_lock.fields import Fields, compact
 from gputop_lock.locks.turns import Turn
 from gputop_lock.masking import mask_line
 from gputop_lock.model import Job, JobKind
-from gputop_lock.procfs import user_name
+from gputop_lock.procfs import pid_namespace, user_name
 from gputop_lock.text import clean
 
 FORMAT = 1
@@ -115,6 +115,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         backfill=fields.number("backfill") or 0.0,
         ignore_busy=fields.flag("ignoreBusy"),
         uptime=fields.number("uptime") or 0.0,
+        contained=fields.whole("namespace") not in (None, pid_namespace()),
     )
     return Ticket(
         job,

@@ -1,5 +1,6 @@
 """Which job each GPU process belongs to."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -14,12 +15,38 @@ def attribute(gpus: Sequence[Gpu], claims: Sequence[Ticket]) -> tuple[Gpu, ...]:
         if claim.namespace == procfs.pid_namespace():
             for root in claim.roots:
                 roots.setdefault(root, []).append(claim)
-    return tuple(
-        gpu._replace(processes=tuple(_marked(process, gpu, roots, claims) for process in gpu.processes))
-        if gpu.processes and claims
-        else gpu
-        for gpu in gpus
+    return tuple(_attributed(gpu, roots, claims) if gpu.processes and claims else gpu for gpu in gpus)
+
+
+def _attributed(gpu: Gpu, roots: dict[Pid, list[Ticket]], claims: Sequence[Ticket]) -> Gpu:
+    gpu = gpu._replace(processes=tuple(_marked(process, gpu, roots, claims) for process in gpu.processes))
+    if all(process.job for process in gpu.processes):
+        return gpu
+    return _by_declarations(
+        gpu, [each for each in claims if each.job.shared and each.job.covers(gpu) and _hidden(each)]
     )
+
+
+def _hidden(claim: Ticket) -> bool:
+    """Whether its processes can't be traced from here, as under hidepid or in another container."""
+    colleagues = claim.job.uid != os.geteuid() and bool(claim.roots)
+    return claim.job.contained or (colleagues and not any(procfs.process(root.pid) for root in claim.roots))
+
+
+def _by_declarations(gpu: Gpu, sharers: Sequence[Ticket]) -> Gpu:
+    """Gives each untraced process, largest first, to the sharer that has most of its declaration left."""
+    left = {claim.job.id: claim.job.need_mib - gpu.used_by(claim.job.id) for claim in sharers}
+    owners = {}
+    for process in sorted(gpu.processes, key=lambda process: -(process.used_mib or 0)):
+        candidates = [
+            claim.job.id
+            for claim in sharers
+            if left[claim.job.id] > 0 and process.pid not in claim.earlier_pids and process.uid in (None, claim.job.uid)
+        ]
+        if candidates and process.compute and not process.job:
+            owners[process.pid] = owner = max(candidates, key=left.__getitem__)
+            left[owner] -= process.used_mib or 0
+    return gpu._replace(processes=tuple(each._replace(job=owners.get(each.pid, each.job)) for each in gpu.processes))
 
 
 def _marked(process: GpuProcess, gpu: Gpu, roots: dict[Pid, list[Ticket]], claims: Sequence[Ticket]) -> GpuProcess:

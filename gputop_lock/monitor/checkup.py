@@ -5,7 +5,10 @@ import os
 import re
 import stat
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gputop_lock import procfs
@@ -16,10 +19,13 @@ from gputop_lock.folders import HISTORY, HISTORY_LOCK, MACHINE_LOCK, Folders
 from gputop_lock.gpu.source import Reading
 from gputop_lock.locks.grant import gpu_lock_name
 from gputop_lock.locks.request import Request, resolve
+from gputop_lock.model import Gpu
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.records.switch import is_enabled
-from gputop_lock.text import clean, plural
+from gputop_lock.text import clean, cut, index_ranges, plural
 
+_SLOW_SECONDS = 2.0
+_LOGIND_FOLDERS = "/usr/lib/systemd", "/run/systemd", "/etc/systemd"
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse", "9p")
 
 
@@ -41,8 +47,10 @@ def checkup(folders: Folders) -> Iterator[Check]:
         yield Check("problem", "settings", message, "correct or remove the pattern")
     yield from _notify_command(settings.notify_command)
     yield from _state_folder(folders)
+    began = time.monotonic()
     reading = Hardware(folders).read()
     yield from _driver(reading, settings)
+    yield from _persistence(reading, time.monotonic() - began)
     yield from _files(folders, reading)
     yield from _surroundings(folders)
 
@@ -64,13 +72,48 @@ def _driver(reading: Reading, settings: Settings) -> Iterator[Check]:
     else:
         yield Check("problem", "driver", driver.message, "see what nvidia-smi and dmesg say; a reboot usually mends it")
     for gpu in reading.gpus:
-        if gpu.error:
-            yield Check("problem", "driver", f"GPU {gpu.label} is {gpu.error}", "see dmesg; reset the card or reboot")
+        if gpu.instance is None:
+            yield from _card(gpu)
     try:
         resolve(Request(), reading.gpus, settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
     except GpulockError as error:
         mend = "check CUDA_VISIBLE_DEVICES, and the `devices` and `min_free` settings"
         yield Check("problem", "requests", f"a plain `gpulock run` would fail: {error}", mend)
+
+
+def _card(gpu: Gpu) -> Iterator[Check]:
+    finding = f"GPU {gpu.label} is {gpu.withheld}"
+    if gpu.lost or gpu.recovery:
+        yield Check("problem", "driver", finding, "see dmesg, and reboot" if gpu.recovery == "reboot" else _reset(gpu))
+    elif gpu.error:
+        yield Check("problem", "driver", finding, "see whether this user or container may open its /dev/nvidia* file")
+    elif gpu.withheld:
+        yield Check("note", "driver", f"{finding}, and is never granted", f"sudo nvidia-smi -i {gpu.index} -c DEFAULT")
+    elif gpu.compute_mode == "exclusive":
+        yield Check("note", "driver", f"GPU {gpu.label} is in exclusive process mode, and is never shared")
+
+
+def _reset(gpu: Gpu) -> str:
+    pids = [pid for pid in map(int, filter(str.isdigit, procfs.listing(""))) if pid != os.getpid()]
+    holding = [f"  {pid} {cut(procfs.command(pid), 70)}" for pid in pids if procfs.has_gpu_open(pid)]
+    return "\n".join(
+        [
+            f"see dmesg; then reboot, or run `sudo nvidia-smi -i {gpu.index} --gpu-reset`",
+            "a reset fails while anything holds the driver open: every gpulock job, waiter and dashboard does, and so",
+            "do `history --record`, `metrics --listen`, nvitop and DCGM; `sudo fuser -v /dev/nvidia*` lists them all",
+            *holding[:20],
+        ]
+    )
+
+
+def _persistence(reading: Reading, seconds: float) -> Iterator[Check]:
+    off = [gpu.label for gpu in reading.gpus if gpu.persistence is False]
+    if off or (seconds > _SLOW_SECONDS and reading.driver.state == "ok"):
+        finding = (
+            f"reading the GPUs took {seconds:.1f} s" + f"; GPU {index_ranges(off)} has no persistence mode" * bool(off)
+        )
+        mend = "persistence mode spares each command 1 to 3 s a card: `sudo systemctl enable --now nvidia-persistenced`"
+        yield Check("note", "driver", finding, f"{mend},\nor `sudo nvidia-smi -pm 1` until the next reboot")
 
 
 def _state_folder(folders: Folders) -> Iterator[Check]:
@@ -165,8 +208,28 @@ def _surroundings(folders: Folders) -> Iterator[Check]:
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         finding = "it does not list a process's children, so --time and cancel can't find a job's processes"
         yield Check("problem", "kernel", finding, "use a kernel with CONFIG_PROC_CHILDREN")
+    if logout_kills_processes(_LOGIND_FOLDERS):
+        mend = (
+            "have an admin add you to KillExcludeUsers, or start them under `systemd-run --user --scope` with lingering"
+        )
+        yield Check("note", "logout", "logind's KillUserProcesses ends detached jobs and reservations at logout", mend)
     if not is_enabled(folders):
         yield Check("note", "switch", "the lock is off for you", "gpulock on")
+
+
+def logout_kills_processes(folders: Sequence[str]) -> bool:
+    """By logind.conf and its drop-ins in these folders, weakest first."""
+    mains = [path for folder in folders if (path := Path(folder, "logind.conf")).exists()]
+    drop_ins = {path.name: path for folder in folders for path in Path(folder).glob("logind.conf.d/*.conf")}
+    values: dict[str, str] = {}
+    for path in (*mains[-1:], *(drop_ins[name] for name in sorted(drop_ins))):
+        with suppress(OSError):
+            values |= dict(re.findall(r"(?m)^\s*(Kill\w+)[ \t]*=[ \t]*(.*?)\s*$", path.read_text(errors="replace")))
+    me = procfs.user_name(os.geteuid())
+    if me in values.get("KillExcludeUsers", "root").split():
+        return False
+    only = values.get("KillOnlyUsers", "").split()
+    return me in only if only else values.get("KillUserProcesses", "").lower() in ("yes", "true", "on", "1")
 
 
 def _mount_of(path: str) -> tuple[str, str]:

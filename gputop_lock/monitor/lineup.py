@@ -11,7 +11,7 @@ def machine_of(snapshot: Snapshot, busy_mib: int) -> Machine:
     """Readings that the driver can no longer confirm play no part in admission."""
     trusted = snapshot.driver.state == "ok"
     gpus = {gpu.uuid: gpu if trusted else gpu.without_readings() for gpu in snapshot.gpus}
-    return Machine(gpus, snapshot.running, busy_mib)
+    return Machine(gpus, snapshot.running, busy_mib, snapshot.driver.lost)
 
 
 def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int) -> Snapshot:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from itertools import islice
 
-from gputop_lock.autopilot.rules import judge, lookback, news
+from gputop_lock.autopilot.rules import judge, lookback, news, recoveries
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.folders import MACHINE_LOCK, Folders
@@ -131,8 +131,12 @@ class Monitor:
             return snapshot
         return snapshot._replace(gpus=tuple(gpu.without_readings() for gpu in snapshot.gpus))
 
-    def sample_is_due(self) -> bool:
-        return self._writer.is_due(time.time())
+    def sample_if_due(self, patience: float) -> Snapshot | None:
+        """Takes and records a sample, unless someone else has just done so."""
+        if not self._writer.is_due(time.time()):
+            return None
+        self.record(snapshot := self.snapshot(patience, events=False))
+        return snapshot
 
     def record(self, snapshot: Snapshot) -> None:
         """Adds the latest Snapshot to the history if one is due. Whoever writes a sample logs its new alerts."""
@@ -142,10 +146,10 @@ class Monitor:
             return
         Archive(self.folders).add(snapshot)
         jobs = {job.id: job for job in snapshot.running}
-        if news(snapshot):  # a slow writer's sample may have landed since the history was read
+        if news(snapshot) or recoveries(snapshot):  # a slow writer's sample may have landed since the history was read
             latest = self._history.read(snapshot.at, _labels(snapshot))
             snapshot = snapshot._replace(history=tuple(each for each in latest if abs(each.at - snapshot.at) > 0.01))
-        for alert in news(snapshot):
+        for alert in (*news(snapshot), *recoveries(snapshot)):
             job = jobs.get(alert.job or "")
             event = Event(snapshot.at, "alert", cause=alert.message, severity=alert.severity)
             if job:

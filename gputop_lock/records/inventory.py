@@ -1,27 +1,48 @@
 """The GPUs as last read, for whoever can't or mustn't ask the driver. Each user publishes their own copy."""
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 from gputop_lock import procfs
 from gputop_lock.fields import Fields, compact
 from gputop_lock.files import KEPT_FILE_MODE
 from gputop_lock.folders import Folders
-from gputop_lock.model import Gpu
+from gputop_lock.model import ComputeMode, Gpu
 
 FORMAT = 1
-_NAME = "inventory.json"
+# A view of only some cards has a file of its own, because 0.1.0 takes the newest inventory.json for the machine.
+_WHOLE, _PARTIAL = "inventory.json", "inventory-partial.json"
 _MAX_BYTES = 1 << 17
 
 
 class Inventory(NamedTuple):
     at: float
     gpus: tuple[Gpu, ...]  # with memory and utilisation as they were then, and no processes
+    own_indexes: bool = True  # the reader would number them alike
 
 
-def publish_inventory(folders: Folders, gpus: Sequence[Gpu]) -> None:
+class _View(NamedTuple):
+    at: float
+    gpus: tuple[Gpu, ...]
+    uid: int
+    here: bool  # written in the reader's pid namespace
+    partial: bool
+
+
+def cards_in(gpus: Sequence[Gpu]) -> set[str]:
+    return {gpu.uuid for gpu in gpus if gpu.uuid and gpu.instance is None}
+
+
+def shows_gaps(gpus: Sequence[Gpu]) -> bool:
+    """Whether the reading itself shows that the machine has cards which this user can't see."""
+    cards = [gpu for gpu in gpus if gpu.instance is None]
+    return any((gpu.minor or 0) >= len(cards) or gpu.closed for gpu in cards)
+
+
+def publish_inventory(folders: Folders, gpus: Sequence[Gpu], partial: bool) -> None:
     entries = [
         {
             "index": gpu.index,
@@ -35,27 +56,43 @@ def publish_inventory(folders: Folders, gpus: Sequence[Gpu]) -> None:
             "error": gpu.error,
             "split": gpu.split,
             "unified": gpu.unified,
+            "closed": gpu.closed,
+            "computeMode": gpu.compute_mode,
+            "recovery": gpu.recovery,
         }
         for gpu in gpus
     ]
     view = {"gpulock": FORMAT, "at": time.time(), "boot": procfs.boot_id(), "namespace": procfs.pid_namespace()}
     with suppress(OSError):
-        folders.my_records().replace(_NAME, compact(view | {"gpus": entries}), KEPT_FILE_MODE)
+        folders.my_records().replace(_PARTIAL if partial else _WHOLE, compact(view | {"gpus": entries}), KEPT_FILE_MODE)
 
 
 def read_inventory(folders: Folders) -> Inventory | None:
-    """The newest of this boot, as indexes can change at a reboot. A container's may number the GPUs otherwise."""
-    best: tuple[tuple[bool, float], Inventory] | None = None
-    for _, folder in folders.everyones_records():
-        read = folder.read(_NAME, _MAX_BYTES)
-        fields = Fields.parse(read[0] if read else b"")
-        at = fields.number("at")
-        if at is None or fields.text("boot") != procfs.boot_id():
-            continue
-        rank = fields.whole("namespace") == procfs.pid_namespace(), -abs(time.time() - at)
-        if (best is None or rank > best[0]) and (gpus := decode_gpus(fields)):
-            best = rank, Inventory(at, gpus)
-    return best[1] if best else None
+    """The fullest view of this boot, with the newest readings. Indexes can change at a reboot, and in a container."""
+    now, me = time.time(), os.geteuid()
+    views = sorted(_views(folders), key=lambda view: -abs(now - view.at))
+    usable = [view for view in views if not view.partial or (view.here and view.uid == me)]
+    if not usable:
+        return None
+    best = max(reversed(usable), key=lambda view: (view.here, not view.partial, len(cards_in(view.gpus))))
+    newer = [view for view in views if abs(now - view.at) <= abs(now - best.at)]
+    latest = {gpu.uuid: gpu for view in newer for gpu in view.gpus if gpu.uuid and not gpu.error}
+    gpus = tuple(gpu if gpu.error else latest.get(gpu.uuid, gpu)._replace(index=gpu.index) for gpu in best.gpus)
+    # A colleague may see other cards than I do. Root sees all of them, and so do I unless a view of mine says not.
+    vouching = [view for view in views if view.here and view.uid in (me, 0)]
+    alike = all(not view.partial and cards_in(view.gpus) == cards_in(best.gpus) for view in vouching)
+    return Inventory(best.at, gpus, bool(vouching) and alike)
+
+
+def _views(folders: Folders) -> Iterator[_View]:
+    for uid, folder in folders.everyones_records():
+        for name in (_WHOLE, _PARTIAL):
+            read = folder.read(name, _MAX_BYTES)
+            fields = Fields.parse(read[0]) if read else Fields(None)
+            at = fields.number("at")
+            if at is not None and fields.text("boot") == procfs.boot_id() and (gpus := decode_gpus(fields)):
+                here = fields.whole("namespace") == procfs.pid_namespace()
+                yield _View(at, gpus, uid, here, name == _PARTIAL or not all(gpu.uuid for gpu in gpus))
 
 
 def decode_gpus(fields: Fields) -> tuple[Gpu, ...]:
@@ -72,6 +109,11 @@ def decode_gpus(fields: Fields) -> tuple[Gpu, ...]:
             instance=entry.whole("instance"),
             split=entry.flag("split"),
             unified=entry.flag("unified"),
+            closed=entry.flag("closed"),
+            compute_mode=cast(ComputeMode, mode)
+            if (mode := entry.text("computeMode")) in get_args(ComputeMode)
+            else None,
+            recovery=entry.text("recovery", 20) or None,
         )
         for entry in map(Fields, fields.items("gpus", 256))
         if (index := entry.whole("index")) is not None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gputop_lock.locks.fit import is_worked_unlisted
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.status_json import VERSION, status_json
@@ -17,7 +18,7 @@ def free_gpus(snapshot: Snapshot) -> list[Gpu]:
     return [
         gpu
         for gpu in snapshot.usable
-        if not (gpu.error or snapshot.is_silent(gpu) or _in_use(gpu))
+        if not (gpu.withheld or snapshot.is_silent(gpu) or _in_use(gpu))
         and not (snapshot.holders(gpu) or gpu.uuid in snapshot.kept)
     ]
 
@@ -28,6 +29,8 @@ def most_room(gpus: Sequence[Gpu]) -> str:
 
 def _in_use(gpu: Gpu) -> bool:
     sizes = [process.used_mib for process in gpu.processes if process.compute]
+    if is_worked_unlisted(gpu, OUTSIDE_MIB):
+        return True
     return bool(sizes) and (bool(gpu.util) or None in sizes or sum(filter(None, sizes)) > OUTSIDE_MIB)
 
 

@@ -1,14 +1,16 @@
 """What a job that can't start is told: why, who holds what since when, and what to do."""
 
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop_lock.locks.request import Request
-from gputop_lock.model import Job, Snapshot
+from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.text import cut, plural
 from gputop_lock.units import format_duration, format_size, format_span
 
 _MOST_ROWS = 8
+_MUCH_PERCENT = 10
 
 
 def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str) -> str:
@@ -45,6 +47,20 @@ def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:
         for job in jobs
         if job.kind == "reserve" and job.uid == uid
     ]
+
+
+def memory_in_use(gpus: Iterable[Gpu], claims: Sequence[Job]) -> Iterator[str]:
+    """For each granted GPU that is far from empty: how much is free, and whose the rest is."""
+    users = {job.id: f"{job.user}'s job {job.id}" for job in claims}
+    for gpu in gpus:
+        if gpu.total_mib and gpu.free_mib is not None and 100 * (gpu.used_mib or 0) >= _MUCH_PERCENT * gpu.total_mib:
+            sizes = Counter({"processes that the driver does not list": gpu.unlisted_mib})
+            for process in gpu.processes:
+                whose = users.get(process.job or "") or f"{process.user or 'an unknown user'} (pid {process.pid})"
+                sizes[whose] += process.used_mib or 0
+            rest = [f"{format_size(mib)} by {whose}" for whose, mib in sizes.most_common(3) if mib]
+            free = f"GPU {gpu.label} has {format_size(gpu.free_mib)} free of {format_size(gpu.total_mib)}"
+            yield f"{free}; in use: {', '.join(rest) or format_size(gpu.used_mib)}"
 
 
 def _holder(snapshot: Snapshot, job: Job) -> str:

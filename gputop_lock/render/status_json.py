@@ -32,13 +32,15 @@ def alert_json(alert: Alert) -> dict[str, Any]:
 
 def _gpu(gpu: Gpu) -> dict[str, Any]:
     readings = ("used_mib", "total_mib", "free_mib", "util", "temp_c", "power_w", "power_limit_w", "error", "unified")
+    states = ("compute_mode", "recovery", "persistence", "withheld")
     return {
         "index": gpu.index,
         "uuid": gpu.uuid or None,
         "name": gpu.name or None,
         "mig_instance": gpu.instance,
         "mig_enabled": gpu.split,
-        **{key: getattr(gpu, key) for key in readings},
+        **{key: getattr(gpu, key) for key in (*readings, *states)},
+        "unlisted_mib": None if gpu.used_mib is None else gpu.unlisted_mib,
         "processes": [
             {key: getattr(process, key) for key in ("pid", "user", "cmd", "used_mib", "job")}
             for process in gpu.processes

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import groupby
 
 from gputop_lock.config import Settings
-from gputop_lock.locks.fit import held_by
+from gputop_lock.locks.fit import held_by, is_worked_unlisted
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.render.tables import fitted_table
-from gputop_lock.render.wording import KINDS, reading
+from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, reading
 from gputop_lock.text import cut, plural, width
 from gputop_lock.units import format_duration, format_size, format_span
 
@@ -28,12 +28,17 @@ def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: i
     lines = [" · ".join(filter(None, head)), *snapshot.problems]
     if driver.state != "ok":
         how = "GPUs are handed out by the inventory" if snapshot.gpus else "the queue works as one slot"
-        lines.append(f"no readings: {driver.message}; {how}")
+        lines.append(f"no readings: {driver.message}; {'nothing starts until they are back' if driver.lost else how}")
     outside = [
         (gpu.label, str(each.pid), each.user or "?", format_size(each.used_mib), cut(each.cmd or "?", _TITLE_CELLS))
         for gpu in snapshot.gpus
         for each in gpu.processes
         if not each.job
+    ]
+    outside += [
+        (gpu.label, "?", "?", format_size(gpu.unlisted_mib), "not listed by the driver")
+        for gpu in snapshot.gpus
+        if gpu.unlisted_mib > OUTSIDE_MIB and not snapshot.holders(gpu)
     ]
     sections = [
         table(
@@ -84,15 +89,18 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
     if gpu.error or gpu.split:
         state = gpu.error or "split into MIG instances"
     elif holders := snapshot.holders(gpu):
-        state = held_by(holders)
+        state = ", ".join(filter(None, (held_by(holders), gpu.withheld)))
+    elif gpu.withheld:
+        state = gpu.withheld
     elif snapshot.is_silent(gpu):
         state = "not locked, and not answering"
-    elif any(process.compute for process in gpu.processes):
+    elif any(process.compute for process in gpu.processes) or is_worked_unlisted(gpu, OUTSIDE_MIB):
         state = "not locked, but in use"
     elif snapshot.is_faulty(gpu):
         state = "free, but faulty"
     else:
         state = f"free, kept for #{snapshot.kept[gpu.uuid]}" if gpu.uuid in snapshot.kept else "free"
+    state += f" ({EXCLUSIVE_PROCESS})" * (gpu.compute_mode == "exclusive")
     memory = f"{format_size(gpu.used_mib)} / {format_size(gpu.total_mib)}{' unified' * gpu.unified}"
     readings = reading(gpu.util, "%"), reading(gpu.temp_c, "°C"), reading(gpu.power_w, "W")
     return gpu.label, gpu.name.removeprefix("NVIDIA ") or "–", memory, *readings, state

@@ -10,6 +10,7 @@ DASH = "–"
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
 # Below this, memory outside the lock is a display server or a context that does nothing.
 OUTSIDE_MIB = 1024
+EXCLUSIVE_PROCESS = "exclusive process"  # NVML's name for the compute mode
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 _BRAND = re.compile(r"\b(NVIDIA|GeForce|Tesla|Quadro|Generation|Edition)\b ?")

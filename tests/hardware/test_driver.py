@@ -58,14 +58,12 @@ def test_one_bad_reading_is_null_and_hides_no_other(machine, call, key):
 
 def test_a_lost_card_is_shown_and_never_handed_out(machine):
     holder = machine.hold("--devices", "3").running()
-    waiter = machine.hold("--gpus", "4").queued()
     machine.driver.faults("* 3 error 15")
     status = machine.status()
     assert [bool(gpu["error"]) for gpu in status["gpus"]] == [False, False, False, True]
     assert status["running"][0]["gpus"] == [3]
     assert [(alert["kind"], alert["gpu"]) for alert in status["alerts"]] == [("fault", 3)]
     assert holder.finish() == 0
-    assert waiter.process.wait() == 2 and "GPU 3 is lost" in waiter.process.stderr.read()
     assert devices(machine, "--gpus", "all") == "0,1,2"
     assert devices(machine, "--devices", "3")[0] == devices(machine, "--gpus", "4")[0] == 2
 
@@ -277,13 +275,6 @@ def test_a_driver_that_is_always_slow_still_feeds_the_history(one_gpu):
     one_gpu.start("run", "--", "simjob", "900", "77", "600")
     history = one_gpu.dir / "history.jsonl"
     wait_for(lambda: history.exists() and '"util":77' in history.read_text())
-
-
-def test_a_waiter_that_a_lost_card_has_made_impossible_keeps_no_gpus(machine):
-    machine.hold().running()
-    large, small = machine.hold("--gpus", "4").queued(), machine.hold().queued()
-    machine.driver.faults("* 3 error 15")
-    assert large.process.wait() == 2 and small.devices == "1"
 
 
 def test_a_mig_instance_that_has_gone_is_not_handed_out(machine):

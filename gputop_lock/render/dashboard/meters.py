@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gputop_lock.locks.fit import is_worked_unlisted
 from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
 from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, OUTSIDE_MIB, gib, reading, short_model
+from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, gib, reading, short_model
 from gputop_lock.text import pad, plural
 from gputop_lock.titles import nickname
 
@@ -57,9 +58,10 @@ def common_model(snapshot: Snapshot) -> str:
 
 
 def _no_readings(scene: Scene, width: int) -> list[Row]:
+    for_good = scene.snapshot.driver.state != "stale" and not scene.snapshot.driver.lost
     paragraphs = (
         (f"No readings: {scene.snapshot.driver.message or 'the driver lists no GPU'}", PLAIN),
-        ("The queue works as one slot. To see a simulated server, run gpulock-tui --demo", MUTED),
+        ("The queue works as one slot. To see a simulated server, run gpulock-tui --demo" * for_good, MUTED),
     )
     return [[(line, ink)] for prose, ink in paragraphs for line in fold(prose, width)]
 
@@ -182,11 +184,17 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
             inputs,
             lambda: _sharers(scene, holders, width) if holders[1:] else _sole_holder(scene, holders[0], width),
         )
+    if gpu.withheld:
+        forms = f"✗ {gpu.withheld}", f"✗ {gpu.recovery or gpu.compute_mode}"
+        return first_fitting(([(words, BAD)] for words in forms), width) or [("✗", BAD)]
     outside = [process for process in gpu.processes if process.compute and not process.job]
     if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
         user = scene.person(outside[0].uid, outside[0].user)
         choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
         return first_fitting(choices, width) or [("◇ ", WARN), user]
+    if is_worked_unlisted(gpu, OUTSIDE_MIB):
+        unlisted = ("◇ unlisted process · no lock", "◇ unlisted process", "◇ unlisted", "◇ used")
+        return first_fitting(([(words, WARN)] for words in unlisted), width) or [("◇", WARN)]
     if scene.snapshot.is_silent(gpu):
         return first_fitting(([(words, WARN)] for words in ("▲ not answering", "▲ silent")), width) or [("▲", WARN)]
     if scene.snapshot.is_faulty(gpu):
@@ -194,7 +202,9 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     if place := scene.snapshot.kept.get(gpu.uuid):
         words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
         return first_fitting(([(each, MUTED)] for each in words), width) or [(f"○ #{place}", MUTED)]
-    return [("○ free" if width >= 6 else "free", GOOD)]
+    free = ("○ free" if width >= 6 else "free", GOOD)
+    notes = (f" · {EXCLUSIVE_PROCESS}", " · exclusive", " · excl") if gpu.compute_mode == "exclusive" else ()
+    return first_fitting(([free, (note, MUTED)] for note in notes), width) or [free]
 
 
 def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:

@@ -12,7 +12,7 @@ from gputop_lock.render.dashboard.rows import Row, fit, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, reading, short_model
+from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, reading, short_model
 from gputop_lock.text import plural
 from gputop_lock.units import format_size
 
@@ -63,6 +63,7 @@ def _of(value: str, limit: float | None, words: str) -> Row:
 
 def _use(scene: Scene, gpu: Gpu, instances: list[Gpu], width: int) -> Facts:
     free = "" if gpu.free_mib is None else f" · {format_size(gpu.free_mib)} free"
+    free += f" · {format_size(gpu.unlisted_mib)} unlisted" * (gpu.unlisted_mib > OUTSIDE_MIB)
     total = " of the host's memory" if gpu.unified else f" of {format_size(gpu.total_mib)}"
     holder = [(f"MIG · {plural(len(instances), 'instance')}", PLAIN)] if gpu.split else holder_of(scene, gpu, width - 8)
     return [
@@ -82,7 +83,7 @@ def _instance(scene: Scene, gpu: Gpu, width: int) -> Row:
 
 
 def _health(gpu: Gpu) -> Facts:
-    errors = gpu.ecc_errors
+    errors, mode = gpu.ecc_errors, gpu.compute_mode or ""
     ecc = (DASH, MUTED) if errors is None else (plural(errors, "uncorrected error"), BAD if errors else PLAIN)
     return [
         ("Temp", _of(reading(gpu.temp_c, "°C"), gpu.slowdown_c, " · slows down at {}°C")),
@@ -91,6 +92,8 @@ def _health(gpu: Gpu) -> Facts:
         ("", [("memory ", MUTED), *_of(reading(gpu.memory_mhz, " MHz"), gpu.memory_max_mhz, " of {}")]),
         *(("" if at else "Slowed", reason) for at, reason in enumerate(_slowdowns(gpu.clock_reasons))),
         ("ECC", [ecc]),
+        ("Mode", {"exclusive": f"{EXCLUSIVE_PROCESS}: never shared", "prohibited": "prohibited"}.get(mode, "")),
+        ("Needs", [(f"a {gpu.recovery}", BAD)] if gpu.recovery else ""),
     ]
 
 

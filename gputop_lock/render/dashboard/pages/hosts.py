@@ -138,7 +138,7 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
 
 
 def _mark(snapshot: Snapshot, gpu: Gpu, free: bool) -> Span:
-    if free or gpu.error:
+    if free or gpu.withheld:
         return ("○", GOOD._replace(bold=True)) if free else ("✗", BAD)
     if holders := snapshot.holders(gpu):
         return "◐" if all(job.shared for job in holders) else "●", MUTED
