@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,13 +14,17 @@ from contextlib import contextmanager, suppress
 SHARED_FILE_MODE = 0o1666
 KEPT_FILE_MODE = 0o1644
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_STALE_DRAFT_SECONDS = 60
+_RENAME_NOREPLACE = 1
+
+_swept: set[str] = set()  # once a process is enough, since every job starts new ones
 
 
 class Folder:
     """Opened afresh for each access, so a folder that was deleted and made again just works.
 
-    No link is followed to a file, nor on the way to one that is written, and no FIFO is waited for. O_CREAT is never
-    used: with fs.protected_regular, it fails on a colleague's file.
+    No link is followed to a file, nor on the way to one that is written, and no FIFO is waited for. O_CREAT is used
+    only for new, random names: with fs.protected_regular, it fails on a colleague's file.
     """
 
     def __init__(self, name: str, parent: Folder | None = None) -> None:
@@ -95,36 +100,55 @@ class Folder:
             return self._publish(folder, name, content, mode, locked)
 
     def _publish(self, folder: int, name: str, content: bytes, mode: int, locked: bool) -> int:
-        fd = None
         try:
-            fd = os.open(".", os.O_TMPFILE | os.O_RDWR, dir_fd=folder)
-            os.fchmod(fd, mode)
-            if locked:
-                fcntl.flock(fd, fcntl.LOCK_EX)
-            fill(fd, content)
-            os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
-        except BaseException as error:
-            if fd is not None:
+            # A nameless file is preferred because a kill leaves nothing of it.
+            if (fd := _open_nameless(folder)) is not None:
+                with _closing_on_error(fd):
+                    _complete(fd, content, mode, locked)
+                    os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
+                return fd
+            while True:
+                with self._draft(folder) as (draft, fd), _closing_on_error(fd):
+                    _complete(fd, content, mode, locked)
+                    with suppress(FileNotFoundError):  # swept away while this process was stopped
+                        _rename_without_replacing(folder, draft, name)
+                        return fd
                 os.close(fd)
-            if isinstance(error, OSError):
-                error.filename = f"{self.path}/{name}"
+        except OSError as error:
+            error.filename = f"{self.path}/{name}"
             raise
-        return fd
 
     def replace(self, name: str, content: bytes, mode: int = 0o644) -> None:
         """Readers see the old content or the new. On a full disk the old stays."""
+        try:
+            with closing(self.descriptor()) as folder, self._draft(folder) as (draft, fd), closing(fd):
+                _complete(fd, content, mode, locked=False)
+                if os.fstat(fd).st_size < len(content):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError as error:
+            error.filename = f"{self.path}/{name}"
+            raise
+
+    @contextmanager
+    def _draft(self, folder: int) -> Iterator[tuple[str, int]]:
+        """Makes a private file under a name that every release's readers pass over, and removes it after an error."""
+        if self.path not in _swept:
+            _swept.add(self.path)
+            self._sweep_drafts()
         draft = f".{os.urandom(6).hex()}.draft"
         try:
-            with (
-                closing(self.descriptor()) as folder,
-                closing(self._publish(folder, draft, content, mode, False)) as fd,
-            ):
-                if os.fstat(fd).st_size < len(content):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
-                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
+            yield draft, os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600, dir_fd=folder)
+        except BaseException:
             self.remove(draft)
             raise
+
+    def _sweep_drafts(self) -> None:
+        """Removes the drafts that the caller's killed processes have left."""
+        for name in self.names():
+            found = self.stat(name) if name.startswith(".") and name.endswith(".draft") else None
+            if found and found.st_uid == os.geteuid() and abs(time.time() - found.st_mtime) > _STALE_DRAFT_SECONDS:
+                self.remove(name)
 
     def remove(self, name: str) -> None:
         """Where allowed: a colleague's file can only be ignored."""
@@ -154,6 +178,50 @@ def closing(fd: int) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
+
+
+@contextmanager
+def _closing_on_error(fd: int) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        os.close(fd)
+        raise
+
+
+def _open_nameless(folder: int) -> int | None:
+    """Opens a new file that has no name. None without O_TMPFILE, as under gVisor."""
+    try:
+        return os.open(".", os.O_TMPFILE | os.O_RDWR, 0o600, dir_fd=folder)
+    except OSError as error:
+        if error.errno in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
+            return None
+        raise
+
+
+def _complete(fd: int, content: bytes, mode: int, locked: bool) -> None:
+    if locked:  # first, while no colleague can open the file and take the lock
+        fcntl.flock(fd, fcntl.LOCK_EX)
+    os.fchmod(fd, mode)
+    fill(fd, content)
+
+
+def _rename_without_replacing(folder: int, old: str, new: str) -> None:
+    """Raises FileExistsError if the new name is taken.
+
+    A link is the last resort: nobody writes to a file while it has two names, and gVisor's overlay keeps a separate
+    flock for each name.
+    """
+    import ctypes
+
+    if renameat2 := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None):  # glibc has it from 2.28
+        if renameat2(folder, os.fsencode(old), folder, os.fsencode(new), _RENAME_NOREPLACE) == 0:
+            return
+        if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
+            raise OSError(number, os.strerror(number))
+    os.link(old, new, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+    with suppress(FileNotFoundError):
+        os.unlink(old, dir_fd=folder)
 
 
 def fill(fd: int, content: bytes) -> None:

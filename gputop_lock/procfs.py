@@ -3,7 +3,8 @@
 import os
 import pwd
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from gputop_lock.masking import mask_argv
 from gputop_lock.text import clean
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+_UNKNOWN_PID_NAMESPACE = 1
 _FIRST_PERSON_UID, _NOBODY = 1000, 65534
 
 
@@ -95,15 +97,40 @@ def lineage(pid: int) -> list[Process]:
 def descendants(pid: int, but: Container[int] = ()) -> list[Process]:
     """Without the processes in `but`, and theirs."""
     found: dict[int, Process] = {}
+    children_of = _listed_children if _kernel_lists_children() else _scan_for_children()
     parents = [pid]
     while parents:
-        parent = parents.pop()
-        for thread in listing(f"{parent}/task"):
-            for child in map(int, read(f"{parent}/task/{thread}/children", 0).split()):
-                if child not in found and child not in but and (alive := process(child)):
-                    found[child] = alive
-                    parents.append(child)
+        for child in children_of(parents.pop()):
+            if child not in found and child not in but and (alive := process(child)):
+                found[child] = alive
+                parents.append(child)
     return list(found.values())
+
+
+def orphans_with(variable: str, value: str) -> list[Process]:
+    """The children of init that were started with this in their environment, and their descendants."""
+    marked = (process(pid) for pid in _scan_for_children()(1) if environment(pid).get(variable) == value)
+    return [each for root in marked if root for each in (root, *descendants(root.pid))]
+
+
+@cache
+def _kernel_lists_children() -> bool:
+    """False under gVisor, and without CONFIG_PROC_CHILDREN."""
+    return os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def _listed_children(pid: int) -> list[int]:
+    threads = listing(f"{pid}/task")
+    return [int(child) for thread in threads for child in read(f"{pid}/task/{thread}/children", 0).split()]
+
+
+def _scan_for_children() -> Callable[[int], list[int]]:
+    """Reads every process's parent once, and gives a look-up of children by pid."""
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, listing("")):
+        if found := process(int(name)):
+            children.setdefault(found.parent, []).append(found.pid)
+    return lambda pid: children.get(pid, [])
 
 
 def listing(path: str) -> list[str]:
@@ -125,8 +152,13 @@ def has_gpu_open(pid: int) -> bool:
 
 @cache
 def pid_namespace() -> int:
-    """A pid means the same process only within one of these."""
-    return os.stat("/proc/self/ns/pid").st_ino
+    """Identifies this pid namespace, outside which a pid means another process."""
+    with suppress(OSError):
+        found = os.stat("/proc/self/ns/pid")
+        # Older gVisors have no nsfs, and make up a new inode for each process that asks.
+        if found.st_dev != os.stat("/proc/self").st_dev:
+            return found.st_ino
+    return _UNKNOWN_PID_NAMESPACE
 
 
 def in_container() -> bool:
@@ -135,7 +167,9 @@ def in_container() -> bool:
 
 @cache
 def boot_id() -> str:
-    return read("sys/kernel/random/boot_id").decode().strip()
+    """Identifies this boot: by the kernel's id for it, or, under gVisor, by its time."""
+    found = read("sys/kernel/random/boot_id") or read("stat", 0).partition(b"\nbtime ")[2].partition(b"\n")[0]
+    return found.decode().strip()
 
 
 def host_memory() -> tuple[int, int]:

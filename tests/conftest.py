@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import driver, need
 from tests.support.machine import Machine, install_for_everyone, open_folder
+from tests.support.released import install_release
 from tests.support.terminal import Terminal
 
 settings.register_profile(
@@ -50,6 +51,12 @@ def driver_library(session_folder):
 @pytest.fixture(scope="session")
 def staged(session_folder):
     return functools.cache(lambda: install_for_everyone(session_folder / "everyone"))
+
+
+@pytest.fixture(scope="session")
+def released(session_folder):
+    """0.1.0's `gpulock`, for any uid: machine.call(released, "status"), or machine.hold(program=released)."""
+    return install_release(session_folder / "released")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Who holds or awaits a lock file, by /proc/locks. For names and courtesy only: reads of it can tear."""
 
+import fcntl
 import os
 import re
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock import procfs
-from gputop_lock.files import Folder, closing
+from gputop_lock.files import Folder, closing, try_lock
 from gputop_lock.folders import MACHINE_LOCK
 
 _FLOCK = re.compile(r": +(-> +)?FLOCK +\S+ +(\S+) +(-?[0-9]+) (\S+)")
@@ -43,11 +44,19 @@ def inherited_machine_lock(state: Folder) -> bool:
     if machine := state.stat(MACHINE_LOCK):
         for fd in map(int, procfs.listing("self/fd")):
             try:
-                if os.path.samestat(os.fstat(fd), machine) and b"WRITE" in _fd_fact(fd, b"lock:"):
+                if os.path.samestat(os.fstat(fd), machine) and _holds_exclusively(state, fd):
                     return True
             except OSError:
                 continue  # the listing's own descriptor
     return False
+
+
+def _holds_exclusively(state: Folder, machine_fd: int) -> bool:
+    if os.path.exists("/proc/locks"):
+        return b"WRITE" in _fd_fact(machine_fd, b"lock:")
+    # gVisor lists no locks. If someone has the file exclusively, only their own descriptor can lock it again.
+    with closing(state.open(MACHINE_LOCK)) as probe:
+        return not try_lock(probe, fcntl.LOCK_SH) and try_lock(machine_fd, fcntl.LOCK_EX)
 
 
 def _fd_fact(fd: int, label: bytes) -> bytes:

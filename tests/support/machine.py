@@ -34,22 +34,30 @@ def open_folder():
     return folder
 
 
+def open_python(oldest):
+    """A Python of that version or later. If the tests run as root, it is one that other users can run."""
+    probe = ["-c", f"import sys; sys.exit(sys.version_info < {oldest})"]
+    # Through env, because setpriv still has root's rights when it starts its program.
+    as_other = [*as_user(ML1), "env"] if os.geteuid() == 0 else []
+    for python in filter(os.path.exists, (os.path.realpath(sys.executable), "/usr/bin/python3")):
+        if subprocess.run([*as_other, python, *probe], stderr=subprocess.DEVNULL, cwd="/").returncode == 0:
+            return python
+    return lacking(f"a python3 of {oldest[0]}.{oldest[1]} or later that other users can run")
+
+
+def copy_dependencies(folder):
+    """Copies the packages that the lock's verbs import."""
+    for name in ("rich", *(("tomli", "regex") if sys.version_info < (3, 11) else ())):
+        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, folder / name)
+    shutil.copy(importlib.util.find_spec("pynvml").origin, folder)
+
+
 def install_for_everyone(folder):
     """A `gpulock` that other users can run even if the checkout and its Python are closed to them."""
     need_root()
-    # Through env, because setpriv still has root's rights when it starts its program.
-    probe = ["-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
-    python = next(
-        (
-            each
-            for each in (os.path.realpath(sys.executable), "/usr/bin/python3")
-            if subprocess.run([*as_user(ML1), "env", each, *probe], stderr=subprocess.DEVNULL, cwd="/").returncode == 0
-        ),
-        None,
-    ) or lacking("a python3 of 3.11 or later that other users can run")
+    python = open_python(min(sys.version_info[:2], (3, 11)))
     shutil.copytree(Path(gputop_lock.__file__).parent, folder / "gputop_lock")
-    shutil.copytree(Path(importlib.util.find_spec("rich").origin).parent, folder / "rich")
-    shutil.copy(importlib.util.find_spec("pynvml").origin, folder)
+    copy_dependencies(folder)
     shutil.copy(SOURCE / "simjob", folder)
     (folder / "gpulock").write_text(f"#!{python}\nfrom gputop_lock.cli.main import main\nmain()\n")
     subprocess.run([python, "-m", "compileall", "-q", "-x", "rich/", folder], check=True)
@@ -169,13 +177,13 @@ class Machine:
     def gpulock(self, *arguments, **options):
         return self.call("gpulock", *arguments, **options)
 
-    def hold(self, *options, name=None, **spawn_options):
+    def hold(self, *options, name=None, program="gpulock", **spawn_options):
         self._held += 1
         name = name or f"job{self._held}"
         os.mkfifo(self.work / f"{name}.go")
         (self.work / f"{name}.go").chmod(0o666)
         command = "run", "--name", name, *options, "--", "sh", "-c", _HOLD, str(self.work / name)
-        return Held(self, name, self.start(*command, **spawn_options))
+        return Held(self, name, self.spawn(program, *command, **spawn_options))
 
     def outsider(self, *lines, uid=None):
         """A process that uses GPUs outside the lock."""
