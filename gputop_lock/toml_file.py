@@ -1,6 +1,7 @@
 """Reads TOML that a person wrote, or says what is wrong with it."""
 
 import re
+import sys
 from typing import Any
 
 from gputop_lock.errors import UsageError
@@ -10,7 +11,11 @@ MAX_FILE_BYTES = 1 << 20
 
 
 def read_toml(path: str) -> dict[str, Any]:
-    import tomllib  # most runs have no file to read
+    # Imported here, because most runs have no file to read.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
 
     text = ""
     try:

@@ -41,4 +41,7 @@ def _own_command() -> list[str]:
     script = os.path.abspath(sys.argv[0])
     if os.path.basename(script) == "gpulock" and os.access(script, os.X_OK):
         return [script]
-    return [sys.executable, "-P", "-m", "gputop_lock"]
+    # Without the agent's folder on the module path, where a file could stand in for one of Python's own.
+    if sys.version_info >= (3, 11):
+        return [sys.executable, "-P", "-m", "gputop_lock"]
+    return [sys.executable, "-c", "import sys; sys.path[:] = filter(None, sys.path); import gputop_lock.__main__"]

@@ -86,10 +86,14 @@ def check_time(deadline: float) -> None:
 def _grammar() -> Language:
     """Loads the compiled grammar alone: its package imports importlib.resources, a fifth of the hook's whole time."""
     package = find_spec("tree_sitter_bash")
-    binding = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations)
-    if not binding:
-        raise GpulockError("the package tree-sitter-bash is missing: reinstall gputop-lock")
-    return Language(module_from_spec(binding).language())
+    if not package:
+        raise GpulockError("the package tree-sitter-bash is missing: install gputop-lock again")
+    binding = PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations)
+    if binding and hasattr(grammar := module_from_spec(binding), "language"):
+        return Language(grammar.language())
+    import tree_sitter_bash  # that module is private, so a later release may move it
+
+    return Language(tree_sitter_bash.language())
 
 
 def _tree(source: bytes, deadline: float) -> Node:

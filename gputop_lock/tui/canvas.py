@@ -4,6 +4,7 @@ from functools import cached_property
 
 from rich.segment import Segment
 from textual.color import Color
+from textual.driver import Driver
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -31,6 +32,7 @@ class Canvas(Widget):
     def __init__(self) -> None:
         super().__init__()
         self.rows: list[Row] = []
+        self.terminal: Driver | None = None  # set by the driver, if there is a real terminal
         self._forgotten = False
 
     @cached_property
@@ -56,9 +58,9 @@ class Canvas(Widget):
         changed = [y for y, row in enumerate(rows) if row != old[y]]
         if not changed or not self.is_attached:  # a snapshot can arrive while the app closes
             return
-        if self._is_uncovered() and (driver := self.app._driver):
+        if self.terminal and self._is_uncovered():
             # Textual resends a line from its left edge for any change, which is several times the bytes and the work.
-            driver.write(self._inks.written((y, *patch) for y in changed for patch in patches(old[y], rows[y])))
+            self.terminal.write(self._inks.written((y, *each) for y in changed for each in patches(old[y], rows[y])))
         else:
             self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
 
@@ -76,5 +78,5 @@ class Canvas(Widget):
 
     def _is_uncovered(self) -> bool:
         """Toasts are the only widgets that are ever inside another on this screen."""
-        app, screen = self.app, self.screen
-        return app.screen is screen and not app.is_headless and not any(each._nodes for each in screen._nodes)
+        screen = self.screen
+        return self.app.screen is screen and not any(each.children for each in screen.children)

@@ -4,12 +4,15 @@ import codecs
 import os
 import select
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 
 from gputop_lock.tui import opening
+
+if TYPE_CHECKING:
+    from gputop_lock.tui.viewer import Viewer
 
 # Esc is told from the start of a sequence by the silence after it, so the parser needs looking at for a while.
 _LOOK_MILLISECONDS, _LOOKS = 20, 100
@@ -30,8 +33,9 @@ class _Bell(threading.Event):
 class QuietDriver(LinuxDriver):
     exit_event: _Bell
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, app: "Viewer", **options: Any) -> None:
+        super().__init__(app, **options)
+        app.canvas.terminal = self
         self.exit_event = _Bell()
 
     def write(self, data: str) -> None:

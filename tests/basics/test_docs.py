@@ -2,13 +2,13 @@
 
 import re
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
 from gputop_lock.cli.verbs import VERBS
 from gputop_lock.config import Settings, load_settings
+from tests.support import tomllib
 
 ROOT = Path(__file__).parent.parent.parent
 

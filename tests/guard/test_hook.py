@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 
 import pytest
 
@@ -147,3 +148,10 @@ def test_work_that_is_confined_to_my_own_reservation_passes(machine):
     assert "updatedInput" in ask(machine, "python train.py")
     for line in ("CUDA_VISIBLE_DEVICES=1,2 python train.py", "CUDA_VISIBLE_DEVICES=2 docker run --gpus all image"):
         assert ask(machine, line)["permissionDecision"] == "deny"
+
+
+def test_run_as_a_module_its_rewrite_works_in_a_folder_that_shadows_the_standard_library(machine):
+    settings = json.loads(machine.call(sys.executable, "-m", "gputop_lock", "hook", "--print-settings").stdout)
+    (machine.work / "argparse.py").write_text("raise SystemExit('shadowed')")
+    own = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"].rpartition(" hook")[0]
+    assert machine.call("sh", "-c", f"{own} run -- echo ran").stdout == "ran\n"

@@ -2,9 +2,15 @@
 
 import os
 import shutil
+import sys
 import time
 
 import pytest
+
+if sys.version_info >= (3, 11):
+    import tomllib as tomllib
+else:
+    import tomli as tomllib  # noqa: F401
 
 PATIENCE = 40  # generous, for a loaded machine: a wait ends as soon as its condition holds
 

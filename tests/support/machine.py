@@ -47,7 +47,7 @@ def open_python(oldest):
 
 def copy_dependencies(folder):
     """Copies the packages that the lock's verbs import."""
-    for name in ("rich", *(("tomli", "regex") if sys.version_info < (3, 11) else ())):
+    for name in ("rich", *(("tomli",) if sys.version_info < (3, 11) else ())):
         shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, folder / name)
     shutil.copy(importlib.util.find_spec("pynvml").origin, folder)
 

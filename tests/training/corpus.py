@@ -4,11 +4,11 @@ import json
 import random
 import re
 import tarfile
-import tomllib
 from functools import cache
 from pathlib import Path
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
+from tests.support import tomllib
 from tests.training import curves
 
 HERE = Path(__file__).parent
