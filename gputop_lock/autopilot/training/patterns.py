@@ -1,14 +1,31 @@
 """What the parsers' regular expressions share."""
 
 import re
+import sys
 from functools import cached_property
 
 # Lightning writes "nan.0". The look-ahead refuses a part of a word, a file name, a time or a percentage.
-# Possessive groups match wrongly before Python 3.11.5, so these patterns use atomic groups.
 NUMBER = (
-    r"[-+]?(?>(?:\d{1,60}(?:\.\d{1,60}|\.(?=e))?|\.\d{1,60})(?:e[-+]?\d{1,3})?|(?:nan|inf(?:inity)?)(?:\.0+)?)"
+    r"[-+]?(?:(?:\d{1,60}(?:\.\d{1,60}|\.(?=e))?|\.\d{1,60})(?:e[-+]?\d{1,3})?|(?:nan|inf(?:inity)?)(?:\.0+)?)"
     r"(?![\w%]|[.:]\w|-[a-z])"
 )
+# One escape, class or character, and any possessive quantifier on it. Groups get none: Python 3.11.4 misreads those.
+_ATOM = r"(\\x\w\w|\\.|\[\^?(?:\\.|[^\\\]])+\]|.)(?:([*+?]|\{\d+,\d+\})\+)?"
+
+
+def without_possessives(source: str) -> str:
+    """An equivalent pattern for Python 3.10, which lacks possessive quantifiers."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        atom, quantifier = found.groups()
+        if not quantifier:
+            return atom
+        if quantifier in "*+":
+            return f"{atom}{quantifier}(?!{atom})"
+        least, most = (0, 1) if quantifier == "?" else map(int, quantifier[1:-1].split(","))
+        return f"(?:{atom}{{{most}}}|{atom}{{{least},{most - 1}}}(?!{atom}))"
+
+    return re.sub(_ATOM, rewrite, source)
 
 
 class Pattern:
@@ -19,7 +36,7 @@ class Pattern:
 
     @cached_property
     def re(self) -> re.Pattern[str]:
-        return re.compile(self._source, re.ASCII)
+        return re.compile(self._source if sys.version_info >= (3, 11) else without_possessives(self._source), re.ASCII)
 
 
 _WHOLE_NUMBER = Pattern(NUMBER)
