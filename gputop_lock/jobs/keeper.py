@@ -165,6 +165,8 @@ class Keeper:
 
     def _answer(self, status: int) -> None:
         self._answered = True
+        for channel in self._channels:
+            channel.release_terminal()
         lingering = f"{self._job.id} has left processes running, which keep its GPUs (`gpulock cancel {self._job.id}`)"
         status, lines = self._result or (status, [lingering])
         for line in () if self._impatient else lines:
@@ -190,6 +192,8 @@ class Keeper:
 
     def _hear(self, got: signal.struct_siginfo) -> list[int]:
         if got.si_signo in (signal.SIGWINCH, signal.SIGCONT):
+            for channel in self._channels if got.si_signo == signal.SIGCONT else ():
+                channel.resume()
             if sum(channel.resize() for channel in self._channels if not channel.closed):
                 family.send(self._members(), signal.SIGWINCH)  # the terminal's own came before the size had changed
             return []

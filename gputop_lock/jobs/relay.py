@@ -4,9 +4,14 @@ import errno
 import fcntl
 import os
 import select
+import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gputop_lock.jobs.keyboard import Keyboard
 
 _CHUNK_BYTES = 1 << 16
 _BACKLOG_BYTES = 1 << 20  # the most that a pipe or a pseudo-terminal holds
@@ -20,26 +25,48 @@ class Channel:
         self._target = os.dup(numbers[0])
         self.is_terminal = os.isatty(self._target)
         self._source, self.inlet = os.openpty() if self.is_terminal else os.pipe()
+        self._keyboard: Keyboard | None = None
+        self._in_packets = False
         if self.is_terminal:
-            with suppress(termios.error):
-                modes = termios.tcgetattr(self._target)
-                modes[1] &= ~termios.OPOST  # the real terminal turns line ends into CR LF; twice would be wrong
-                termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
-            self.resize()
+            self._set_up_terminal()
         self.closed = self._carrying = False
         self.loss: str | None = None  # why output could not be written
         self._carried, self._owed = 0, float("inf")
 
+    def _set_up_terminal(self) -> None:
+        from gputop_lock.jobs.keyboard import Keyboard
+        from gputop_lock.jobs.terminal_modes import for_the_pseudo_terminal
+
+        with suppress(termios.error):
+            termios.tcsetattr(self.inlet, termios.TCSANOW, for_the_pseudo_terminal(termios.tcgetattr(self._target)))
+        with suppress(OSError, termios.error):  # a terminal that we may only write to has no keys for the job
+            self._keyboard = Keyboard(self._target, self._source, self.inlet)
+            # In packet mode a change of the job's modes wakes the relay, so nothing has to poll for one.
+            fcntl.ioctl(self._source, termios.TIOCPKT, struct.pack("i", 1))
+            self._in_packets = True
+        self.resize()
+
     def resize(self) -> bool:
         """True if the size has changed."""
-        with suppress(termios.error):
-            if self.is_terminal and (size := termios.tcgetwinsize(self._target)) != termios.tcgetwinsize(self._source):
-                termios.tcsetwinsize(self._source, size)
+        with suppress(OSError):
+            if self.is_terminal and (size := _window_size(self._target)) != _window_size(self._source):
+                fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
                 return True
         return False
 
+    def resume(self) -> None:
+        """Sets the job's terminal modes again, after SIGCONT."""
+        if self._keyboard:
+            self._keyboard.resume()
+
+    def release_terminal(self) -> None:
+        """Restores the terminal's modes and takes no more keys. Output still passes."""
+        if self._keyboard:
+            self._keyboard.end()
+
     def close(self) -> None:
         if not self.closed:
+            self.release_terminal()
             self.closed = True
             os.close(self._source)
             os.close(self._target)
@@ -51,18 +78,34 @@ class Channel:
         """
         poll = select.poll()
         poll.register(self._source, select.POLLIN)
+        if self._keyboard:
+            poll.register(self._keyboard, select.POLLIN)
         with suppress(OSError):  # a pseudo-terminal ends with EIO
             while True:
-                if not poll.poll(patience_ms):
+                if not self._await_output(poll, patience_ms):
+                    if patience_ms is None:
+                        continue
                     return
                 self._carrying = True
-                chunk = os.read(self._source, _CHUNK_BYTES)
-                if not chunk or not self._deliver(chunk):
+                packet = os.read(self._source, _CHUNK_BYTES)
+                chunk = packet[1:] if self._in_packets else packet
+                if self._keyboard:
+                    self._keyboard.attend()  # first, since the modes say how line ends are to be written
+                if not packet or not self._deliver(chunk):
                     break
-                see(chunk)
+                if chunk:
+                    see(chunk)
                 self._carried += len(chunk)
                 self._carrying = False
         self.close()
+
+    def _await_output(self, poll: "select.poll", patience_ms: int | None) -> bool:
+        pause = self._keyboard.pause if self._keyboard and patience_ms is None else None
+        if any(fd == self._source for fd, _ in poll.poll(patience_ms if pause is None else pause * 1000)):
+            return True
+        if self._keyboard:
+            self._keyboard.attend()
+        return False
 
     def _deliver(self, chunk: bytes) -> bool:
         left = memoryview(chunk)
@@ -87,6 +130,10 @@ class Channel:
         if self.closed or self._carried >= self._owed:
             return True
         return not _ready(self._source, select.POLLIN, 0) and not self._carrying
+
+
+def _window_size(fd: int) -> bytes:
+    return fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8))
 
 
 def _ready(fd: int, event: int, timeout: int | None) -> bool:
