@@ -1,8 +1,9 @@
 import argparse
 import os
-import shutil
 import sys
 import time
+from pathlib import Path
+from typing import BinaryIO
 
 from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError, UsageError
@@ -10,48 +11,72 @@ from gputop_lock.files import describe
 from gputop_lock.folders import Folders
 from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
+from gputop_lock.jobs.redraws import RedrawThinner
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
 from gputop_lock.render.tables import table
 from gputop_lock.text import cut
 
+_CHUNK_BYTES = 1 << 16
+_HOLD_SECONDS = 5.0  # while following, how often a bar that is being redrawn is shown
+
 
 def configure(parser: Parser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
+    parser.add_argument("--raw", action="store_true", help="every byte, with each redraw of a progress bar")
     parser.add_argument(
         "id",
         nargs="?",
         metavar="ID",
-        help="a job's id or its start, or the name of a live job of mine; without it, a list",
+        help="a job's id or its start, or the name of a live job of mine, or the path of a log; without it, a list",
     )
-    parser.examples("gpulock logs -f k3f")
+    parser.examples("gpulock logs -f k3f", "gpulock logs tasks.jsonl.gpulock/logs/a.log")
 
 
 def main(args: argparse.Namespace) -> int:
     if args.id is None:
         print("\n".join(table(("ID", "WRITTEN", "STATE", "JOB"), _listing())) or "You have no detached jobs.")
         return 0
+    path = _find_log(args.id)
+    try:
+        log = path.open("rb")
+    except OSError as error:
+        raise GpulockError(describe(error)) from None
+    with log:
+        _print(log, path, args.follow, None if args.raw else RedrawThinner())
+    return 0
+
+
+def _find_log(name: str) -> Path:
+    if ("/" in name or name.endswith(".log")) and os.path.isfile(name):
+        return Path(name)
     folders, logged = Folders.locate(), logged_ids()
     live = live_tickets(Board(folders))
-    job_id = find_id(args.id, logged, live, folders) or complete_id(args.id, live)
+    job_id = find_id(name, logged, live, folders) or complete_id(name, live)
     if job_id is None:
-        raise no_such_job(args.id, "detached job of yours", "logs")
+        raise no_such_job(name, "detached job of yours", "logs")
     if job_id not in logged:
         job = live[job_id].job
         why = "was not started with --detach" if job.uid == os.geteuid() else f"belongs to {job.user}"
         raise UsageError(f"job {job_id} {why}, so there is no log for you to read")
-    try:
-        log = log_path(job_id).open("rb")
-    except OSError as error:
-        raise GpulockError(describe(error)) from None
-    with log:
-        while True:
-            more_to_come = args.follow and is_being_written(log_path(job_id))
-            shutil.copyfileobj(log, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-            if not more_to_come:
-                return 0
-            time.sleep(0.1)
+    return log_path(job_id)
+
+
+def _print(log: BinaryIO, path: Path, follow: bool, thinner: RedrawThinner | None) -> None:
+    out, flushed_at = sys.stdout.buffer, float("-inf")
+    while True:
+        more_to_come = follow and is_being_written(path)
+        while chunk := log.read(_CHUNK_BYTES):
+            out.write(thinner.feed(chunk) if thinner else chunk)
+        if thinner and (not more_to_come or time.monotonic() > flushed_at + _HOLD_SECONDS):
+            out.write(thinner.flush())
+            flushed_at = time.monotonic()
+        out.flush()
+        if not more_to_come:
+            return
+        if out.isatty():  # from here on, bars draw themselves in place
+            thinner = None
+        time.sleep(0.1)
 
 
 def _listing() -> list[tuple[str, ...]]:
