@@ -76,11 +76,20 @@ def detach(run: Callable[[str, Callable[[], None]], int]) -> str:
     with open(verdict, errors="replace") as answer:
         status, _, message = answer.read().partition(" ")
     if status == "0":
+        _repeat_warnings(log_path(job_id))
         return job_id
     _forget(log_path(job_id))
     error = GpulockError(message or "the background process died")
     error.exit_status = int(status or EXIT_FAILED)
     raise error
+
+
+def _repeat_warnings(log: Path) -> None:
+    """Shows the caller the warnings that came before the job was accepted, while there is time to act on them."""
+    with suppress(OSError), log.open(errors="replace") as lines:
+        for line in lines.read(1 << 14).splitlines():
+            if line.startswith("gpulock: warning: "):
+                say(line.removeprefix("gpulock: "))
 
 
 def _in_background(run: Callable[[str, Callable[[], None]], int], job_id: str, log: int, verdict: int) -> None:

@@ -13,11 +13,11 @@ from functools import cache
 
 from gputop_lock import procfs
 from gputop_lock.config import Settings
-from gputop_lock.errors import GpulockError
+from gputop_lock.errors import EXIT_NOT_FOUND, GpulockError
 from gputop_lock.folders import Folders
 from gputop_lock.gpu.source import GpuSource
-from gputop_lock.jobs import family, reports
-from gputop_lock.jobs.command import Command, SpawnError, spawn
+from gputop_lock.jobs import cautions, family, live_bars, reports, suspension
+from gputop_lock.jobs.command import NOT_FOUND_HINT, Command, SpawnError, spawn
 from gputop_lock.jobs.identity import describe
 from gputop_lock.jobs.keeper import FROM_FRONT, Keeper
 from gputop_lock.jobs.lease import Lease, obtain
@@ -49,6 +49,9 @@ def launch(
 
     Returns the exit status, negative for a signal. `on_queued` is called, perhaps often, once the job is accepted.
     """
+    command.require_sense()
+    _warn(cautions.about_scripts(command.argv))
+    _warn(cautions.about_hidden_bars(command.argv) if {"nan", "diverging"} & set(command.stop_on) else [])
     inherited = family.inherited_descriptors()
     environment = _callers_environment()
     monitor = Monitor(settings, folders, source)
@@ -65,11 +68,18 @@ def launch(
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
     except Interrupted as interruption:
         return -interruption.number
+    _warn(cautions.about_devices(command.argv, environment, lease))
     if on_queued:
         on_queued()
-    if command.ignores_visible_devices and lease.gpus and request.gpus != "all":
-        say("warning: this command ignores CUDA_VISIBLE_DEVICES, and may use GPUs that it was not granted")
-    return _Run(lease, command, environment | lease.variables, inherited, mask).front()
+    status = _Run(lease, command, environment | lease.variables, inherited, mask).front()
+    if status == EXIT_NOT_FOUND and command.is_line:
+        say(NOT_FOUND_HINT)
+    return status
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
 
 
 def _callers_environment() -> dict[str, str]:
@@ -134,7 +144,7 @@ class _Run:
     def _await_keeper(self, keeper_pid: int) -> int:
         news: dict[str, int] = {}
         while True:
-            number = signal.sigwait(AWAITED)
+            number = suspension.next_signal(AWAITED, keeper_pid, self._channels)
             if number in RELAYED:
                 os.kill(keeper_pid, WAKE + number)
             keeper_died = number == signal.SIGCHLD and os.waitpid(keeper_pid, os.WNOHANG)[0] != 0
@@ -168,6 +178,8 @@ class _Run:
             self._environment[reports.VARIABLE] = pipe.address
         if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
             self._environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
+        if self._channels:
+            self._environment |= live_bars.variables(self._environment)
         outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
         locks = (
             self._lease.grant.descriptors if self._lease.grant else [visit.fd] if (visit := self._lease.visit) else []

@@ -50,6 +50,10 @@ class Attempt:
         try:
             if os.fstat(self._log).st_size:
                 os.write(self._log, f"\n{OWN_LINE}another attempt, {time.strftime('%F %T')}\n".encode())
+            self._script_faults = self._seat.script_faults(self._task)
+            self._device_warnings = self._seat.device_warnings(self._task)
+            for warning in (*self._script_faults, *self._device_warnings):
+                os.write(self._log, f"{OWN_LINE}warning: {warning}\n".encode(errors="replace"))
             self._read_to = os.fstat(self._log).st_size
             self._pid = self._spawn()
         except OSError as error:
@@ -148,6 +152,6 @@ class Attempt:
             self._seat.tracker.finish()
         found = [each.message for each in self._seat.tracker.progress().findings if each.kind != "diverging"]
         if not status:
-            return Outcome("done", "".join(found[:1]), 0)
+            return Outcome("done", "".join([*found, *self._script_faults, *self._device_warnings][:1]), 0)
         plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
-        return Outcome("failed", ": ".join([plain, *found[:1]]), exit_status)
+        return Outcome("failed", ": ".join([plain, *[*found, *self._script_faults][:1]]), exit_status)

@@ -4,8 +4,8 @@ import signal
 from collections.abc import Sequence
 
 from gputop_lock.batch.executors.seat import Seat
-from gputop_lock.batch.tasks import Outcome
-from gputop_lock.jobs import reports
+from gputop_lock.batch.tasks import Outcome, Task
+from gputop_lock.jobs import cautions, reports
 from gputop_lock.jobs.identity import pid_of
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.steward import Steward
@@ -23,6 +23,9 @@ class GrantedSeat(Seat):
         self.variables = lease.variables | {reports.VARIABLE: self._reports.address}
         self._steward = Steward(lease, self.tracker, reports=self._reports)
         self._steward.start()
+
+    def device_warnings(self, task: Task) -> list[str]:
+        return cautions.about_devices(self.argv(task), self.environment(task), self._lease, task.cwd)
 
     def follow(self, pid: int) -> None:
         self._steward.command = pid_of(pid)

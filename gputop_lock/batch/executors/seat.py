@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.batch.tasks import Outcome, Task
+from gputop_lock.jobs import cautions, live_bars
 from gputop_lock.jobs.command import Command
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.procfs import Process
@@ -41,7 +42,15 @@ class Seat:
     def environment(self, task: Task) -> dict[str, str]:
         own = {"GPULOCK_TASK": task.id, "PWD": task.cwd, **self.variables}
         inherited = {name: value for name, value in os.environ.items() if name}
-        return {"PYTHONUNBUFFERED": "1"} | inherited | dict(task.env) | own
+        environment = {"PYTHONUNBUFFERED": "1"} | inherited | dict(task.env) | own
+        return environment | live_bars.variables(environment)
+
+    def script_faults(self, task: Task) -> list[str]:
+        return cautions.about_scripts(Command.of_line(task.cmd).argv, task.cwd)
+
+    def device_warnings(self, task: Task) -> list[str]:
+        """Where the task may use GPUs that it was not granted."""
+        return []
 
     def follow(self, pid: int) -> None:
         """A task's command has been started."""

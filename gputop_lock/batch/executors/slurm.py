@@ -12,6 +12,7 @@ from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.executors.seat import Seat
 from gputop_lock.batch.tasks import OWN_LINE, Needs, Task
 from gputop_lock.errors import UsageError
+from gputop_lock.jobs.shell_lines import with_functions
 from gputop_lock.masking import mask_line
 from gputop_lock.text import clean
 
@@ -94,7 +95,8 @@ class _SlurmSeat(Seat):
         options = ["--job-name=" + re.sub(r"\s", "_", f"{self._name}:{task.id}"), f"--chdir={task.cwd}"]
         if task.time_limit:
             options.append(f"--time={math.ceil(task.time_limit / 60)}")
-        return [*self._executor.srun(task.needs, *options), "/bin/sh", "-c", _ON_THE_NODE, "sh", task.cmd]
+        line = with_functions(task.cmd)
+        return [*self._executor.srun(task.needs, *options), "/bin/sh", "-c", _ON_THE_NODE, "sh", line]
 
     def environment(self, task: Task) -> dict[str, str]:
         environment = super().environment(task)
