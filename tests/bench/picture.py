@@ -1,5 +1,6 @@
 """Draws captured terminal text as a picture. Needs Pillow, pyte and the DejaVu Sans Mono font."""
 
+import warnings
 from typing import NamedTuple
 
 import pyte
@@ -7,6 +8,8 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 # Drawn at twice the size of a usual terminal cell, so that it is sharp on dense displays.
 WIDTH, HEIGHT, MARGIN, STROKE = 18, 38, 24, 2
+# pyte has no faint attribute; italics, which the dashboard never uses, carry it here.
+pyte.graphics.TEXT[2] = "+italics"
 
 
 class Scheme(NamedTuple):
@@ -21,24 +24,43 @@ LIGHT = Scheme("#24292f", "#ffffff")
 def picture(captured, columns, rows, scheme=DARK):
     """`captured` is what `tmux capture-pane -e` prints."""
     screen = pyte.Screen(columns, rows)
-    # pyte has no faint attribute; italics, which the dashboard never uses, carry it here.
-    pyte.graphics.TEXT[2] = "+italics"
     pyte.Stream(screen).feed(captured.removesuffix("\n").replace("\n", "\r\n"))
-    image = Image.new("RGB", (columns * WIDTH + 2 * MARGIN, rows * HEIGHT + 2 * MARGIN), scheme.background)
+    return picture_of([[screen.buffer[row][column] for column in range(columns)] for row in range(rows)], scheme)
+
+
+def picture_of(cells, scheme=DARK):
+    """`cells` are the rows of a pyte screen."""
+    image = Image.new("RGB", (len(cells[0]) * WIDTH + 2 * MARGIN, len(cells) * HEIGHT + 2 * MARGIN), scheme.background)
     pen = ImageDraw.Draw(image)
-    fonts = [ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", 30) for weight in ("", "-Bold")]
-    for row in range(rows):
-        for column in range(columns):
-            cell, x, y = screen.buffer[row][column], MARGIN + column * WIDTH, MARGIN + row * HEIGHT
+    fonts = [_font(weight) for weight in ("", "-Bold")]
+    for row, line in enumerate(cells):
+        for column, cell in enumerate(line):
+            x, y = MARGIN + column * WIDTH, MARGIN + row * HEIGHT
             ink, paper = _colour(cell.fg, scheme.text), _colour(cell.bg, scheme.background)
             if cell.italics:
                 ink = _blend(ink, paper, 0.55)
             if cell.reverse:
                 ink, paper = paper, ink
             pen.rectangle((x, y, x + WIDTH - 1, y + HEIGHT - 1), paper)
-            if not _draw_shape(pen, cell.data, x, y, ink, paper):
+            if cell.data.strip() and not _draw_shape(pen, cell.data, x, y, ink, paper):
                 pen.text((x, y + 1), cell.data, ink, fonts[cell.bold])
     return image
+
+
+def captioned(image, caption, scheme=DARK):
+    """The picture with a line of text under it, in reverse so that it is not taken for a part of the screen."""
+    taller = Image.new("RGB", (image.width, image.height + HEIGHT + MARGIN), scheme.text)
+    taller.paste(image)
+    ImageDraw.Draw(taller).text((MARGIN, image.height + MARGIN // 2), caption, scheme.background, _font("-Bold"))
+    return taller
+
+
+def _font(weight):
+    try:
+        return ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", 30)
+    except OSError:
+        warnings.warn("DejaVu Sans Mono is not installed, so the picture lacks its symbols", stacklevel=1)
+        return ImageFont.load_default(30)
 
 
 def _colour(name, default):

@@ -45,3 +45,7 @@ class Driver:
 
     def process(self, pid, *lines):
         self._write(f"procs/{pid}", lines)
+
+    def cuda(self, options):
+        """How the simulated libcuda behaves in processes that start from now on."""
+        self._write("cuda", [options])
