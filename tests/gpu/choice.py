@@ -28,6 +28,11 @@ class Card(NamedTuple):
     takes_one_process: bool
 
 
+def workers(smi, uuid):
+    """MiB by pid, without those too small to run CUDA: a desktop's compositor is listed as computing too."""
+    return {pid: mib for pid, mib in smi.processes(uuid).items() if mib is None or mib >= _CONTEXT_MIB}
+
+
 def _objection(smi, row):
     used, util = row["memory.used"], row["utilization.gpu"]
     if row.get("mig.mode.current") == "Enabled":
@@ -36,7 +41,7 @@ def _objection(smi, row):
         return "allows no CUDA context"
     if used is None:
         return "gives no memory reading"  # it may share the host's, which the checks must not fill
-    if smi.processes(row["uuid"]):
+    if workers(smi, row["uuid"]):
         return "has processes computing on it"
     # In a container others' processes are not listed. A card that has just woken shows load with no memory in use.
     if used >= _DESKTOP_MIB or (used >= _CONTEXT_MIB and (util or 0) > 10):
@@ -62,4 +67,4 @@ def choose(smi, allowed):
 
 def is_idle_again(smi, card):
     slack = _CONTEXT_MIB if card.used_mib < _CONTEXT_MIB else 256  # a desktop's use moves
-    return smi.reading("memory.used", card.uuid) < card.used_mib + slack and not smi.processes(card.uuid)
+    return smi.reading("memory.used", card.uuid) < card.used_mib + slack and not workers(smi, card.uuid)

@@ -13,6 +13,8 @@ class Reference(NamedTuple):
 
 
 _SWITCH = {"Enabled": True, "Disabled": False}
+_MODES = {"Default": "default", "Prohibited": "prohibited", "Exclusive_Process": "exclusive"}
+_RECOVERIES = {"None": None, "Reset": "reset", "Reboot": "reboot", "Drain P2P": "drain", "Drain and Reset": "reset"}
 # By gpulock's key. nvidia-smi rounds memory up where gpulock rounds it down, and gives power to within 5 W.
 REFERENCES = {
     "index": Reference("index"),
@@ -29,13 +31,16 @@ REFERENCES = {
     "clock_reasons": Reference("clocks_throttle_reasons.active"),  # drivers before 535 know only this name
     "ecc_errors": Reference("ecc.errors.uncorrected.volatile.total"),
     "mig_enabled": Reference("mig.mode.current", words=_SWITCH | {None: False}),
+    "compute_mode": Reference("compute_mode", words=_MODES),
+    "persistence": Reference("persistence_mode", words=_SWITCH),
+    "recovery": Reference("gpu_recovery_action", words=_RECOVERIES),
     "fan_percent": Reference("fan.speed", 2),
     "core_mhz": Reference("clocks.sm", 30),
     "core_max_mhz": Reference("clocks.max.sm"),
     "memory_mhz": Reference("clocks.mem"),
     "memory_max_mhz": Reference("clocks.max.mem"),
 }
-_TOLERANCES = {key: each.tolerance for key, each in REFERENCES.items()} | {"slowdown_c": 2}
+_TOLERANCES = {key: each.tolerance for key, each in REFERENCES.items()} | {"minor": 0, "slowdown_c": 2}
 
 
 def agrees(ours, before, after, tolerance):
@@ -61,7 +66,7 @@ def _theirs(rig, idle):
     known = {key: each for key, each in REFERENCES.items() if each.field in row}
     found = {key: each.words.get(row[each.field], row[each.field]) for key, each in known.items()}
     # Under load the T.Limit reading may follow the memory's temperature, and then gives no slowdown point.
-    return found | ({"slowdown_c": rig.smi.slowdown(rig.card.uuid)} if idle else {})
+    return found | (rig.smi.constants(rig.card.uuid) if idle else {})
 
 
 def _same_processes(ours, theirs):

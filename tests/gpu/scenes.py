@@ -4,6 +4,7 @@ import contextlib
 import time
 
 from tests.gpu import costs, readings
+from tests.gpu.choice import workers
 from tests.gpu.release import Release
 from tests.gpu.rig import CAP_PERCENT, GaveUpError
 
@@ -11,7 +12,6 @@ _BUSY_PERCENT = 50
 _CONTEXT_MIB = 1536  # the most that a context may add to what a program asks for
 _SAMPLED_SECONDS = 5  # a job's keeper reads its GPU every 2 s
 _OUTSIDER_MIB = 1280  # over `busy_memory`
-_OUTSIDER = r"◇.*outside the lock · pid \d+"  # its row on the dashboard
 _NO_PIDS = "the driver lists no process here"
 
 
@@ -54,7 +54,7 @@ class Scenes:
         self._record("busy")
 
         self.table.begin("The first job ends")
-        listed = self.rig.smi.processes(self.card.uuid)
+        listed = self._listed()
         time.sleep(max(0, first.facts["ready"] + _SAMPLED_SECONDS - time.monotonic()))
         dismissed, status = time.monotonic(), first.finish()
         self.table.check("every thread of its kernels ran", status == 0, f"exit status {status}")
@@ -97,11 +97,11 @@ class Scenes:
         self.table.begin("A process outside the lock")
         outsider = self.rig.outsider("outsider", mib=_OUTSIDER_MIB, busy=True)
         self._await_load(outsider)
-        if listed := self.rig.smi.processes(self.card.uuid):
+        if listed := self._listed():
             found = [each for each in self.rig.own(self.rig.status())["processes"] if each["pid"] in listed]
             seen = ", ".join(f"pid {each['pid']}, job {each['job']}" for each in found)
             self.table.check("it is listed, in no job", found and not any(each["job"] for each in found), seen)
-            self.dashboard.check(self.table, {"it": _OUTSIDER})
+            self.dashboard.check(self.table, {"it": _outsider(listed)})
         else:
             self.table.skip("it is listed, in no job", _NO_PIDS)
         if outsider.facts["pid"] in listed:
@@ -159,8 +159,8 @@ class Scenes:
         if not self.card.takes_one_process:
             shown["its neighbour"] = _holder(self._sharer("steady", mib=mib, busy=True).ready())
             self.rig.outsider("bystander", mib=min(_OUTSIDER_MIB, self.room // 4)).ready()
-            if len(self.rig.smi.processes(self.card.uuid)) == 3:
-                shown["the outside process"] = _OUTSIDER
+            if len(listed := self._listed()) == 3:
+                shown["the outside process"] = _outsider(listed)
         (waiter := self.rig.job("next", mib=mib)).reason()
         shown |= {"the waiter": _waiter(waiter), "the alert": r"out of memory · too-big\S*"}
         self.dashboard.check(self.table, shown, self.out / "dashboard.png", self.label)
@@ -173,6 +173,9 @@ class Scenes:
         self.recorded[path.name] = costs.record(self.rig, path, self.label)
         costs.judge(self.table, path)
 
+    def _listed(self):
+        return workers(self.rig.smi, self.card.uuid)
+
     def _sharer(self, name, share=1 / 3, **use):
         return self.rig.job(name, "--share", "--mem", int(self.room * share), **use)
 
@@ -183,7 +186,7 @@ class Scenes:
         self.rig.wait_for(lambda: workload.ready() and is_busy(), f"nvidia-smi to show {workload.name}'s load")
 
     def _check_memory_of(self, workload, mib, shared=False):
-        check, listed = f"{workload.name}'s memory is attributed to it", self.rig.smi.processes(self.card.uuid)
+        check, listed = f"{workload.name}'s memory is attributed to it", self._listed()
         if not any(listed.values()):
             self.table.skip(check, "the driver gives no process's memory here")
         elif shared and workload.facts["pid"] not in listed:
@@ -195,7 +198,7 @@ class Scenes:
 
     def _check_load_of(self, workload):
         check, seen = f"{workload.name}'s load is attributed to it", {}
-        if not self.rig.smi.processes(self.card.uuid) or not self.rig.smi.loads(self.card.index):
+        if not self._listed() or not self.rig.smi.loads(self.card.index):
             self.table.skip(check, "nvidia-smi pmon gives no process's load here")
             return
 
@@ -226,6 +229,10 @@ class Scenes:
 
 def _is_about(used, asked):
     return used is not None and asked <= used <= asked + _CONTEXT_MIB
+
+
+def _outsider(pids):
+    return rf"◇.*outside the lock · pid ({'|'.join(map(str, pids))})\b"
 
 
 def _holder(job):

@@ -73,10 +73,12 @@ class Smi:
         rows = [dict(zip(header, map(_value, line.split()), strict=False)) for line in lines if line[:1] != "#"]
         return {row["pid"]: row["sm"] for row in rows if isinstance(row.get("sm"), int)}
 
-    def slowdown(self, uuid):
-        """In °C. Newer cards give it as a margin below their T.Limit reading's zero."""
-        tags = ElementTree.fromstring(self._ask("-q", "-x", "-i", uuid)).iterfind("gpu/temperature/*")
-        degrees = {tag.tag: int(found[1]) for tag in tags if (found := re.fullmatch(r"(-?\d+) C", tag.text or ""))}
-        if degrees.keys() >= {"gpu_temp", "gpu_temp_tlimit", "gpu_temp_slow_tlimit_threshold"}:
-            return degrees["gpu_temp"] + degrees["gpu_temp_tlimit"] - degrees["gpu_temp_slow_tlimit_threshold"]
-        return degrees.get("gpu_temp_slow_threshold")
+    def constants(self, uuid):
+        """The minor number and the slowdown temperature, for which there are no query fields."""
+        tags = ElementTree.fromstring(self._ask("-q", "-x", "-i", uuid)).iterfind("gpu//*")
+        numbers = {tag.tag: int(found[1]) for tag in tags if (found := re.fullmatch(r"(-?\d+)( C)?", tag.text or ""))}
+        slowdown = numbers.get("gpu_temp_slow_threshold")
+        # Newer cards give it as the margin that is left when it is reached.
+        if numbers.keys() >= {"gpu_temp", "gpu_temp_tlimit", "gpu_temp_slow_tlimit_threshold"}:
+            slowdown = numbers["gpu_temp"] + numbers["gpu_temp_tlimit"] - numbers["gpu_temp_slow_tlimit_threshold"]
+        return {"minor": numbers.get("minor_number"), "slowdown_c": slowdown}

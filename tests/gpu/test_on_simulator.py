@@ -76,8 +76,8 @@ def test_a_replay_gives_errors_and_mig_instances_too(machine, driver_library):
 
 
 def test_every_reading_has_a_reference():
-    compared_apart = {"processes", "slowdown_c", "split"}
-    no_readings = {"error", "instance", "unified"}
+    compared_apart = {"processes", "minor", "slowdown_c", "split"}
+    no_readings = {"error", "lost", "processes_failed", "instance", "unified"}
     assert set(Gpu._fields) - set(REFERENCES) == compared_apart | no_readings
 
 
@@ -136,6 +136,22 @@ def test_what_a_container_hides_is_skipped(one_gpu, pids, scene):
     one_gpu.driver.cuda(f"pids={pids}")
     checked = Checked(one_gpu, scene)
     assert checked.differences() == {} and any("memory is attributed" in check for check in checked.having("skipped"))
+
+
+def test_a_card_that_takes_one_process_gets_only_one(one_gpu):
+    one_gpu.driver.gpus(f"{IDLE} mode=3 init=1")
+    checked = Checked(one_gpu, "idle", "sharers", "screenshot")
+    assert checked.differences() == {} and list(checked.having("skipped")) == ["two run at once"]
+    assert checked.having("pass")["compute_mode"] == "exclusive; nvidia-smi exclusive"
+    assert checked.having("pass")["persistence"] == "False; nvidia-smi False"
+
+
+def test_a_small_card_that_drives_a_desktop_will_do(one_gpu):
+    one_gpu.driver.gpus("total=4096 reserved=200 base=550")
+    one_gpu.driver.cuda("context=150")
+    one_gpu.outsider("mem=25")
+    checked = Checked(one_gpu, "sharers", "outsider")
+    assert checked.differences() == {} and checked.having("skipped") == {}
 
 
 def test_it_refuses_every_card_that_it_could_disturb_or_cannot_use(machine):
