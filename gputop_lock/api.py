@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.units import parse_duration, parse_size
 from gputop_lock.config import load_settings
-from gputop_lock.folders import Folders
 from gputop_lock.gpu.watchdog import NvmlSource
-from gputop_lock.jobs.in_process import Grant, hold, release
-from gputop_lock.locks.request import Request, parse_count, parse_devices
+from gputop_lock.jobs.acquire import Grant, hold, release
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.units import parse_duration, parse_size
+from gputop_lock.scheduling.request import Request, parse_count, parse_devices
 
 __all__ = ["Grant", "Snapshot", "acquire", "release", "snapshot"]
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-from gputop_lock.checks import guess, whole, wrong
+from gputop_lock.base.checks import guess, whole, wrong
+from gputop_lock.base.text import clean
+from gputop_lock.base.toml_file import read_toml
+from gputop_lock.base.units import parse_duration, parse_size
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
-from gputop_lock.toml_file import read_toml
-from gputop_lock.units import parse_duration, parse_size
 
 SYSTEM_FILE = "/etc/gpulock.toml"
 

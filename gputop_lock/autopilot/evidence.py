@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from gputop_lock.autopilot.advice import ADVICE
+from gputop_lock.base.text import cut
+from gputop_lock.base.titles import short_command
+from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Gpu, GpuProcess, GpuSample, Job, Sample, Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
-from gputop_lock.text import cut
-from gputop_lock.titles import short_command
-from gputop_lock.units import format_duration, format_span
 
 LONGEST_GAP_SECONDS = 20.0  # beyond this, nobody knows what the GPU did
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named, named_process, waste
+from gputop_lock.base.procfs import is_service
+from gputop_lock.base.units import format_size
 from gputop_lock.config import AlertSettings
-from gputop_lock.locks.fit import taken_by
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
-from gputop_lock.procfs import is_service
-from gputop_lock.units import format_size
+from gputop_lock.scheduling.fit import taken_by
 
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
 HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, listed, named, waste
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Finding, Gpu, GpuSample, Job
-from gputop_lock.units import format_duration, format_size
 
 _FINDING_SEVERITY = {"nan": 90, "oom": 85, "crash": 85, "diverging": 65}
 _NEARLY_ALL_PERCENT = 95

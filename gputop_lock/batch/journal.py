@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.files import append_line, closing, describe
+from gputop_lock.base.procfs import Process
+from gputop_lock.base.text import clean
 from gputop_lock.batch.tasks import Outcome, State, Task
 from gputop_lock.errors import GpulockError
-from gputop_lock.fields import Fields, compact
-from gputop_lock.files import append_line, closing, describe
-from gputop_lock.procfs import Process
-from gputop_lock.text import clean
 
 VERSION = 1
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from gputop_lock.base.files import describe
+from gputop_lock.base.text import clean
 from gputop_lock.batch.journal import Journal, is_open
 from gputop_lock.errors import BusyError, GpulockError
-from gputop_lock.files import describe
 from gputop_lock.jobs.detached import is_being_written
-from gputop_lock.text import clean
 
 LOGS, TRIALS = "logs", "trials"
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from gputop_lock.base.checks import guess, time_limit, whole, wrong
+from gputop_lock.base.text import clean
+from gputop_lock.base.units import parse_size
 from gputop_lock.batch.tasks import NO_GPU, Needs
-from gputop_lock.checks import guess, time_limit, whole, wrong
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
-from gputop_lock.units import parse_size
 
 MAX_TEXT_BYTES = 100_000  # the kernel takes no argument or variable above 128 KiB
 

@@ -4,15 +4,15 @@ import shutil
 
 from gputop_lock.autopilot.assessment import assess
 from gputop_lock.autopilot.training.watcher import LogWatcher
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean
 from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.model import Progress
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render import analysis
-from gputop_lock.text import clean
 
 _PLOT_COLUMNS, _PLOT_ROWS = 100, 16
 _NOT_PLAIN_TEXT = {

@@ -5,10 +5,10 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 
 if TYPE_CHECKING:
     from gputop_lock.model import Snapshot

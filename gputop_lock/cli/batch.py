@@ -3,6 +3,7 @@ import gc
 import os
 from contextlib import nullcontext
 
+from gputop_lock.base.checks import whole
 from gputop_lock.batch.engine.runner import Ending, Runner
 from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
@@ -11,7 +12,6 @@ from gputop_lock.batch.manifest.reader import FILE_NAME, manifest_file, read_man
 from gputop_lock.batch.manifest.report import batch_report
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.state import sole_runner, state_folder
-from gputop_lock.checks import whole
 from gputop_lock.cli import batch_options as options
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings

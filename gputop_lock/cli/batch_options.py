@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gputop_lock.base.masking import mask_argv
+from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.runner import Ending
 from gputop_lock.batch.executors.interface import Executor, Label
 from gputop_lock.batch.executors.local import LocalExecutor
@@ -13,8 +15,6 @@ from gputop_lock.batch.values import parallel
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.masking import mask_argv
-from gputop_lock.text import clean
 
 
 class Pace(NamedTuple):

@@ -1,10 +1,10 @@
 import argparse
 import os
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import Settings, load_settings
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.cancel import cancel, stop_unticketed
 from gputop_lock.jobs.detached import front_of, logged_ids
 from gputop_lock.jobs.lookup import find_id, live_tickets, no_such_job

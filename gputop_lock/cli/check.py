@@ -4,12 +4,12 @@ import argparse
 import json
 import sys
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.units import format_size
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.guard.verdict import Verdict, classify
-from gputop_lock.units import format_size
 
 MAX_LINE_BYTES = 16 << 20
 

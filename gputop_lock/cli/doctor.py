@@ -1,9 +1,9 @@
 import argparse
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean
 from gputop_lock.cli.parser import Parser
-from gputop_lock.folders import Folders
-from gputop_lock.monitor.checkup import checkup
-from gputop_lock.text import clean
+from gputop_lock.monitor.doctor import run_checks
 
 
 def configure(parser: Parser) -> None:
@@ -12,7 +12,7 @@ def configure(parser: Parser) -> None:
 
 def main(_args: argparse.Namespace) -> int:
     problems = 0
-    for check in checkup(Folders.locate()):
+    for check in run_checks(Folders.locate()):
         print(f"{check.state:<8}{check.subject}: {clean(check.finding, 1000)}", flush=True)
         for number, line in enumerate(check.mend.splitlines()):
             print(f"{'':<8}{'  ' if number else '→ '}{clean(line, 1000)}")

@@ -2,21 +2,21 @@ import argparse
 import shutil
 import threading
 
+from gputop_lock.base.files import describe
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean, cut
+from gputop_lock.base.units import format_span, parse_duration
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.files import describe
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.notices import say
-from gputop_lock.locks.request import find_gpu, parse_devices
 from gputop_lock.model import Gpu, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
 from gputop_lock.records.archive import LONGEST_SPAN, Past, read_archive
 from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS
-from gputop_lock.text import clean, cut
-from gputop_lock.units import format_span, parse_duration
+from gputop_lock.scheduling.request import find_gpu, parse_devices
 
 _SHORTEST_SPAN = 10.0
 _DEFAULT_SPAN = 3600.0

@@ -5,17 +5,17 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from gputop_lock.base.files import describe
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import cut
 from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.files import describe
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
-from gputop_lock.jobs.redraws import RedrawThinner
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
+from gputop_lock.render.redraws import RedrawThinner
 from gputop_lock.render.tables import table
-from gputop_lock.text import cut
 
 _CHUNK_BYTES = 1 << 16
 _HOLD_SECONDS = 5.0  # while following, how often a bar that is being redrawn is shown

@@ -77,8 +77,8 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _unknown(verb: str) -> str:
-    from gputop_lock.checks import guess
-    from gputop_lock.text import clean
+    from gputop_lock.base.checks import guess
+    from gputop_lock.base.text import clean
 
     hint = guess(verb, VERBS, "to run a program, write `gpulock run -- PROGRAM`; the commands are")
     if instead := next((ours for ours, others in OTHER_NAMES.items() if verb in others), None):

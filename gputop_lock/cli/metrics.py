@@ -6,17 +6,17 @@ import threading
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import Metric
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.notices import say
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
 from gputop_lock.records.history import STEP_SECONDS
 from gputop_lock.render.metrics import metrics
-from gputop_lock.text import clean
 
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]:|([\w.-]*):)?([0-9]{1,5})")
 

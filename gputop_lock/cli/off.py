@@ -1,7 +1,7 @@
 import argparse
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.notices import say
 from gputop_lock.records.switch import set_enabled
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
+from gputop_lock.base.text import clean
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
-            from gputop_lock.checks import guess
+            from gputop_lock.base.checks import guess
 
             message += f"; {guess(message.split()[2].partition('=')[0], self.options(), 'the options are')}"
         raise UsageError(f"{clean(message)} (see `{self.prog} --help`)")

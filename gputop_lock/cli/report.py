@@ -2,17 +2,17 @@ import argparse
 import json
 import shutil
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.units import parse_duration
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.notices import say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.ledger import KEPT_DAYS, events_since
 from gputop_lock.render.report_data import report_csv, report_json
 from gputop_lock.render.report_sums import sum_up
 from gputop_lock.render.report_text import report_text
-from gputop_lock.units import parse_duration
 
 _DAY = 86400.0
 

@@ -2,11 +2,11 @@
 
 import argparse
 
-from gputop_lock.checks import time_limit
+from gputop_lock.base.checks import time_limit
+from gputop_lock.base.units import parse_duration, parse_size
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.jobs.notices import say
-from gputop_lock.locks.request import Request, parse_count, parse_devices
-from gputop_lock.units import parse_duration, parse_size
+from gputop_lock.scheduling.request import Request, parse_count, parse_devices
 
 
 def _size(spelled: str) -> int:

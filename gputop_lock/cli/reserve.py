@@ -1,15 +1,15 @@
 import argparse
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.units import format_span
 from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.request_options import add_request_options, request_from
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
-from gputop_lock.jobs.launch import interruptible
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.reservation import reserve
+from gputop_lock.jobs.run.front import interruptible
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.units import format_span
 
 
 def configure(parser: Parser) -> None:

@@ -1,14 +1,14 @@
 import argparse
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.cli.request_options import add_request_options, request_from
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
-from gputop_lock.jobs.command import STOPPABLE_ON, Command
-from gputop_lock.jobs.launch import launch
+from gputop_lock.jobs.commands.command import STOPPABLE_ON, Command
 from gputop_lock.jobs.lease import OFF_NOTICE
 from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.run.front import launch
 from gputop_lock.records.switch import is_enabled
 
 

@@ -3,10 +3,10 @@ import json
 import os
 
 from gputop_lock import __version__
+from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import EXIT_FAILED
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.notices import SLOW_NOTICE, say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render.status_json import status_json

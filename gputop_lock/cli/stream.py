@@ -2,13 +2,13 @@ import argparse
 import sys
 
 from gputop_lock import __version__
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.units import parse_duration
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
-from gputop_lock.folders import Folders
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.remote.server import Stream
 from gputop_lock.monitor.remote.wire import Encoder
-from gputop_lock.units import parse_duration
 
 _SHORTEST_INTERVAL = 0.1
 

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
+from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.runner import Runner
 from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
@@ -16,7 +17,6 @@ from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
 from gputop_lock.render.batch_report import machine_caveats
 from gputop_lock.render.sweep_report import sweep_text
-from gputop_lock.text import clean
 
 _SUBMITTED_AT_ONCE = 4  # a trial that waits in Slurm's queue can't learn from those that end meanwhile
 _WIDEST_PLOT = 100

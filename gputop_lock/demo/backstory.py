@@ -1,9 +1,9 @@
 """Ten made-up minutes before the demo began, so that its charts and its log are full from the start."""
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PAST, Past
 from gputop_lock.demo.gpus import Load, gpus_at
 from gputop_lock.errors import EXIT_BUSY
-from gputop_lock.folders import Folders
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.records import ledger
 from gputop_lock.records.history import SPAN_SECONDS, HistoryWriter

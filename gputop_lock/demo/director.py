@@ -11,18 +11,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.demo.backstory import write_backstory
 from gputop_lock.demo.cast import OUTSIDE_THE_LOCK, PART_VARIABLE, PARTS, TERMINALS, Terminal
 from gputop_lock.demo.gpus import SimulatedGpus
 from gputop_lock.demo.stage import READY, SETTINGS, folders_in
 from gputop_lock.demo.workload import PRESENT
 from gputop_lock.errors import GpulockError
-from gputop_lock.jobs import family
-from gputop_lock.jobs.command import Command
-from gputop_lock.jobs.launch import launch
-from gputop_lock.locks.request import Request
+from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.run.front import launch
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.scheduling.request import Request
 
 _OPENING_SECONDS = 60.0
 _SCRIPT = "from gputop_lock.demo.workload import main\n\nmain()\n"
@@ -30,7 +30,7 @@ _SCRIPT = "from gputop_lock.demo.workload import main\n\nmain()\n"
 
 def main() -> None:
     folder = os.getcwd()
-    family.adopt_orphans()
+    process_tree.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         _direct(folder)
@@ -38,7 +38,7 @@ def main() -> None:
         print(repr(error), flush=True)
     finally:
         while members := procfs.descendants(os.getpid()):
-            family.send(members, signal.SIGKILL)
+            process_tree.send(members, signal.SIGKILL)
             time.sleep(0.01)
         with suppress(ChildProcessError):
             while True:
@@ -81,7 +81,7 @@ def _fork(work: Callable[[], object]) -> int:
         return pid
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        family.close_inherited([0, 1])
+        process_tree.close_inherited([0, 1])
         work()
     finally:
         os._exit(0)

@@ -6,10 +6,10 @@ from typing import Any
 
 import pynvml
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.text import clean
 from gputop_lock.gpu.processes import identify
 from gputop_lock.model import ComputeMode, Driver, Gpu, GpuProcess
-from gputop_lock.text import clean
 
 _LOST = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "lost: it has fallen off the bus",

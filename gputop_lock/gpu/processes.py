@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.text import clean
 from gputop_lock.model import GpuProcess
-from gputop_lock.text import clean
 
 
 def identify(pid: int, used_mib: int | None, compute: bool) -> GpuProcess:

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Collection
 from functools import partial
 
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import hand_off, start_daemon
+from gputop_lock.base.units import format_duration
 from gputop_lock.gpu.nvml import DriverError, Nvml
 from gputop_lock.gpu.source import PATIENCE_SECONDS, Reading
 from gputop_lock.model import Driver, Gpu
-from gputop_lock.text import clean
-from gputop_lock.threads import hand_off, start_daemon
-from gputop_lock.units import format_duration
 
 _CARD_PATIENCE_SECONDS = 3.0
 _FIRST_CALL_SECONDS = 6.0  # without persistence mode, a card takes up to 3 s to initialise

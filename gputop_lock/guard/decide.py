@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from gputop_lock.base.text import clean
 from gputop_lock.guard.demand import Demand, read_demand, read_options
 from gputop_lock.guard.judge import LOCKED, Ruling
 from gputop_lock.guard.lines import Step, read_line
@@ -12,7 +13,6 @@ from gputop_lock.guard.programs import BUILTINS, HARMLESS, PROFILE_FUNCTIONS
 from gputop_lock.guard.shell import Script, TooSlowError
 from gputop_lock.guard.verdict import NO_SIGN, Verdict
 from gputop_lock.guard.words import encode, shown
-from gputop_lock.text import clean
 
 CPU_SECONDS = 0.2  # for reading a whole line
 END_CHARACTERS = 1000  # read at each end of a line that takes longer
@@ -69,7 +69,7 @@ def _decide(line: str, extra: Sequence[str], skip: Sequence[str], lock_folder: s
 
 
 def _readable(why: str) -> str:
-    from gputop_lock.masking import mask_line
+    from gputop_lock.base.masking import mask_line
 
     return clean(mask_line(shown(why)), 120)
 

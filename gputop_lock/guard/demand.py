@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from gputop_lock.base.text import name_parts
 from gputop_lock.guard import signs
 from gputop_lock.guard.words import is_literal
-from gputop_lock.text import name_parts
 
 ALL = "all"
 VISIBLE = "CUDA_VISIBLE_DEVICES"

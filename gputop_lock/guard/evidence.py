@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from gputop_lock.base.text import name_parts
 from gputop_lock.guard import signs
 from gputop_lock.guard.demand import Option
-from gputop_lock.text import name_parts
 
 
 def _parts(name: str) -> set[str]:

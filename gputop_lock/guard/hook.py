@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError
-from gputop_lock.folders import Folders
 from gputop_lock.guard import protocol
 from gputop_lock.guard.verdict import classify
 from gputop_lock.records.switch import is_enabled

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from gputop_lock.base.units import parse_size
 from gputop_lock.errors import UsageError
-from gputop_lock.units import parse_size
 
 # Prose may follow a size or some punctuation. "# gpu is busy" and "# gpu 0 is busy" are only prose.
 _GPU = r"""(?ix) \#+\s* gpu

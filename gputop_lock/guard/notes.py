@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.text import plural
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import Settings
 from gputop_lock.guard.asks import Ask
 from gputop_lock.guard.verdict import Verdict
 from gputop_lock.model import Snapshot
-from gputop_lock.text import plural
-from gputop_lock.units import format_duration, format_size, format_span
 
 _MOST_LISTED = 8
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gputop_lock.text import clean
+from gputop_lock.base.text import clean
 
 BEFORE_TOOL, SESSION_START = "PreToolUse", "SessionStart"
 

@@ -4,23 +4,23 @@ import os
 import re
 from collections.abc import Sequence
 
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.guard import notes, protocol
 from gputop_lock.guard.asks import Ask
 from gputop_lock.guard.demand import VISIBLE, hides_every_gpu
 from gputop_lock.guard.rewrite import Setting, rewrite
 from gputop_lock.guard.verdict import Verdict
-from gputop_lock.locks import admission
-from gputop_lock.locks.request import Request, parse_count, parse_devices, resolve
-from gputop_lock.masking import mask_line
 from gputop_lock.model import Event, Job, Snapshot
 from gputop_lock.monitor.lineup import machine_of
 from gputop_lock.monitor.offline import offline_snapshot
 from gputop_lock.records import ledger
 from gputop_lock.render.refusal import refusal
-from gputop_lock.text import clean
+from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.request import Request, parse_count, parse_devices, resolve
 
 AGENT = "claude-code"
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gputop_lock.folders import DEFAULT_STATE
+from gputop_lock.base.folders import DEFAULT_STATE
 from gputop_lock.guard import programs, signs
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ import signal
 import time
 from collections.abc import Sequence
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.procfs import Process
 from gputop_lock.errors import UsageError
-from gputop_lock.jobs import family
+from gputop_lock.jobs import process_tree
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.posting import mark_cancelled
+from gputop_lock.locks.owned_ticket import mark_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
-from gputop_lock.procfs import Process
 
 _EXTRA_PATIENCE_SECONDS = 5.0
 
@@ -31,7 +31,7 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
     # Waiters first, and from the back, so that none starts in the place of one that was just cancelled.
     for ticket in reversed([ticket for ticket in tickets if ticket.turn]):
         mark_cancelled(board.folders.waiting, ticket.file)
-        family.send(_alive(ticket, ticket.supervisors), signal.SIGCONT)
+        process_tree.send(_alive(ticket, ticket.supervisors), signal.SIGCONT)
     began, told = time.monotonic(), set()
     while True:
         overdue = time.monotonic() - began
@@ -45,10 +45,10 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
             keepers = _alive(claim, claim.supervisors)
             if keepers or (claim.job.kind == "python" and _alive(claim, claim.roots) and overdue < kill_grace):
                 if claim.job.id not in told:
-                    family.send(keepers or _alive(claim, claim.roots), signal.SIGCONT)  # wakes it, stopped or not
+                    process_tree.send(keepers or _alive(claim, claim.roots), signal.SIGCONT)  # wakes it, stopped or not
                     told.add(claim.job.id)
             elif claim.job.kind != "reserve" and (overdue > kill_grace or f"{claim.job.id} itself" not in told):
-                family.send(_orphans(claim), signal.SIGKILL if overdue > kill_grace else signal.SIGTERM)
+                process_tree.send(_orphans(claim), signal.SIGKILL if overdue > kill_grace else signal.SIGTERM)
                 told.add(f"{claim.job.id} itself")
         time.sleep(0.05)
 
@@ -62,7 +62,7 @@ def stop_unticketed(front: int, kill_grace: float) -> bool:
         if overdue > _EXTRA_PATIENCE_SECONDS:
             return False
         if number == signal.SIGTERM or overdue > 0:
-            family.send(members, number)
+            process_tree.send(members, number)
         number = signal.SIGKILL
         time.sleep(0.05)
     return True

@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.errors import UsageError
-from gputop_lock.locks.request import Request
 from gputop_lock.model import Gpu
+from gputop_lock.scheduling.request import Request
 
 _TOO_LATE = (
     "CUDA was initialised before the grant, so setting CUDA_VISIBLE_DEVICES would have no effect and this process "

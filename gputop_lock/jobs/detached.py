@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.files import closing, describe, try_lock
+from gputop_lock.base.folders import Folders
 from gputop_lock.errors import EXIT_FAILED, GpulockError, shell_status
-from gputop_lock.files import closing, describe, try_lock
-from gputop_lock.folders import Folders
-from gputop_lock.jobs import family
+from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.tickets import new_id
 
@@ -94,7 +94,7 @@ def _repeat_warnings(log: Path) -> None:
 
 def _in_background(run: Callable[[str, Callable[[], None]], int], job_id: str, log: int, verdict: int) -> None:
     os.setsid()
-    family.close_inherited([0, *family.inherited_descriptors()])
+    process_tree.close_inherited([0, *process_tree.inherited_descriptors()])
     os.dup2(log, 1)
     os.dup2(log, 2)
     with suppress(OSError):

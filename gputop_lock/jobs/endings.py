@@ -5,8 +5,8 @@ import os
 import time
 from contextlib import suppress
 
+from gputop_lock.base.files import Folder, closing
 from gputop_lock.errors import EXIT_FAILED
-from gputop_lock.files import Folder, closing
 from gputop_lock.jobs.detached import is_being_written, log_path, logged_ids, saved_status
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from gputop_lock import procfs
-from gputop_lock.locks.request import Request
+from gputop_lock.base import procfs
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.locks.tickets import COMMAND_LENGTH, Pid, Ticket, new_id
-from gputop_lock.masking import mask_line
 from gputop_lock.model import Job, JobKind
-from gputop_lock.text import clean
+from gputop_lock.scheduling.request import Request
 
 
 def pid_of(pid: int) -> Pid:

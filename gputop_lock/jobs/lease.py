@@ -5,24 +5,24 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.text import clean
+from gputop_lock.base.units import format_duration
 from gputop_lock.errors import BusyError, GpulockError, UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.notices import SLOW_NOTICE, WaitLine, say
 from gputop_lock.jobs.variables import indexes_may_differ, job_variables, memory_limits
-from gputop_lock.locks.grant import Grant
-from gputop_lock.locks.guests import Visit
+from gputop_lock.locks.held_locks import HeldLocks
 from gputop_lock.locks.kernel import inherited_machine_lock
+from gputop_lock.locks.nested import NestedHold
 from gputop_lock.locks.queue import CancelledError, Waiter
-from gputop_lock.locks.request import Request, resolve
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Event, EventKind, Gpu, Job
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger, switch
 from gputop_lock.render.refusal import advice_for, memory_in_use, own_reservations, refusal
-from gputop_lock.text import clean
-from gputop_lock.units import format_duration
+from gputop_lock.scheduling.request import Request, resolve
 
 OFF_NOTICE = "the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)"
 
@@ -34,10 +34,10 @@ class Lease(NamedTuple):
     job: Job
     gpus: Sequence[Gpu]
     variables: dict[str, str]  # to set for the job
-    grant: Grant | None = None
+    grant: HeldLocks | None = None
     waited: float = 0.0
     unlocked: bool = False  # its user has the lock off
-    visit: Visit | None = None  # set for a guest in another job's grant, which answers for it
+    visit: NestedHold | None = None  # set for a guest in another job's grant, which answers for it
 
     @property
     def nested(self) -> bool:
@@ -61,7 +61,7 @@ def obtain(
     reading = reading or first_reading(monitor)
     began = time.monotonic()
     try:
-        if (host := _enclosing_job(monitor)) and (visit := Visit.begin(monitor.folders.jobs, host)):
+        if (host := _enclosing_job(monitor)) and (visit := NestedHold.begin(monitor.folders.jobs, host)):
             return _as_guest(host.job, visit, monitor, request, ticket.job, reading)
         if inherited_machine_lock(monitor.folders.state):
             demand = resolve(request, reading.gpus, monitor.settings, os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -173,7 +173,7 @@ def _enclosing_job(monitor: Monitor) -> Ticket | None:
     return None
 
 
-def _as_guest(host: Job, visit: Visit, monitor: Monitor, request: Request, job: Job, reading: Reading) -> Lease:
+def _as_guest(host: Job, visit: NestedHold, monitor: Monitor, request: Request, job: Job, reading: Reading) -> Lease:
     held = [gpu for gpu in reading.gpus if gpu.uuid in host.gpus]
     try:
         if host.shared and (request.mem_mib or 0) > host.need_mib:

@@ -4,13 +4,13 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
+from gputop_lock.base.fields import compact
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean
 from gputop_lock.errors import UsageError
-from gputop_lock.fields import compact
-from gputop_lock.folders import Folders
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.records.ledger import events_since
-from gputop_lock.text import clean
 
 _NAMES_SECONDS = 7 * 86400
 

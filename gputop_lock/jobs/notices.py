@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from gputop_lock.text import cut
-from gputop_lock.units import format_duration
+from gputop_lock.base.text import cut
+from gputop_lock.base.units import format_duration
 
 SLOW_NOTICE = "the NVIDIA driver is slow to answer: waiting for it (`gpulock doctor` may say why)"
 _RECOUNT_SECONDS, _REPEAT_SECONDS = 3.0, 15.0

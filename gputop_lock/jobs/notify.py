@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gputop_lock.files import closing
+from gputop_lock.base.files import closing
+from gputop_lock.base.procfs import Process
+from gputop_lock.base.threads import start_daemon
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.monitor.offline import host_name
-from gputop_lock.procfs import Process
-from gputop_lock.threads import start_daemon
 
 
 class Notifier:

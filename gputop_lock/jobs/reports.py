@@ -5,8 +5,8 @@ import os
 import stat
 from contextlib import suppress
 
-from gputop_lock.fields import Fields
-from gputop_lock.files import closing
+from gputop_lock.base.fields import Fields
+from gputop_lock.base.files import closing
 from gputop_lock.jobs.tracker import Tracker
 
 VARIABLE = "GPULOCK_REPORTS"

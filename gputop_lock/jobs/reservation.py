@@ -3,21 +3,21 @@
 import os
 import signal
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.threads import AWAITED
+from gputop_lock.base.units import format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
-from gputop_lock.jobs import family
+from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.identity import describe, pid_of
 from gputop_lock.jobs.lease import Lease, first_reading, obtain
-from gputop_lock.jobs.steward import Steward
 from gputop_lock.jobs.tracker import Tracker
-from gputop_lock.locks.request import Request
+from gputop_lock.jobs.upkeep import JobUpkeep
 from gputop_lock.locks.tickets import Pid
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
-from gputop_lock.threads import AWAITED
-from gputop_lock.units import format_span
+from gputop_lock.scheduling.request import Request
 
 _CHECK_SECONDS = 0.25
 
@@ -85,8 +85,8 @@ def _gpus_used_by(monitor: Monitor, reading: Reading, root: Pid) -> tuple[str, .
 def _hold(lease: Lease, adopted: Pid | None, started_inlet: int) -> None:
     os.setsid()
     os.chdir("/")
-    family.close_inherited([0, 1, 2, *family.inherited_descriptors()])
-    steward = Steward(lease, Tracker("", watched=False))
+    process_tree.close_inherited([0, 1, 2, *process_tree.inherited_descriptors()])
+    steward = JobUpkeep(lease, Tracker("", watched=False))
     steward.keeper = pid_of(os.getpid())
     steward.command = adopted or steward.keeper
     steward.start()

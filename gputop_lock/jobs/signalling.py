@@ -5,9 +5,9 @@ import signal
 from contextlib import ExitStack
 from functools import partial
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.files import closing
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.files import closing
 from gputop_lock.locks.tickets import Pid
 
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from gputop_lock.gpu.source import Reading
-from gputop_lock.locks.request import Request
 from gputop_lock.model import Gpu, Job
+from gputop_lock.scheduling.request import Request
 
 _JAX_FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 

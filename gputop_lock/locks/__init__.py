@@ -1,1 +1,1 @@
-"""The lock: tickets, admission and the queue. Knows nothing of NVML."""
+"""The protocol of the lock: tickets, waiting, claiming and nesting. Knows nothing of NVML."""

@@ -4,18 +4,18 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from gputop_lock import procfs
-from gputop_lock.fields import Fields
-from gputop_lock.files import Folder, try_lock, unlock
-from gputop_lock.folders import Folders
+from gputop_lock.base import procfs
+from gputop_lock.base.fields import Fields
+from gputop_lock.base.files import Folder, try_lock, unlock
+from gputop_lock.base.folders import Folders
 from gputop_lock.locks import tickets
 from gputop_lock.locks.live import decode_live, joined
 from gputop_lock.locks.marks import is_beating, is_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
-from gputop_lock.locks.turns import Turn
+from gputop_lock.scheduling.turns import Turn
 
 
-class _Drawer:
+class TicketFolder:
     """One folder of tickets. Each is parsed once; only a claim's name can come back with other content."""
 
     def __init__(self, folder: Folder, holds_claims: bool) -> None:
@@ -83,8 +83,8 @@ def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool
 class Board:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
-        self._waiting = _Drawer(folders.waiting, holds_claims=False)
-        self._claims = _Drawer(folders.jobs, holds_claims=True)
+        self._waiting = TicketFolder(folders.waiting, holds_claims=False)
+        self._claims = TicketFolder(folders.jobs, holds_claims=True)
         self._turns: dict[str, Turn | None] = {}
         self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
 

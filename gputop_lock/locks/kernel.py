@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from gputop_lock import procfs
-from gputop_lock.files import Folder, closing, try_lock
-from gputop_lock.folders import MACHINE_LOCK
+from gputop_lock.base import procfs
+from gputop_lock.base.files import Folder, closing, try_lock
+from gputop_lock.base.folders import MACHINE_LOCK
 
 _FLOCK = re.compile(r": +(-> +)?FLOCK +\S+ +(\S+) +(-?[0-9]+) (\S+)")
 

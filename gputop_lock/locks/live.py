@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gputop_lock.fields import Fields, compact
+from gputop_lock.base.fields import Fields, compact
 from gputop_lock.locks.tickets import FORMAT, Pid, Ticket, decode_pid
 from gputop_lock.model import Finding, Progress
 

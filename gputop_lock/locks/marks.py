@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 
 STALLED_AFTER_SECONDS = 5.0
 MODE, CANCELLED_MODE = 0o644, 0o444

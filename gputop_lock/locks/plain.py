@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from gputop_lock import procfs
-from gputop_lock.fields import Fields
-from gputop_lock.folders import MACHINE_LOCK
+from gputop_lock.base import procfs
+from gputop_lock.base.fields import Fields
+from gputop_lock.base.folders import MACHINE_LOCK
 from gputop_lock.locks.board import Board, plugin_ticket
-from gputop_lock.locks.grant import gpu_lock_name
+from gputop_lock.locks.held_locks import gpu_lock_name
 from gputop_lock.locks.kernel import KernelLock, kernel_locks
 from gputop_lock.locks.tickets import MAX_READ_BYTES, Pid, Ticket
 from gputop_lock.model import Job

@@ -4,21 +4,21 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.files import unlock
+from gputop_lock.base.folders import unusable
 from gputop_lock.errors import BusyError
-from gputop_lock.files import unlock
-from gputop_lock.folders import unusable
-from gputop_lock.locks import admission
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.entry import Blocked, Entry, Observer
-from gputop_lock.locks.grant import Grant
+from gputop_lock.locks.held_locks import HeldLocks
 from gputop_lock.locks.marks import STALLED_AFTER_SECONDS
+from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.plain import plain_users, writers_to_yield_to
-from gputop_lock.locks.posting import Posting
+from gputop_lock.locks.start_attempt import Blocked, Observer, StartAttempt
 from gputop_lock.locks.tickets import Ticket, waiting_name
-from gputop_lock.locks.turns import Seat, Started, take_seat
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job
+from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
 TICK_SECONDS = 1.0
 _FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
@@ -46,7 +46,7 @@ class Waiter:
         self._unlisted_at: dict[int, float] = {}
         self._hold_until = self._rest_until = 0.0
 
-    def wait(self, limit: float | None, tell: Tell) -> Grant:
+    def wait(self, limit: float | None, tell: Tell) -> HeldLocks:
         """Raises BusyError, with the reason, after `limit` seconds."""
         try:
             self._folders.prepare()
@@ -69,18 +69,18 @@ class Waiter:
         seat = take_seat(os.geteuid(), self._job.gpus, time.time_ns(), queue, running)
         self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
         ticket = self._ticket._replace(file=self._file, turn=seat.turn, round_users=seat.round_users)
-        self._posting = Posting(self._folders.waiting, ticket)
+        self._posting = OwnedTicket(self._folders.waiting, ticket)
         claim = self._ticket._replace(arrival_ns=seat.turn.arrival_ns)
-        self._entry = Entry(self._board, claim, self._observer, self._watcher)
+        self._entry = StartAttempt(self._board, claim, self._observer, self._watcher)
 
-    def _await_grant(self, deadline: float, tell: Tell) -> Grant:
-        outcome: Grant | Blocked = Blocked("")
+    def _await_grant(self, deadline: float, tell: Tell) -> HeldLocks:
+        outcome: HeldLocks | Blocked = Blocked("")
         woken, retry = True, _FIRST_RETRY_SECONDS
         while True:
             self._stay_in_line()
             if woken or not isinstance(outcome, Blocked) or not self._still_blocked(outcome):
                 outcome = self._attempt()
-            if isinstance(outcome, Grant):
+            if isinstance(outcome, HeldLocks):
                 if self._posting.cancelled:  # while it was waiting for the driver
                     outcome.release()
                     raise CancelledError("cancelled")
@@ -138,7 +138,7 @@ class Waiter:
         if verdicts[-1].gpus is None:
             raise BusyError(admission.first_cause(queue, verdicts))
 
-    def _attempt(self) -> Grant | Blocked:
+    def _attempt(self) -> HeldLocks | Blocked:
         self._rest_until = 0.0
         if time.monotonic() < self._hold_until:
             return Blocked("the state folder was wiped: running jobs get a moment to claim their GPUs again")
@@ -152,7 +152,7 @@ class Waiter:
                     unlock(fd)
             self._posting.touch()
 
-    def _pass_those_ahead(self, won: dict[str, int]) -> Grant | Blocked | None:
+    def _pass_those_ahead(self, won: dict[str, int]) -> HeldLocks | Blocked | None:
         seen: dict[int, Ticket] = {}
         jobs = (seen.setdefault(id(each.job), each).job for each in self._nearest_first())
         if ahead := [seen[id(job)] for job in admission.in_the_way(self._job, jobs)]:

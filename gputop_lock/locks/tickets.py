@@ -4,12 +4,12 @@ import os
 import re
 from typing import Any, NamedTuple, cast
 
-from gputop_lock.fields import Fields, compact
-from gputop_lock.locks.turns import Turn
-from gputop_lock.masking import mask_line
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.procfs import pid_namespace, user_name
+from gputop_lock.base.text import clean
 from gputop_lock.model import Job, JobKind
-from gputop_lock.procfs import pid_namespace, user_name
-from gputop_lock.text import clean
+from gputop_lock.scheduling.turns import Turn
 
 FORMAT = 1
 MAX_TICKET_BYTES = 2000

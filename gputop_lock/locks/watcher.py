@@ -5,8 +5,8 @@ import os
 import threading
 from contextlib import suppress
 
-from gputop_lock.files import Folder, unlock
-from gputop_lock.threads import start_daemon
+from gputop_lock.base.files import Folder, unlock
+from gputop_lock.base.threads import start_daemon
 
 # A blocked flock can't be called off, so each has a daemon thread until its lock comes free. Waiters share those
 # threads, or a program that keeps asking with wait=0 would pile them up.

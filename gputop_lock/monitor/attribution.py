@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Gpu, GpuProcess
 

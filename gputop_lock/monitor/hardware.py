@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from gputop_lock.folders import Folders
+from gputop_lock.base.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
-from gputop_lock.locks.admission import Machine
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.grant import has_other_cards, make_lock_files
+from gputop_lock.locks.held_locks import has_other_cards, make_lock_files
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.records.inventory import cards_in, publish_inventory, read_inventory, shows_gaps
+from gputop_lock.scheduling.admission import Machine
 
 _SOONEST_SECONDS, _LATEST_SECONDS = 2.0, 10.0  # between inventories: while memory moves, and while it does not
 _SLOW_SECONDS = 2.0

@@ -8,13 +8,13 @@ from functools import lru_cache
 
 import psutil
 
-from gputop_lock import procfs
-from gputop_lock.folders import Folders
+from gputop_lock.base import procfs
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.masking import MASK, is_secret_name, mask_argv, mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Pid, Ticket
-from gputop_lock.masking import MASK, is_secret_name, mask_argv, mask_line
 from gputop_lock.monitor.details import Details, ProcessFacts, Wish
-from gputop_lock.text import clean
 
 _MOST_PROCESSES, _MOST_VARIABLES, _LONGEST_TEXT = 1000, 2000, 8192
 _FIRST_LOOK_SECONDS = 0.15

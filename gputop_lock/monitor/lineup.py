@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gputop_lock.locks import admission
-from gputop_lock.locks.admission import Machine
 from gputop_lock.model import Job, Snapshot
+from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.admission import Machine
 
 
 def machine_of(snapshot: Snapshot, busy_mib: int) -> Machine:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import islice
 
 from gputop_lock.autopilot.rules import judge, lookback, news, recoveries
+from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
-from gputop_lock.folders import MACHINE_LOCK, Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import plain_users

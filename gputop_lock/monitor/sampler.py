@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import start_daemon
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.text import clean
-from gputop_lock.threads import start_daemon
 
 _PATIENCE_SECONDS = 2.0
 

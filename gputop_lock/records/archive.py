@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from gputop_lock.files import KEPT_FILE_MODE, Folder, append_line, closing, tail
-from gputop_lock.folders import Folders
+from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing, tail
+from gputop_lock.base.folders import Folders
 from gputop_lock.model import Sample, Snapshot
 from gputop_lock.records.archive_lines import Peaks, as_sample, combined, decode_peaks, encode_peaks, peaks_of, time_of
 from gputop_lock.records.history import SPAN_SECONDS, STEP_SECONDS

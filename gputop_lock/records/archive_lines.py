@@ -6,10 +6,10 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from gputop_lock.fields import Fields, compact
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.text import clean
 from gputop_lock.model import GpuSample, JobLabel, Sample, Snapshot
 from gputop_lock.records.samples import sample_of
-from gputop_lock.text import clean
 
 FORMAT = 1
 MAX_LINE_BYTES = 1 << 17

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gputop_lock.fields import Fields
-from gputop_lock.files import Folder, append_line, closing, tail, try_lock, unlock
-from gputop_lock.folders import HISTORY, HISTORY_LOCK
+from gputop_lock.base.fields import Fields
+from gputop_lock.base.files import Folder, append_line, closing, tail, try_lock, unlock
+from gputop_lock.base.folders import HISTORY, HISTORY_LOCK
 from gputop_lock.model import Sample, Snapshot
 from gputop_lock.records.samples import SampleDecoder, encode_sample
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, cast, get_args
 
-from gputop_lock import procfs
-from gputop_lock.fields import Fields, compact
-from gputop_lock.files import KEPT_FILE_MODE
-from gputop_lock.folders import Folders
+from gputop_lock.base import procfs
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.files import KEPT_FILE_MODE
+from gputop_lock.base.folders import Folders
 from gputop_lock.model import ComputeMode, Gpu
 
 FORMAT = 1

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast, get_args
 
-from gputop_lock.fields import Fields, compact
-from gputop_lock.files import KEPT_FILE_MODE, Folder, append_line, closing
-from gputop_lock.folders import Folders
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.procfs import user_name
 from gputop_lock.model import Event, EventKind
-from gputop_lock.procfs import user_name
 
 FORMAT = 1
 KEPT_DAYS = 90

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from gputop_lock.fields import Fields, compact
-from gputop_lock.masking import mask_line
+from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.model import GpuSample, JobLabel, Sample, Snapshot
-from gputop_lock.text import clean
 
 _MOST_JOBS = 512
 

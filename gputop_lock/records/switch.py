@@ -2,9 +2,9 @@
 
 import os
 
+from gputop_lock.base.files import KEPT_FILE_MODE, describe
+from gputop_lock.base.folders import Folders
 from gputop_lock.errors import GpulockError
-from gputop_lock.files import KEPT_FILE_MODE, describe
-from gputop_lock.folders import Folders
 
 
 def _marker() -> str:

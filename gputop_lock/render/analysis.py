@@ -5,11 +5,11 @@ from typing import Any
 
 from gputop_lock.autopilot.assessment import Assessment
 from gputop_lock.autopilot.job_rules import finding_alert
+from gputop_lock.base.units import format_size
 from gputop_lock.model import Alert, Progress, Snapshot
 from gputop_lock.render.status_json import alert_json
 from gputop_lock.render.status_text import alert_lines
 from gputop_lock.render.summary import loss_course
-from gputop_lock.units import format_size
 
 
 def _verdict_json(progress: Progress, alerts: Sequence[Alert]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.text import cut, pad, plural, width
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Gpu, Job, Snapshot
-from gputop_lock.text import cut, pad, plural, width
-from gputop_lock.units import format_duration, format_size
 
 MAX_ROWS = 5
 _METER_CELLS = 8

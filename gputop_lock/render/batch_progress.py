@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop_lock.text import cut
-from gputop_lock.units import format_duration
+from gputop_lock.base.text import cut
+from gputop_lock.base.units import format_duration
 
 _BAR_CELLS = 24
 

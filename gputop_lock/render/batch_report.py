@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gputop_lock.base.text import clean, cut, plural
+from gputop_lock.base.units import format_size
 from gputop_lock.render.tables import table
-from gputop_lock.text import clean, cut, plural
-from gputop_lock.units import format_size
 
 Json = Mapping[str, Any]
 _MOST_TROUBLES = 20

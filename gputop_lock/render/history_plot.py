@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import plotext
 
+from gputop_lock.base.text import pad
 from gputop_lock.model import Gpu, GpuSample
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS
 from gputop_lock.render.history_axis import level_marks, time_marks
 from gputop_lock.render.wording import DASH, EIGHTHS
-from gputop_lock.text import pad
 
 _GAP = 2
 _SCALE_CELLS = 5

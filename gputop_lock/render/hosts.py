@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gputop_lock.locks.fit import is_worked_unlisted
+from gputop_lock.base.units import format_size
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.status_json import VERSION, status_json
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.tables import table
 from gputop_lock.render.wording import OUTSIDE_MIB
-from gputop_lock.units import format_size
+from gputop_lock.scheduling.fit import is_worked_unlisted
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:

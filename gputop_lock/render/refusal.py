@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop_lock.locks.request import Request
+from gputop_lock.base.text import cut, plural
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import Gpu, Job, Snapshot
-from gputop_lock.text import cut, plural
-from gputop_lock.units import format_duration, format_size, format_span
+from gputop_lock.scheduling.request import Request
 
 _MOST_ROWS = 8
 _MUCH_PERCENT = 10

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.text import cut, plural, width
+from gputop_lock.base.titles import short_title
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.render.report_sums import Report, Tally
 from gputop_lock.render.tables import table
 from gputop_lock.render.wording import DASH, reading
-from gputop_lock.text import cut, plural, width
-from gputop_lock.titles import short_title
-from gputop_lock.units import format_duration, format_size, format_span
 
 _MOST_JOBS = 20
 _BAR_CELLS, _NARROWEST_BAR, _NARROWEST_TITLE = 24, 6, 12

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 
+from gputop_lock.base.text import cut, plural, width
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import Settings
-from gputop_lock.locks.fit import held_by, is_worked_unlisted
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.render.tables import fitted_table
 from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, reading
-from gputop_lock.text import cut, plural, width
-from gputop_lock.units import format_duration, format_size, format_span
+from gputop_lock.scheduling.fit import held_by, is_worked_unlisted
 
 _TITLE_CELLS = 60
 

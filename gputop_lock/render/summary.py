@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from gputop_lock.base.text import plural
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Alert, Event, Progress
-from gputop_lock.text import plural
-from gputop_lock.units import format_duration, format_size
 
 _HEADROOM = 1.1  # a peak can fall between two readings
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from gputop_lock.base.text import clean, cut, plural
+from gputop_lock.base.units import format_duration
 from gputop_lock.render.tables import table
-from gputop_lock.text import clean, cut, plural
-from gputop_lock.units import format_duration
 
 Json = Mapping[str, Any]
 _MOST_ROWS = 30

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputop_lock.text import cut, pad, width
+from gputop_lock.base.text import cut, pad, width
 
 _SHORT_TITLE_CELLS = 14
 

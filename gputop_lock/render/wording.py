@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
-from gputop_lock.text import cut
+from gputop_lock.base.text import cut
 
 DASH = "–"
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}

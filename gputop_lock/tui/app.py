@@ -11,13 +11,13 @@ from textual.app import SystemCommand
 from textual.binding import BindingType
 from textual.screen import Screen
 
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import start_daemon
 from gputop_lock.errors import GpulockError
 from gputop_lock.render.dashboard import targets
 from gputop_lock.render.dashboard.changes import Toast
 from gputop_lock.render.dashboard.rows import ink_at
 from gputop_lock.render.dashboard.view import Page, PageKind, Placed, Question, pane_at
-from gputop_lock.text import clean
-from gputop_lock.threads import start_daemon
 from gputop_lock.tui import keys
 from gputop_lock.tui.feed import READ_ONLY
 from gputop_lock.tui.viewer import Viewer

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from gputop_lock.threads import start_daemon
+from gputop_lock.base.threads import start_daemon
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from gputop_lock import __version__
+from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import clean
+from gputop_lock.base.units import parse_duration
 from gputop_lock.config import Settings, load_settings
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.text import clean
 from gputop_lock.tui.feed import Feed, LocalFeed
-from gputop_lock.units import parse_duration
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.1, 3600.0
 

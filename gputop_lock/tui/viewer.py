@@ -12,6 +12,7 @@ from textual.color import Color
 from textual.theme import Theme
 
 from gputop_lock import __version__
+from gputop_lock.base.text import clean
 from gputop_lock.model import Snapshot
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard import colours
@@ -21,7 +22,6 @@ from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import Frame, draw, notice
 from gputop_lock.render.dashboard.targets import wish_for
 from gputop_lock.render.dashboard.view import Page, Placed, View
-from gputop_lock.text import clean
 from gputop_lock.tui.canvas import Canvas
 from gputop_lock.tui.driver import QuietDriver
 from gputop_lock.tui.errand import Errand

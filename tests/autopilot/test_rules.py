@@ -4,9 +4,9 @@ import pytest
 
 from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import AlertSettings
-from gputop_lock.locks.fit import taken_by
 from gputop_lock.model import Gpu, GpuProcess, Job, Progress, Snapshot
 from gputop_lock.records.samples import sample_of
+from gputop_lock.scheduling.fit import taken_by
 
 HEALTHY = Gpu(0, "a", "H100", 40_000, 80_000, 40_000, 95, 60, 500, 700, 89, 0x4, 3)
 JOB = Job("k3f2", 1001, "ml1", cmd="python train.py", gpus=("a",), need_mib=8000)

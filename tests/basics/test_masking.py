@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from gputop_lock.masking import mask_argv, mask_line
+from gputop_lock.base.masking import mask_argv, mask_line
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop_lock.folders import Folders
+from gputop_lock.base.folders import Folders
 from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
 from gputop_lock.records import ledger
 from gputop_lock.records.history import HistoryReader, HistoryWriter

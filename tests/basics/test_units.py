@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputop_lock.base.text import clean, cut, pad, width
+from gputop_lock.base.units import format_duration, format_span, parse_duration, parse_size
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean, cut, pad, width
-from gputop_lock.units import format_duration, format_span, parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

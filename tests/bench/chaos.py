@@ -30,7 +30,7 @@ record "$1"; for _ in $(seq "$2"); do sleep 0.1; record "$1"; done
 """
 # Takes away what the check is there to watch over: the rule of who fits where, and the GPUs' own locks.
 BROKEN = """
-import gputop_lock.locks.admission as admission, gputop_lock.locks.entry as entry
+import gputop_lock.scheduling.admission as admission, gputop_lock.locks.start_attempt as entry
 admission.obstacle = lambda *_: None
 entry.lock_files = lambda *_: []
 """

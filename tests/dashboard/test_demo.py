@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.demo.colleagues import retold
 from gputop_lock.model import Event
 from tests.dashboard.machines import line_with

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gputop_lock.base.text import clean
 from gputop_lock.model import Alert, Driver, Event, Finding, Gpu, GpuProcess, Job, Progress
 from gputop_lock.monitor.details import Details, ProcessFacts
 from gputop_lock.monitor.remote.host import Host
@@ -16,7 +17,6 @@ from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.targets import SIGNALS, process_key, uses_of
 from gputop_lock.render.dashboard.view import Page, Question, View
-from gputop_lock.text import clean
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, screen_of
 
 texts = st.one_of(

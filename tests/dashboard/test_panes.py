@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from gputop_lock.base.titles import short_command
 from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabel, Progress
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
@@ -14,7 +15,6 @@ from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.view import Page, View
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.wording import loss_figure, short_model
-from gputop_lock.titles import short_command
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, sample, screen_of
 from tests.dashboard.made_up_servers import SERVERS, server
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import Reading

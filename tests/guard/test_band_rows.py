@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from gputop_lock.base.text import width
 from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.render.band import band_line, band_rows, is_shown
-from gputop_lock.text import width
 
 GPUS = tuple(Gpu(at, f"GPU-{at}", "", gib * 1024, 80 * 1024) for at, gib in enumerate((60, 60, 9, 0)))
 IDLE = Snapshot(1000, "host", 1, gpus=GPUS)

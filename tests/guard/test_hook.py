@@ -137,7 +137,7 @@ def test_the_printed_settings_name_a_working_hook(machine):
 def test_what_is_never_loaded(machine, arguments, line, unwanted):
     machine.settings('band = "always"')
     imports = machine.gpulock(*arguments, input=payload(line), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "gputop_lock.folders" in imports
+    assert "gputop_lock.base.folders" in imports
     assert unwanted not in imports
 
 

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from gputop_lock.procfs import host_memory
+from gputop_lock.base.procfs import host_memory
 from tests.support import need, need_root, wait_for
 from tests.support.driver import uuid
 from tests.support.machine import ML1, ML2

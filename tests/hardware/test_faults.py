@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gputop_lock.monitor.checkup import logout_kills_processes
+from gputop_lock.monitor.doctor import logout_kills_processes
 from tests.support import PATIENCE, need, need_root, wait_for
 from tests.support.driver import Driver, uuid
 from tests.support.machine import ML1, ML2, as_user

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputop_lock.folders import Folders
+from gputop_lock.base.folders import Folders
 from gputop_lock.model import Driver, Gpu, GpuProcess, GpuSample, Job, JobLabel, Snapshot
 from gputop_lock.records import archive
 from gputop_lock.records.archive import TIERS, Archive, Tier, read_archive

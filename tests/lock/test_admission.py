@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop_lock.locks.admission import Machine, decide, in_the_way, plan
-from gputop_lock.locks.turns import Started, take_seat
 from gputop_lock.model import Gpu, GpuProcess, Job
+from gputop_lock.scheduling.admission import Machine, decide, in_the_way, plan
+from gputop_lock.scheduling.turns import Started, take_seat
 
 ME, COLLEAGUE, SERVICE = 1001, 1002, 120
 POOL = ("a", "b", "c", "d")

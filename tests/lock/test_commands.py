@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from gputop_lock.jobs import containers
-from gputop_lock.jobs.shell_lines import commands_of, with_functions
+from gputop_lock.jobs.commands import containers
+from gputop_lock.jobs.commands.shell_lines import commands_of, with_functions
 from gputop_lock.model import Gpu
 from tests.batch.runs import Runs, reasons, states
 

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from gputop_lock.procfs import start_of
+from gputop_lock.base.procfs import start_of
 from tests.support import PATIENCE, lacking, need, need_root, wait_for
 from tests.support.driver import uuid
 from tests.support.machine import ML1, ML2, is_alive

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from gputop_lock.locks.posting import Posting
+from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Job
 from tests.support import PATIENCE, wait_for
@@ -199,7 +199,7 @@ def test_a_claim_that_is_published_again_under_its_name_is_read_again(machine):
     machine.folders.prepare()
     board, seen = machine.board(), []
     for gpu in ("GPU-a", "GPU-b"):
-        claim = Posting(machine.folders.jobs, Ticket(Job("k3", gpus=(gpu,)), "k3.json"))
+        claim = OwnedTicket(machine.folders.jobs, Ticket(Job("k3", gpus=(gpu,)), "k3.json"))
         seen += board.claims()[0].job.gpus
         claim.withdraw()
     assert seen == ["GPU-a", "GPU-b"]

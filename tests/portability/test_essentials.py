@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from tests.support import PATIENCE, need, wait_for
 from tests.support.machine import ML1, is_alive
 
@@ -71,7 +71,7 @@ def test_a_plain_flock_keeps_out_all_jobs_but_its_own(one_gpu):
 
 
 def test_all_processes_agree_on_the_boot_and_the_pid_namespace(machine):
-    script = "import json; from gputop_lock.procfs import *; print(json.dumps([boot_id(), pid_namespace()]))"
+    script = "import json; from gputop_lock.base.procfs import *; print(json.dumps([boot_id(), pid_namespace()]))"
     theirs = json.loads(machine.call(sys.executable, "-c", script).stdout)
     assert theirs == [procfs.boot_id(), procfs.pid_namespace()] and all(theirs)
 

@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from gputop_lock import files, procfs
-from gputop_lock.files import Folder, closing, try_lock
+from gputop_lock.base import files, procfs
+from gputop_lock.base.files import Folder, closing, try_lock
 from tests.support import wait_for
 from tests.support.machine import ML1
 
@@ -96,7 +96,7 @@ def test_the_release_never_takes_a_new_ticket_for_dead(machine, released, monkey
     job = machine.hold().running()
     job_id, content = job.id.encode(), (machine.dir / f"jobs/{job.id}.json").read_bytes()
     reader = (
-        "from gputop_lock.folders import Folders; from gputop_lock.locks.board import Board\n"
+        "from gputop_lock.base.folders import Folders; from gputop_lock.locks.board import Board\n"
         "board = Board(Folders.locate()); print(__import__('gputop_lock').__file__, flush=True)\n"
         "while True: board.claims()"
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
 from gputop_lock.config import load_settings
 from gputop_lock.monitor.remote.wire import Decoder
 from gputop_lock.records.archive import read_archive

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 import gputop_lock
-from gputop_lock.folders import Folders
+from gputop_lock.base.folders import Folders
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
 from tests.support import PATIENCE, lacking, need, need_root, wait_for

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop_lock.jobs.redraws import RedrawThinner
+from gputop_lock.render.redraws import RedrawThinner
 from tests.batch.runs import Runs
 from tests.support import wait_for
 

@@ -1,8 +1,8 @@
 """Recognises the messages with which frameworks report a failure."""
 
 from gputop_lock.autopilot.training.patterns import Pattern
+from gputop_lock.base.text import clean
 from gputop_lock.model import Finding
-from gputop_lock.text import clean
 
 _CUE = Pattern(r"error|exception|of memory|nan|nccl|killed|dumped|finite|minimum|invalid loss")
 # What a launcher or a logger puts before a line: "[rank0]: ", "3: ", "(worker pid=7) ".

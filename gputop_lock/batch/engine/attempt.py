@@ -6,17 +6,17 @@ import signal
 import time
 from contextlib import suppress
 
-from gputop_lock import procfs
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.base import procfs
+from gputop_lock.base.files import describe, try_lock
+from gputop_lock.base.procfs import Process
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import AWAITED
+from gputop_lock.base.units import format_span
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
 from gputop_lock.errors import EXIT_TIME_LIMIT, shell_status
-from gputop_lock.files import describe, try_lock
-from gputop_lock.jobs import family
-from gputop_lock.jobs.command import FIRST_LOCK_DESCRIPTOR
-from gputop_lock.procfs import Process
-from gputop_lock.text import clean
-from gputop_lock.threads import AWAITED
-from gputop_lock.units import format_span
+from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.commands.command import FIRST_LOCK_DESCRIPTOR
 
 # A worker takes its orders as signals, so that a later runner can give them too.
 STOP, PRUNE = signal.SIGTERM, signal.SIGUSR2
@@ -38,8 +38,8 @@ def open_log(task: Task) -> int | None:
 class Attempt:
     """The signals in AWAITED must be blocked, and this process must adopt orphans."""
 
-    def __init__(self, task: Task, seat: Seat, log: int, kill_grace: float) -> None:
-        self._task, self._seat, self._log, self._kill_grace = task, seat, log, kill_grace
+    def __init__(self, task: Task, slot: TaskSlot, log: int, kill_grace: float) -> None:
+        self._task, self._slot, self._log, self._kill_grace = task, slot, log, kill_grace
         self._status: int | None = None  # negative for a signal
         self._stop: Outcome | None = None
         self._began_at: float | None = None
@@ -50,32 +50,32 @@ class Attempt:
         try:
             if os.fstat(self._log).st_size:
                 os.write(self._log, f"\n{OWN_LINE}another attempt, {time.strftime('%F %T')}\n".encode())
-            self._script_faults = self._seat.script_faults(self._task)
-            self._device_warnings = self._seat.device_warnings(self._task)
+            self._script_faults = self._slot.script_faults(self._task)
+            self._device_warnings = self._slot.device_warnings(self._task)
             for warning in (*self._script_faults, *self._device_warnings):
                 os.write(self._log, f"{OWN_LINE}warning: {warning}\n".encode(errors="replace"))
             self._read_to = os.fstat(self._log).st_size
             self._pid = self._spawn()
         except OSError as error:
             return Outcome("failed", clean(f"can't start: {describe(error)}"))
-        self._seat.follow(self._pid)
+        self._slot.follow(self._pid)
         while self._goes_on():
             self._stop_if_due()
             self._await_news()
         ended = time.time()
         started = None if self._began_at is None else ended - (time.monotonic() - self._began_at)
-        return self._verdict()._replace(started=started, ended=ended, loss=self._seat.tracker.progress().loss)
+        return self._verdict()._replace(started=started, ended=ended, loss=self._slot.tracker.progress().loss)
 
     def _spawn(self) -> int:
         """In a process group of its own, or a script's `kill 0` would be an order to the worker."""
-        locks = enumerate((self._log, *self._seat.locks), FIRST_LOCK_DESCRIPTOR)
+        locks = enumerate((self._log, *self._slot.locks), FIRST_LOCK_DESCRIPTOR)
         targets = [(1, self._log), (2, self._log), *locks]
-        argv = list(self._seat.argv(self._task))
+        argv = list(self._slot.argv(self._task))
         os.chdir(self._task.cwd)
         return os.posix_spawn(
             argv[0],
             argv,
-            self._seat.environment(self._task),
+            self._slot.environment(self._task),
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in targets],
             setpgroup=0,
             setsigmask=(),
@@ -89,27 +89,27 @@ class Attempt:
             return True
         # A process that forks and exits can slip through one listing.
         leftovers = (self._members() or self._members()) if has_children else []
-        if leftovers and (self._stop or self._seat.is_kept_by(leftovers, time.monotonic() - self._ended_at)):
+        if leftovers and (self._stop or self._slot.is_kept_by(leftovers, time.monotonic() - self._ended_at)):
             return True
         self._read_output()
         return False
 
     def _reap(self) -> bool:
-        status, has_children = family.reap(self._pid)
+        status, has_children = process_tree.reap(self._pid)
         if status is not None:
             self._status, self._ended_at = status, time.monotonic()
         return has_children
 
     def _members(self) -> list[Process]:
         earlier = {each.pid for daemon in self._earlier for each in (daemon, *procfs.descendants(daemon.pid))}
-        return [each for each in self._seat.own(procfs.descendants(os.getpid())) if each.pid not in earlier]
+        return [each for each in self._slot.own(procfs.descendants(os.getpid())) if each.pid not in earlier]
 
     def _read_output(self) -> None:
         with suppress(Exception):  # a task never dies of a fault in reading its output
             size = os.fstat(self._log).st_size
             start = max(min(self._read_to, size), size - _MOST_READ_BYTES)
             self._read_to = size
-            if self._seat.see(os.pread(self._log, size - start, start)) and self._began_at is None:
+            if self._slot.see(os.pread(self._log, size - start, start)) and self._began_at is None:
                 self._began_at = time.monotonic()
 
     def _seconds_left(self) -> float:
@@ -119,8 +119,8 @@ class Attempt:
     def _stop_if_due(self) -> None:
         if self._stop:
             if time.monotonic() >= self._kill_at:
-                family.send(self._members(), signal.SIGKILL)
-        elif self._seat.is_cancelled():
+                process_tree.send(self._members(), signal.SIGKILL)
+        elif self._slot.is_cancelled():
             self._begin_to_stop(Outcome("stopped", "cancelled"))
         elif self._seconds_left() <= 0:
             cause = f"time limit of {format_span(self._task.time_limit or 0)} reached"
@@ -129,7 +129,7 @@ class Attempt:
     def _begin_to_stop(self, outcome: Outcome) -> None:
         if self._stop is None:
             self._stop, self._kill_at = outcome, time.monotonic() + self._kill_grace
-            family.send(self._members(), signal.SIGTERM)
+            process_tree.send(self._members(), signal.SIGTERM)
         elif outcome.state == "stopped":  # told again
             self._kill_at = 0.0
 
@@ -146,11 +146,11 @@ class Attempt:
             return self._stop
         status = self._status or 0
         exit_status = shell_status(status)
-        if doubt := self._seat.doubt(exit_status):
+        if doubt := self._slot.doubt(exit_status):
             return Outcome("failed", doubt, exit_status or None)
         if status:  # only a failed task's last words are taken for its cause
-            self._seat.tracker.finish()
-        found = [each.message for each in self._seat.tracker.progress().findings if each.kind != "diverging"]
+            self._slot.tracker.finish()
+        found = [each.message for each in self._slot.tracker.progress().findings if each.kind != "diverging"]
         if not status:
             return Outcome("done", "".join([*found, *self._script_faults, *self._device_warnings][:1]), 0)
         plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"

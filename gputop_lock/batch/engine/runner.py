@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
+from gputop_lock.base.text import plural
 from gputop_lock.batch.engine.attempt import PRUNE, STOP
 from gputop_lock.batch.engine.display import Display
 from gputop_lock.batch.engine.strays import Strays
 from gputop_lock.batch.engine.work import Work
-from gputop_lock.batch.engine.worker import Assignment, Leaving, Seated, Site, start_worker
+from gputop_lock.batch.engine.worker import Assignment, Leaving, Site, SlotReady, start_worker
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
 from gputop_lock.errors import GpulockError
 from gputop_lock.locks.tickets import new_id
 from gputop_lock.render.batch_progress import Standing, seconds_left
-from gputop_lock.text import plural
 
 _TICK_SECONDS = 0.1
 _LOOK_SECONDS = 1.0  # others' jobs end without a word to us
@@ -33,13 +33,13 @@ class Ending(NamedTuple):
 
 
 @dataclass
-class _Hand:
+class _WorkerState:
     """A worker, as the runner knows it."""
 
     pid: int
     job_id: str
     needs: Needs
-    seat: Seated | None = None
+    slot: SlotReady | None = None
     task: Task | None = None
     since: float = 0.0
     ran: list[str] = field(default_factory=list)
@@ -49,7 +49,7 @@ class _Hand:
 class Runner:
     def __init__(self, work: Work, site: Site) -> None:
         self._work, self._site = work, site
-        self._hands: dict[Connection, _Hand] = {}
+        self._hands: dict[Connection, _WorkerState] = {}
         self._strays, self._display = Strays(site.journal), Display()
         self._batches: list[Batch] = []
         self._signals: list[int] = []
@@ -119,18 +119,18 @@ class Runner:
             self._look_at = 0.0
 
     def _staff(self) -> None:
-        """Tasks with GPUs and tasks without each have at most one worker that waits for a seat."""
+        """Tasks with GPUs and tasks without each have at most one worker that waits for a slot."""
         self._held_up = ""
         for with_gpus in (True, False):
             wanted = [needs for needs in self._wanted if bool(needs.gpus) == with_gpus]
             hands = [hand for hand in self._hands.values() if bool(hand.needs.gpus) == with_gpus]
-            waiter = next((hand for hand in hands if not hand.seat), None)
+            waiter = next((hand for hand in hands if not hand.slot), None)
             if waiter and waiter.dismissed:
                 continue
-            seats = {hand.job_id: hand.seat for hand in hands if hand.seat}
-            working = len(seats) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
-            alone = any(seat.alone for seat in seats.values())
-            crew = Crew(working, seats.keys(), alone, (waiter.job_id, waiter.needs) if waiter else None)
+            slots = {hand.job_id: hand.slot for hand in hands if hand.slot}
+            working = len(slots) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
+            alone = any(slot.alone for slot in slots.values())
+            crew = Crew(working, slots.keys(), alone, (waiter.job_id, waiter.needs) if waiter else None)
             choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
             self._held_up = self._held_up or choice.reason
             if waiter and waiter.needs != choice.needs:
@@ -146,7 +146,7 @@ class Runner:
         except OSError as error:
             self._wind_down(f"can't start a worker: {error.strerror}")
         else:
-            self._hands[line] = _Hand(pid, job_id, needs)
+            self._hands[line] = _WorkerState(pid, job_id, needs)
 
     def _wind_down(self, trouble: str) -> None:
         if not self._closing:
@@ -161,17 +161,17 @@ class Runner:
             return self._bury(line)
         if isinstance(news, Leaving):
             return self._let_go(hand, news)
-        if isinstance(news, Seated):
-            hand.seat, self._look_at = news, 0.0
+        if isinstance(news, SlotReady):
+            hand.slot, self._look_at = news, 0.0
         elif hand.task:
             self._account(hand, hand.task, news)
         with suppress(OSError):
             line.send(self._assign(hand))
         return None
 
-    def _account(self, hand: _Hand, task: Task, outcome: Outcome) -> None:
-        if not hand.ran and hand.seat:
-            self._batches.append(Batch(hand.needs, hand.ran, hand.seat.job, hand.seat.devices))
+    def _account(self, hand: _WorkerState, task: Task, outcome: Outcome) -> None:
+        if not hand.ran and hand.slot:
+            self._batches.append(Batch(hand.needs, hand.ran, hand.slot.job, hand.slot.devices))
         hand.task = None
         hand.ran.append(task.id)
         if outcome.state == "stopped":
@@ -187,7 +187,7 @@ class Runner:
         except GpulockError as error:
             self._wind_down(str(error))
 
-    def _assign(self, hand: _Hand) -> Assignment | None:
+    def _assign(self, hand: _WorkerState) -> Assignment | None:
         if not (self._closing or hand.dismissed or len(hand.ran) >= self._site.executor.batch_size):
             try:
                 hand.task, hand.since = self._work.take(hand.needs), time.monotonic()
@@ -200,13 +200,13 @@ class Runner:
             hand.task, f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}: {hand.task.id}"
         )
 
-    def _let_go(self, hand: _Hand, leaving: Leaving) -> None:
+    def _let_go(self, hand: _WorkerState, leaving: Leaving) -> None:
         if hand.task and leaving.taken:
             self._strays.adopt(hand.task)
             self._display.tell(f"waiting for {hand.task.id}, which an earlier run left running")
         elif hand.task:
             self._work.put_back(hand.task)
-        if leaving.trouble or not (hand.seat or hand.dismissed):
+        if leaving.trouble or not (hand.slot or hand.dismissed):
             self._wind_down(leaving.trouble or f"{hand.job_id} was interrupted")
         hand.task, hand.dismissed = None, True
 
@@ -217,7 +217,7 @@ class Runner:
             os.waitpid(hand.pid, 0)
         if hand.task:
             self._strays.adopt(hand.task, _LOST)
-        elif not (hand.seat or hand.dismissed):
+        elif not (hand.slot or hand.dismissed):
             self._wind_down(f"the worker of {hand.job_id} was killed")
 
     def _standing(self) -> Standing:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gputop_lock import procfs
+from gputop_lock.base import procfs
+from gputop_lock.base.procfs import Process
 from gputop_lock.batch.journal import Journal, outcome_in, worker_in
 from gputop_lock.batch.state import is_running
 from gputop_lock.batch.tasks import Outcome, Task
-from gputop_lock.jobs import family
-from gputop_lock.procfs import Process
+from gputop_lock.jobs import process_tree
 
 
 class _Stray(NamedTuple):
@@ -42,7 +42,7 @@ class Strays:
 
     def order(self, task_id: str, number: int) -> None:
         if (stray := self._strays.get(task_id)) and stray.worker:
-            family.send([stray.worker], number)
+            process_tree.send([stray.worker], number)
 
     def abandon_unreachable(self) -> list[str]:
         """The ids of those that have no worker here to stop them."""

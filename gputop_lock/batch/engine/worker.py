@@ -1,4 +1,4 @@
-"""A process that gets one seat and runs a batch in it. It asks the runner for each task, and outlives its death."""
+"""A process that gets one slot and runs a batch in it. It asks the runner for each task, and outlives its death."""
 
 import gc
 import os
@@ -8,17 +8,17 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
+from gputop_lock.base.files import describe, unlock
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import AWAITED
 from gputop_lock.batch.engine.attempt import STOP, Attempt, open_log
 from gputop_lock.batch.executors.interface import Executor
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.tasks import Needs, Outcome, Task
 from gputop_lock.errors import GpulockError
-from gputop_lock.files import describe, unlock
-from gputop_lock.jobs import family
+from gputop_lock.jobs import process_tree
 from gputop_lock.locks.queue import CancelledError
-from gputop_lock.text import clean
-from gputop_lock.threads import AWAITED
 
 _ANSWER_SECONDS = 10.0  # a runner under Ctrl-Z must not keep idle GPUs
 
@@ -32,13 +32,13 @@ class Site(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The runner's answer to `Seated` and to each outcome; None ends the batch."""
+    """The runner's answer to `SlotReady` and to each outcome; None ends the batch."""
 
     task: Task
     note: str
 
 
-class Seated(NamedTuple):
+class SlotReady(NamedTuple):
     job: str | None
     devices: tuple[str, ...]
     alone: bool
@@ -82,15 +82,15 @@ class _Worker:
         gc.freeze()  # a collection would copy the runner's whole manifest, page by page
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        family.adopt_orphans()
-        family.close_inherited([0, 1, 2, *family.inherited_descriptors()])
-        family.rename_process("gpu-worker")
+        process_tree.adopt_orphans()
+        process_tree.close_inherited([0, 1, 2, *process_tree.inherited_descriptors()])
+        process_tree.rename_process("gpu-worker")
         try:
-            seat = self._await_seat(needs, job_id)
+            slot = self._await_slot(needs, job_id)
             try:
-                leaving = self._run_batch(seat)
+                leaving = self._run_batch(slot)
             finally:
-                seat.leave(self._outcomes)
+                slot.leave(self._outcomes)
         except _Withdrawn:
             leaving = Leaving()
         except CancelledError:
@@ -104,7 +104,7 @@ class _Worker:
     def _is_orphan(self) -> bool:
         return os.getppid() != self._runner
 
-    def _await_seat(self, needs: Needs, job_id: str) -> Seat:
+    def _await_slot(self, needs: Needs, job_id: str) -> TaskSlot:
         def withdraw(*_: object) -> None:
             raise _Withdrawn
 
@@ -115,12 +115,12 @@ class _Worker:
         signal.signal(STOP, withdraw)
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [STOP])
-            return self._site.executor.seat(needs, job_id, mind_the_runner)
+            return self._site.executor.slot(needs, job_id, mind_the_runner)
         finally:
             signal.pthread_sigmask(signal.SIG_BLOCK, [STOP])
 
-    def _run_batch(self, seat: Seat) -> Leaving:
-        news: Seated | Outcome = Seated(seat.job, seat.devices, seat.alone)
+    def _run_batch(self, slot: TaskSlot) -> Leaving:
+        news: SlotReady | Outcome = SlotReady(slot.job, slot.devices, slot.alone)
         while assignment := self._ask(news):
             task = assignment.task
             if (log := open_log(task)) is None:
@@ -128,8 +128,8 @@ class _Worker:
             self._site.journal.started(task)
             if self._is_orphan():  # the next runner may have read the journal already
                 break
-            seat.tracker.restart(assignment.note)
-            news = Attempt(task, seat, log, self._site.kill_grace).run()
+            slot.tracker.restart(assignment.note)
+            news = Attempt(task, slot, log, self._site.kill_grace).run()
             self._outcomes.append(news)
             try:
                 self._site.journal.ended(task, news)
@@ -141,7 +141,7 @@ class _Worker:
                     unlock(log)  # after the record: whoever finds the log free can read how the task ended
         return Leaving()
 
-    def _ask(self, news: Seated | Outcome) -> Assignment | None:
+    def _ask(self, news: SlotReady | Outcome) -> Assignment | None:
         with suppress(OSError, EOFError):
             self._line.send(news)
             if self._line.poll(_ANSWER_SECONDS):

@@ -1,19 +1,20 @@
-"""A seat on GPUs that the lock has granted. To everyone else, the batch is one job."""
+"""A slot on GPUs that the lock has granted. To everyone else, the batch is one job."""
 
 import signal
 from collections.abc import Sequence
 
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.base.procfs import Process
+from gputop_lock.base.text import plural
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import Outcome, Task
-from gputop_lock.jobs import cautions, reports
+from gputop_lock.jobs import reports
+from gputop_lock.jobs.commands import cautions
 from gputop_lock.jobs.identity import pid_of
 from gputop_lock.jobs.lease import Lease
-from gputop_lock.jobs.steward import Steward
-from gputop_lock.procfs import Process
-from gputop_lock.text import plural
+from gputop_lock.jobs.upkeep import JobUpkeep
 
 
-class GrantedSeat(Seat):
+class GrantedSlot(TaskSlot):
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease.monitor.settings.alerts.loss_pattern)
         self._lease, self._reports = lease, reports.ReportPipe()
@@ -21,7 +22,7 @@ class GrantedSeat(Seat):
         self.alone = lease.grant is None
         self.locks = lease.grant.descriptors if lease.grant else []
         self.variables = lease.variables | {reports.VARIABLE: self._reports.address}
-        self._steward = Steward(lease, self.tracker, reports=self._reports)
+        self._steward = JobUpkeep(lease, self.tracker, reports=self._reports)
         self._steward.start()
 
     def device_warnings(self, task: Task) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import Needs
 
 
@@ -18,9 +18,9 @@ class Crew(NamedTuple):
     """The runner's workers of one kind: those for tasks with GPUs, or those for tasks without."""
 
     working: int  # tasks that an earlier run left count too
-    jobs: Collection[str]  # the ids of those that have a seat
+    jobs: Collection[str]  # the ids of those that have a slot
     alone: bool  # one of them has GPUs that no lock guards
-    waiting: tuple[str, Needs] | None  # the job id and needs of the one that has no seat yet
+    waiting: tuple[str, Needs] | None  # the job id and needs of the one that has no slot yet
 
 
 class Choice(NamedTuple):
@@ -43,6 +43,6 @@ class Executor(Protocol):
         """`wanted` are the needs of the ready tasks, the most pressing first."""
         ...
 
-    def seat(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> Seat:
+    def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         """In a worker. Blocks until tasks with these needs may run."""
         ...

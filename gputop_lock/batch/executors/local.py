@@ -5,21 +5,21 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from gputop_lock import procfs
-from gputop_lock.batch.executors.granted import GrantedSeat
+from gputop_lock.base import procfs
+from gputop_lock.base.folders import Folders
+from gputop_lock.batch.executors.granted import GrantedSlot
 from gputop_lock.batch.executors.interface import Choice, Crew, Label
 from gputop_lock.batch.executors.placement import place, shortlist
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.identity import describe, session_label
 from gputop_lock.jobs.lease import obtain
-from gputop_lock.locks.request import Request, resolve
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
+from gputop_lock.scheduling.request import Request, resolve
 
 _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
 
@@ -82,12 +82,12 @@ class LocalExecutor:
         snapshot = self._monitor.snapshot(events=False)
         return place(candidates, crew, snapshot, self._settings.busy_memory)
 
-    def seat(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> Seat:
+    def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:
-            return Seat(self._settings.alerts.loss_pattern)
+            return TaskSlot(self._settings.alerts.loss_pattern)
         request = self._request(needs)
         ticket = describe(request, self._label.cmd, job_id=job_id)
-        return GrantedSeat(obtain(self._monitor, request, ticket, while_waiting=meanwhile))
+        return GrantedSlot(obtain(self._monitor, request, ticket, while_waiting=meanwhile))
 
     def _request(self, needs: Needs) -> Request:
         return Request(needs.gpus, (), needs.mem_mib, needs.share, name=self._label.name, session=self._session)

@@ -8,8 +8,8 @@ from itertools import takewhile
 
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.tasks import Needs
-from gputop_lock.locks.admission import Machine, decide
 from gputop_lock.model import Job, Snapshot
+from gputop_lock.scheduling.admission import Machine, decide
 
 
 def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:

@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.batch.executors.interface import Choice, Crew
-from gputop_lock.batch.executors.seat import Seat
+from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import OWN_LINE, Needs, Task
 from gputop_lock.errors import UsageError
-from gputop_lock.jobs.shell_lines import with_functions
-from gputop_lock.masking import mask_line
-from gputop_lock.text import clean
+from gputop_lock.jobs.commands.shell_lines import with_functions
 
 _PATIENCE_SECONDS = 120
 _TAIL_BYTES = 1 << 16
@@ -82,11 +82,11 @@ class SlurmExecutor:
             return Choice(crew.waiting[1])
         return Choice(wanted[0] if crew.working < self._parallel else None)
 
-    def seat(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> Seat:
-        return _SlurmSeat(self, self._name, self._loss_pattern)
+    def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
+        return _SlurmSlot(self, self._name, self._loss_pattern)
 
 
-class _SlurmSeat(Seat):
+class _SlurmSlot(TaskSlot):
     def __init__(self, executor: SlurmExecutor, name: str, loss_pattern: str) -> None:
         super().__init__(loss_pattern)
         self._executor, self._name, self._tail = executor, name, b""

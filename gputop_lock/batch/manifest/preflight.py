@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 
+from gputop_lock.base.text import clean
 from gputop_lock.batch.manifest.reader import Entry
-from gputop_lock.text import clean
 
 # Only a plain first word is judged. Quotes, expansions and definitions are left to the shell.
 _PROGRAM = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,@%+-]*[ \t]+)*([\w./+-]+)(?=[ \t]+[^\s(]|\s*$|[;&|\n])")

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from gputop_lock import checks
+from gputop_lock.base import checks
+from gputop_lock.base.text import clean
 from gputop_lock.batch import values
 from gputop_lock.batch.state import LOGS
 from gputop_lock.batch.tasks import Task, digest_of
 from gputop_lock.batch.values import FieldError
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
 
 FILE_NAME = "gpu_tasks.jsonl"
 MAX_BYTES, MAX_TASKS = 256 << 20, 1_000_000

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.batch.manifest.schedule import Row
 from gputop_lock.batch.tasks import Batch, Needs, Outcome
-from gputop_lock.masking import mask_line
-from gputop_lock.text import clean
 
 VERSION = 1
 _NOT_RUN = Outcome("stopped")

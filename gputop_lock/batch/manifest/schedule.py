@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gputop_lock.base.fields import Fields
+from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.work import Count
 from gputop_lock.batch.journal import is_open, outcome_in
 from gputop_lock.batch.manifest.reader import Entry
 from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
-from gputop_lock.fields import Fields
-from gputop_lock.text import clean
 
 
 @dataclass(slots=True)

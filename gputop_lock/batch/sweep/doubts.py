@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
+from gputop_lock.base.text import clean
 from gputop_lock.batch.sweep.placeholders import names_in_template
 from gputop_lock.batch.sweep.spec import Spec
-from gputop_lock.text import clean
 
 _RELATIVE_PATH = re.compile(r"(?<![^\s=])[\w.][\w./-]*(?!\S)")
 

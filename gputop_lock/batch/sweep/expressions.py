@@ -7,10 +7,10 @@ from typing import Any
 
 from simpleeval import SimpleEval
 
-from gputop_lock import checks
+from gputop_lock.base import checks
+from gputop_lock.base.text import clean
 from gputop_lock.batch import values
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
 
 Value = bool | int | float | str
 _FUNCTIONS = {

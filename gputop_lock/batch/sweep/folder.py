@@ -8,11 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from gputop_lock.base.files import closing, describe, tail
+from gputop_lock.base.masking import mask_line
+from gputop_lock.base.text import clean
 from gputop_lock.batch.tasks import OWN_LINE
 from gputop_lock.errors import GpulockError
-from gputop_lock.files import closing, describe, tail
-from gputop_lock.masking import mask_line
-from gputop_lock.text import clean
 
 LOG, RECORD = "trial.log", "trial.json"
 OWN_FILES = LOG, RECORD

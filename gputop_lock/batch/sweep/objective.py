@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
+from gputop_lock.base.text import clean
 from gputop_lock.batch.tasks import OWN_LINE
-from gputop_lock.text import clean
 
 _CHUNK_BYTES = 1 << 17
 _MAX_LINE_BYTES = 1 << 20

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import Any, get_args
 
+from gputop_lock.base.text import clean
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.sweep.spec import Spec
 from gputop_lock.batch.sweep.study import State, Study, Trial
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
 
 VERSION = 1
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from optuna import Trial
 
-from gputop_lock import checks
+from gputop_lock.base import checks
 from gputop_lock.batch import values
 from gputop_lock.batch.sweep.expressions import Value, check_expression, evaluate, scalar
 from gputop_lock.errors import UsageError

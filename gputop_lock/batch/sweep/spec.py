@@ -6,7 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from gputop_lock import checks
+from gputop_lock.base import checks
+from gputop_lock.base.text import clean
+from gputop_lock.base.toml_file import read_toml
 from gputop_lock.batch import values
 from gputop_lock.batch.sweep import placeholders
 from gputop_lock.batch.sweep.expressions import check_expression, scalar
@@ -16,8 +18,6 @@ from gputop_lock.batch.sweep.space import Space, parse_parameter
 from gputop_lock.batch.tasks import Needs, digest_of
 from gputop_lock.batch.values import FieldError, under
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
-from gputop_lock.toml_file import read_toml
 
 MAX_TRIALS = 100_000
 _MAX_TEMPLATE_BYTES = 16 << 20

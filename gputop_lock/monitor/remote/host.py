@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+from gputop_lock.base.text import clean
 from gputop_lock.model import Snapshot
 from gputop_lock.records.archive import Past
-from gputop_lock.text import clean
 
 HostState = Literal["connecting", "ok", "slow", "dead", "not set up", "other version"]
 

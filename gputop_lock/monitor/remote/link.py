@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gputop_lock.fields import compact
+from gputop_lock.base.fields import compact
+from gputop_lock.base.text import clean
+from gputop_lock.base.units import format_span
 from gputop_lock.monitor.remote.host import Failure, Host, diagnose
 from gputop_lock.monitor.remote.ssh import Ssh
 from gputop_lock.monitor.remote.wire import MAX_LINE_BYTES, Decoder, GarbledError, OtherFormatError
-from gputop_lock.text import clean
-from gputop_lock.units import format_span
 
 _HEARTBEAT_SECONDS = 10.0
 _ERROR_BYTES = 4096

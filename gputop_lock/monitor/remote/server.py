@@ -5,7 +5,7 @@ import select
 import time
 from contextlib import suppress
 
-from gputop_lock.fields import Fields
+from gputop_lock.base.fields import Fields
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.remote.wire import Encoder

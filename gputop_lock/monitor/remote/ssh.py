@@ -7,8 +7,8 @@ import signal
 from collections.abc import Iterable
 from contextlib import suppress
 
+from gputop_lock.base.text import clean
 from gputop_lock.errors import UsageError
-from gputop_lock.text import clean
 
 MOST_HOSTS = 64
 # No shell character either: ssh puts the name into a ProxyCommand unquoted.

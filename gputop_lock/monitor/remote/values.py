@@ -11,8 +11,8 @@ from functools import cache
 from itertools import islice
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+from gputop_lock.base.text import clean
 from gputop_lock.model import Finding, GpuSample, JobLabel, Sample
-from gputop_lock.text import clean
 
 Decoder = Callable[[Any], Any]  # gives None for what it can't accept
 

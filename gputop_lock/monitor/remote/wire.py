@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gputop_lock.fields import Fields, compact
+from gputop_lock.base.fields import Fields, compact
 from gputop_lock.model import Alert, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.remote.values import decoder, encode
 from gputop_lock.records.archive import Past

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
+from gputop_lock.base.text import index_ranges, plural
 from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.wording import addressed
-from gputop_lock.text import index_ranges, plural
 
 _OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
 

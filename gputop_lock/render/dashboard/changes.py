@@ -5,13 +5,13 @@ from itertools import accumulate, chain, compress, takewhile
 from operator import eq, ne
 from typing import Literal, NamedTuple
 
+from gputop_lock.base.text import cut, is_even
+from gputop_lock.base.titles import short_title
 from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
 from gputop_lock.render.dashboard.scene import viewer_login
 from gputop_lock.render.wording import addressed
-from gputop_lock.text import cut, is_even
-from gputop_lock.titles import short_title
 
 
 class Toast(NamedTuple):

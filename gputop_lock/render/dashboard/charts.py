@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import Gpu
 from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, STRONG
 from gputop_lock.render.dashboard.legend import legend
@@ -12,7 +13,6 @@ from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, sp
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.view import SPANS
 from gputop_lock.render.wording import gib
-from gputop_lock.units import format_duration, format_span
 
 TILE_GAP = 2
 NARROWEST_TILE = 15

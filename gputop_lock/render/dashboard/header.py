@@ -1,12 +1,12 @@
 """The line of state at the top of the screen."""
 
+from gputop_lock.base.text import cut
+from gputop_lock.base.units import format_duration
 from gputop_lock.model import CRITICAL
 from gputop_lock.render.dashboard.ink import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.wording import gib
-from gputop_lock.text import cut
-from gputop_lock.units import format_duration
 
 _LEFT = ("brand", "host", "simulated", "remote", "driver", "cpu", "ram")
 _RIGHT = ("critical", "stale", "switch", "load")

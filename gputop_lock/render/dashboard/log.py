@@ -3,6 +3,9 @@
 from itertools import groupby
 from typing import NamedTuple
 
+from gputop_lock.base.text import pad
+from gputop_lock.base.titles import short_title
+from gputop_lock.base.units import format_duration
 from gputop_lock.model import WARNING, Event
 from gputop_lock.render.dashboard.ink import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
@@ -10,9 +13,6 @@ from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import event_key
 from gputop_lock.render.wording import ago
-from gputop_lock.text import pad
-from gputop_lock.titles import short_title
-from gputop_lock.units import format_duration
 
 _MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gputop_lock.locks.fit import is_worked_unlisted
+from gputop_lock.base.text import pad, plural
+from gputop_lock.base.titles import nickname
 from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
 from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
@@ -11,8 +12,7 @@ from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, f
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, gib, reading, short_model
-from gputop_lock.text import pad, plural
-from gputop_lock.titles import nickname
+from gputop_lock.scheduling.fit import is_worked_unlisted
 
 BAR = "▆"
 TRACK = "▁"

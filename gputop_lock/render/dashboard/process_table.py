@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gputop_lock.base.text import index_ranges
+from gputop_lock.base.titles import nickname, plain_command, short_command
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Gpu, GpuProcess, Job
 from gputop_lock.monitor.details import ProcessFacts
 from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, PLAIN, WARN
@@ -12,9 +15,6 @@ from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Column, Table
 from gputop_lock.render.dashboard.targets import process_key, uses_of
 from gputop_lock.render.wording import DASH, reading
-from gputop_lock.text import index_ranges
-from gputop_lock.titles import nickname, plain_command, short_command
-from gputop_lock.units import format_duration, format_size
 
 _DEEPEST = 8
 

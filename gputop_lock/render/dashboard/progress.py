@@ -1,11 +1,11 @@
 """How a running job is doing, in one line: step, loss, its curve, and any trouble."""
 
+from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import CRITICAL, WARNING, Alert, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.rows import DOT, Row, clip, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.wording import KINDS, loss_figure, short_count, sparkline
-from gputop_lock.units import format_duration, format_span
 
 _TROUBLES = {
     "nan": "loss NaN",

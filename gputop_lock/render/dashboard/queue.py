@@ -5,7 +5,9 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from gputop_lock.locks.admission import STOPPED
+from gputop_lock.base.text import cut, index_ranges, pad, plural
+from gputop_lock.base.titles import nickname, short_command, short_title
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import WARNING, GpuProcess, Job
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN, Ink
 from gputop_lock.render.dashboard.pane import Pane, remark
@@ -14,9 +16,7 @@ from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitti
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
 from gputop_lock.render.wording import DASH, KINDS
-from gputop_lock.text import cut, index_ranges, pad, plural
-from gputop_lock.titles import nickname, short_command, short_title
-from gputop_lock.units import format_duration, format_size
+from gputop_lock.scheduling.admission import STOPPED
 
 NARROW = 70
 

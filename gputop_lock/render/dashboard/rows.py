@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
 
-from gputop_lock import text
+from gputop_lock.base import text
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, Ink
 
 Span = tuple[str, Ink]

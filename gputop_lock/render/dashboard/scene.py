@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
+from gputop_lock.base.text import cut
 from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details
 from gputop_lock.records.archive import Past
@@ -14,7 +15,6 @@ from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PL
 from gputop_lock.render.dashboard.rows import Row, Span
 from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.wording import addressed, short_session
-from gputop_lock.text import cut
 
 T = TypeVar("T")
 

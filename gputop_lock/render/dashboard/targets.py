@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.text import cut
+from gputop_lock.base.titles import plain_command
 from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details, ProcessFacts, Wish
 from gputop_lock.render.dashboard.view import Page, Placed, Question, View
-from gputop_lock.text import cut
-from gputop_lock.titles import plain_command
 
 SIGNALS = {"i": "INT", "t": "TERM", "K": "KILL"}  # a capital, as k moves the cursor
 _PROCESS = "pid "

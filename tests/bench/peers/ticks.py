@@ -20,14 +20,12 @@ from pathlib import Path
 
 import psutil
 
+from gputop_lock.base.folders import Folders
 from gputop_lock.config import Settings
-from gputop_lock.folders import Folders
 from gputop_lock.jobs.identity import describe, pid_of
 from gputop_lock.locks.live import Live, encode_live
-from gputop_lock.locks.posting import Posting
-from gputop_lock.locks.request import Request
+from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import waiting_name
-from gputop_lock.locks.turns import Turn
 from gputop_lock.model import Event, Progress
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger
@@ -35,6 +33,8 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.scene import Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.view import View
+from gputop_lock.scheduling.request import Request
+from gputop_lock.scheduling.turns import Turn
 from gputop_lock.tui.app import Dashboard
 from gputop_lock.tui.feed import Feed
 from tests.support.driver import uuid
@@ -61,7 +61,9 @@ class Server:
             f"gpu={gpu} mem={self.chance.randint(300, 900)} util=9"
         )
         ticket = self.ticket(gpus=(uuid(gpu),))
-        claim = Posting(self.folders.jobs, ticket._replace(file=f"{ticket.job.id}.json", roots=(pid_of(process.pid),)))
+        claim = OwnedTicket(
+            self.folders.jobs, ticket._replace(file=f"{ticket.job.id}.json", roots=(pid_of(process.pid),))
+        )
         self.running.append((claim, process))
         self.report(claim)
 
@@ -84,7 +86,9 @@ class Server:
         ticket = self.ticket(gpus=tuple(map(uuid, range(8))))
         ticket = ticket._replace(job=ticket.job._replace(shared=False))
         self.waiting.append(
-            Posting(self.folders.waiting, ticket._replace(file=waiting_name(Turn(0, time.time_ns()), ticket.job.id)))
+            OwnedTicket(
+                self.folders.waiting, ticket._replace(file=waiting_name(Turn(0, time.time_ns()), ticket.job.id))
+            )
         )
 
     def fill(self, jobs, waiters):

@@ -1,6 +1,8 @@
 """One GPU: every reading, what slows it down, its instances, its processes and its history."""
 
 from gputop_lock.autopilot.gpu_rules import HARDWARE_SLOWDOWN, HARDWARE_THERMAL, POWER_BRAKE, SOFTWARE_THERMAL
+from gputop_lock.base.text import plural
+from gputop_lock.base.units import format_size
 from gputop_lock.model import Gpu
 from gputop_lock.render.dashboard.figures import history_pane
 from gputop_lock.render.dashboard.ink import BAD, MUTED, PLAIN, WARN
@@ -13,8 +15,6 @@ from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
 from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, reading, short_model
-from gputop_lock.text import plural
-from gputop_lock.units import format_size
 
 # NVML's clock event reasons.
 _ALARMING = {

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.base.text import cut, plural
+from gputop_lock.base.units import format_duration
 from gputop_lock.model import WARNING, Gpu, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
@@ -20,8 +22,6 @@ from gputop_lock.render.dashboard.table import Column, Table, dotted
 from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.hosts import free_gpus, most_room
 from gputop_lock.render.wording import DASH, addressed, reading
-from gputop_lock.text import cut, plural
-from gputop_lock.units import format_duration
 
 _MOST_MARKS = 16
 

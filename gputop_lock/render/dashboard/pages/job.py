@@ -1,5 +1,8 @@
 """One job: what it is, how it is doing, its processes and its output. After its end, how it ended."""
 
+from gputop_lock.base.text import index_ranges, plural
+from gputop_lock.base.titles import nickname
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import CRITICAL, Alert, Event, Job
 from gputop_lock.render.dashboard.charts import charts_pane
 from gputop_lock.render.dashboard.figures import loss_pane
@@ -13,9 +16,6 @@ from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
 from gputop_lock.render.wording import KINDS, loss_figure, reading
-from gputop_lock.text import index_ranges, plural
-from gputop_lock.titles import nickname
-from gputop_lock.units import format_duration, format_size, format_span
 
 
 def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:

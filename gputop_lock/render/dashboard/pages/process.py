@@ -1,5 +1,8 @@
 """One process: what it is, its descendants and, if it is the viewer's own, its environment."""
 
+from gputop_lock.base.text import plural
+from gputop_lock.base.titles import nickname
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.pages.sheet import chrome_for, ready, stacked
 from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
@@ -8,9 +11,6 @@ from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.wording import reading
-from gputop_lock.text import plural
-from gputop_lock.titles import nickname
-from gputop_lock.units import format_duration, format_size
 
 # These say the most about a GPU job, so they come first.
 _FOREMOST = ("CUDA", "GPULOCK", "NCCL", "NVIDIA", "PYTORCH", "TORCH")

@@ -1,0 +1,38 @@
+"""Checks of single values that users write, in settings, manifests, specs and options."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gputop_lock.base.text import clean
+from gputop_lock.base.units import parse_duration
+from gputop_lock.errors import UsageError
+
+
+def wrong(value: object, allowed: str) -> UsageError:
+    return UsageError(f"must be {allowed}, not {clean(repr(value), 60)}")
+
+
+def guess(name: str, known: Iterable[str], listing: str) -> str:
+    """The likeliest of `known`, or all of them after the words `listing`."""
+    from difflib import get_close_matches  # only after a mistake
+
+    by_lower = {each.lower(): each for each in known}
+    close = get_close_matches(name[:100].lower(), by_lower, 1, 0.65)
+    return clean(f"did you mean {by_lower[close[0]]}?" if close else f"{listing} {', '.join(by_lower.values())}")
+
+
+def whole(low: int, high: int, unit: str = "") -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        found = re.fullmatch(r"([0-9]{1,18})(?:\.0*)?", str(value).strip().removesuffix(unit).strip())
+        if found and low <= int(found[1]) <= high:
+            return int(found[1])
+        raise wrong(value, f"a whole number from {low} to {high:,}")
+
+    return parse
+
+
+def time_limit(value: Any) -> float:
+    if seconds := parse_duration(value):
+        return seconds
+    raise UsageError("must be more than 0")

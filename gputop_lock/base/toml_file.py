@@ -1,0 +1,37 @@
+"""Reads TOML that a person wrote, or says what is wrong with it."""
+
+import re
+import sys
+from typing import Any
+
+from gputop_lock.base.text import clean
+from gputop_lock.errors import UsageError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    # Imported here, because most runs have no file to read.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    text = ""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) <= MAX_FILE_BYTES:
+            return tomllib.loads(text := content.decode("utf-8-sig"))
+        cause = "larger than the limit of 1 MiB"
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except UnicodeDecodeError:
+        cause = "not UTF-8 text: save it as UTF-8"
+    except (ValueError, RecursionError) as error:
+        cause = f"not valid TOML: {error}"
+        if odd := re.search("[\xa0\u200b‘’“”]|\r(?!\n)", text):
+            cause += f"; the file holds the character {odd[0]!a}, which editors put in for a plain one"
+        elif "Invalid value" in cause or "Expected newline" in cause:
+            cause += '; words, sizes and durations go in quotes, as in min_free = "2g"'
+    raise UsageError(clean(f"{path}: {cause}", 1000))

@@ -1,0 +1,86 @@
+"""The processes of a job: which of them keep its GPUs once the command has ended, and how to stop them."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from gputop_lock.base import procfs
+from gputop_lock.base.procfs import Process
+
+Hold = Literal["firm", "grace", "none"]
+
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+# Started on the side, these live on for days and will never be the job's work.
+_DAEMONS = (
+    *("tmux", "screen", "ssh", "gpg-agent", "dirmngr", "keyboxd", "scdaemon", "git-credential", "dbus-"),
+    *("gnome-keyring", "sccache", "watchman", "dmypy", "bazel", "Xvfb", "zellij", "dtach", "nvidia-cuda-mps"),
+)
+_prctl = ctypes.CDLL(None).prctl
+
+
+def adopt_orphans() -> None:
+    """From now on a descendant whose parent dies becomes this process's child, so none slips out of sight."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def rename_process(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def reap(pid: int | None) -> tuple[int | None, bool]:
+    """Collects every child that has ended: the status of `pid` if it is one of them, and whether any child is left."""
+    status = None
+    with suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            if found[0] == pid:
+                status = os.waitstatus_to_exitcode(found[1])
+        return status, True
+    return status, False
+
+
+def hold_of(members: Sequence[Process], session: int, on_gpu: Collection[int]) -> Hold:
+    """A process in the job's session or on its GPUs holds firmly; one that left the session may be on its way."""
+    by_pid = {member.pid: member for member in members}
+
+    def under_a_daemon(member: Process | None) -> bool:
+        for _ in members:
+            if member is None or (member.session != session and member.name.startswith(_DAEMONS)):
+                return member is not None
+            member = by_pid.get(member.parent)
+        return False
+
+    if any(member.session == session or member.pid in on_gpu for member in members):
+        return "firm"
+    return "none" if all(map(under_a_daemon, members)) else "grace"
+
+
+def send(members: Iterable[Process], number: int) -> None:
+    """Each only if it is still the process that was listed. A stopped one is woken to act on it."""
+    for member in members:
+        with suppress(OSError):
+            if procfs.start_of(member.pid) == member.started:
+                os.kill(member.pid, number)
+                if number == signal.SIGTERM:
+                    os.kill(member.pid, signal.SIGCONT)
+
+
+def close_inherited(descriptors: Iterable[int]) -> None:
+    """So that a process that stays behind keeps no pipe of its caller's open."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for fd in descriptors:
+        with suppress(OSError):
+            os.dup2(nothing, fd) if fd <= 2 else os.close(fd)
+    os.close(nothing)
+
+
+def inherited_descriptors() -> list[int]:
+    """Beyond the standard three. Python's own are all close-on-exec."""
+    found = []
+    for fd in map(int, procfs.listing("self/fd")):
+        with suppress(OSError):
+            if fd > 2 and os.get_inheritable(fd):
+                found.append(fd)
+    return found

@@ -1,0 +1,1 @@
+"""`gpulock run`: the processes that stand between a command and its caller."""

@@ -1,0 +1,141 @@
+"""The kernel locks behind a running job."""
+
+import fcntl
+import os
+import re
+import threading
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from gputop_lock.base.files import Folder, try_lock, unlock
+from gputop_lock.base.folders import MACHINE_LOCK, Folders
+from gputop_lock.errors import GpulockError
+from gputop_lock.locks.live import Live, encode_live
+from gputop_lock.locks.nested import close_to_nested_jobs
+from gputop_lock.locks.owned_ticket import OwnedTicket
+from gputop_lock.locks.tickets import Ticket
+
+_MOST_HELD_FILES = 256
+
+
+class LockFile(NamedTuple):
+    name: str
+    mode: int
+    uuid: str | None = None
+
+
+@lru_cache(maxsize=256)
+def gpu_lock_name(uuid: str) -> str:
+    return f"gpu-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"
+
+
+def lock_files(gpus: Sequence[str], shared: Container[str]) -> list[LockFile]:
+    """The files to lock for these GPUs, of which those in `shared` admit other jobs."""
+    machine = LockFile(MACHINE_LOCK, fcntl.LOCK_SH if gpus else fcntl.LOCK_EX)
+    return [
+        machine,
+        *(LockFile(gpu_lock_name(uuid), fcntl.LOCK_SH if uuid in shared else fcntl.LOCK_EX, uuid) for uuid in gpus),
+    ]
+
+
+def make_lock_files(state: Folder, uuids: Sequence[str]) -> None:
+    """Early, or a plain `flock` would make one with its user's umask, closed to everyone else."""
+    with suppress(OSError):
+        for name in set(map(gpu_lock_name, uuids)).difference(state.names()):
+            os.close(state.open_or_make(name))
+
+
+def has_other_cards(state: Folder, uuids: Sequence[str]) -> bool:
+    """Whether anyone has made a lock file for a card that is not among these."""
+    return any(name.startswith("gpu-GPU-") for name in set(state.names()).difference(map(gpu_lock_name, uuids)))
+
+
+def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | None:
+    """The file, locked, or None if someone else has it. `locked_fd` is one that a watcher has locked already."""
+    while True:
+        fd = state.open_or_make(file.name) if locked_fd is None else locked_fd
+        if not try_lock(fd, file.mode):
+            os.close(fd)
+            return None
+        if state.still_names(file.name, fd):
+            return fd
+        unlock(fd)  # a lock on a deleted file keeps nobody out
+        locked_fd = None
+
+
+class HeldLocks:
+    """A published claim and its locks. They last until `release`, or until every process that has them is gone."""
+
+    def __init__(self, folders: Folders, claim: OwnedTicket, held: dict[LockFile, int]) -> None:
+        self._folders, self._claim, self._held = folders, claim, held
+        self._replaced: list[int] = []  # someone may be blocked on a deleted lock file, so those stay locked
+        self._pinned: int | None = None
+        self._live = b""
+        self._busy = threading.Lock()  # upkeep runs on a thread of its own
+        self.released = False
+
+    @property
+    def ticket(self) -> Ticket:
+        return self._claim.ticket
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [*self._held.values(), self._claim.fd]
+
+    @property
+    def cancelled(self) -> bool:
+        with self._busy:
+            return not self.released and self._claim.cancelled
+
+    def has_guests(self) -> bool:
+        """Once this is false it stays so."""
+        with self._busy:
+            return not self.released and not close_to_nested_jobs(self._claim.fd)
+
+    def mend(self) -> None:
+        """Makes and locks again whatever has been deleted. What fails now is tried at the next call."""
+        state = self._folders.state
+        with self._busy, suppress(OSError, GpulockError):
+            if self.released:
+                return
+            lost = [file for file, fd in self._held.items() if not state.still_names(file.name, fd)]
+            if lost or self._pinned is None or self._claim.vanished:
+                self._folders.prepare()
+                self._pin()
+                self._live = b""
+            self._claim.restore()
+            for file in lost:
+                if (fd := take(state, file)) is not None:
+                    self._replaced.append(self._held[file])
+                    self._held[file] = fd
+            while len(self._replaced) > _MOST_HELD_FILES:
+                os.close(self._replaced.pop())
+
+    def _pin(self) -> None:
+        """systemd-tmpfiles leaves a flocked folder alone."""
+        old, self._pinned = self._pinned, self._folders.state.descriptor()
+        try_lock(self._pinned, fcntl.LOCK_SH)
+        if old is not None:
+            os.close(old)
+
+    def publish(self, live: Live) -> None:
+        content, name = encode_live(live), f"{self.ticket.job.id}.live"
+        with self._busy, suppress(OSError):
+            if not self.released and (content != self._live or not self._folders.jobs.stat(name)):
+                self._folders.jobs.replace(name, content)
+                self._live = content
+
+    def release(self) -> None:
+        """For every process that shares the descriptors. The claim goes last, because that wakes the next job."""
+        with self._busy:
+            if self.released:
+                return
+            self.released = True
+            for fd in (*self._replaced, *reversed(self._held.values())):
+                unlock(fd)
+            self._claim.withdraw()
+            self._folders.jobs.remove(f"{self.ticket.job.id}.live")
+            if self._pinned is not None:
+                os.close(self._pinned)

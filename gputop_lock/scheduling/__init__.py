@@ -1,0 +1,1 @@
+"""Who gets which GPUs, and why the others wait. Pure."""

@@ -1,0 +1,103 @@
+"""Whether one job fits on one GPU as things stand. Pure."""
+
+from collections.abc import Sequence
+
+from gputop_lock.base.procfs import is_service
+from gputop_lock.base.units import format_size
+from gputop_lock.model import Gpu, GpuProcess, Job
+
+WORKING_PERCENT = 5
+
+
+def commitment(gpu: Gpu, holders: Sequence[Job]) -> int:
+    """MiB that the GPU's jobs have declared or taken, whichever is more for each, plus what no job owns."""
+    if gpu.processes_failed or any(process.used_mib is None for process in gpu.processes):
+        return max(sum(job.need_mib for job in holders), gpu.used_mib or 0)
+    taken = [gpu.used_by(job.id) for job in holders]
+    unowned = max(0, (gpu.used_mib or 0) - sum(taken))
+    # What a job in another container has declared is not listed when it uses it, and must not count twice.
+    unseen = sum(max(0, job.need_mib - mib) for job, mib in zip(holders, taken, strict=True) if job.contained)
+    declared = sum(max(job.need_mib, mib) for job, mib in zip(holders, taken, strict=True))
+    return unowned + declared - min(unseen, gpu.unlisted_mib)
+
+
+def is_worked_unlisted(gpu: Gpu, busy_mib: int) -> bool:
+    """Whether processes that the driver does not list are at work on it. An unknown load may be any."""
+    return gpu.unlisted_mib > busy_mib and (gpu.util is None or gpu.util >= WORKING_PERCENT)
+
+
+def outside_use(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> int:
+    """For ranking: 0 for none that matters, 1 for unlisted memory that lies idle, 2 for a process outside the lock."""
+    unexplained = gpu.unlisted_mib - sum(job.need_mib for job in holders if job.contained or gpu.processes_failed)
+    if outsiders(gpu, holders, busy_mib) or (unexplained > busy_mib and is_worked_unlisted(gpu, busy_mib)):
+        return 2
+    return int(unexplained > busy_mib)
+
+
+def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProcess]:
+    """The processes that compute here outside the GPU's jobs, if together they use enough memory to matter."""
+    ids = {job.id for job in holders}
+    found = [process for process in gpu.processes if process.compute and process.job not in ids]
+    if any(process.used_mib is None for process in found):
+        used = (gpu.used_mib or 0) - sum(job.need_mib for job in holders)
+    else:
+        used = sum(process.used_mib or 0 for process in found)
+    return found if used > busy_mib else []
+
+
+def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> str | None:
+    """What keeps the job off the GPU, to follow its name: "GPU 0 held by ml2"."""
+    if gpu.withheld:
+        return gpu.withheld
+    if holders and not (job.shared and all(holder.shared for holder in holders)):
+        return held_by(holders)
+    if gpu.compute_mode == "exclusive" and (holders or _has_a_context(job, gpu, busy_mib)):
+        return f"{held_by(holders) if holders else 'in use'}, and its compute mode admits one process"
+    if not job.shared and not job.ignore_busy:
+        if taker := _taker(job, gpu, busy_mib):
+            return taken_by(taker)
+        if is_worked_unlisted(gpu, busy_mib):
+            return "in use outside the lock by a process that the driver does not list"
+    if holders and gpu.total_mib is None:
+        return f"{held_by(holders)}, and its size is unknown"
+    if holders and gpu.total_mib is not None:
+        cap = min(each.cap_percent for each in (job, *holders))
+        room = gpu.total_mib * cap // 100 - commitment(gpu, holders)
+        if job.need_mib > room:
+            return f"has {format_size(max(0, room))} left under the {cap}% cap, needs {format_size(job.need_mib)}"
+    if gpu.free_mib is not None and job.need_mib > gpu.free_mib:
+        return f"has {format_size(gpu.free_mib)} free, needs {format_size(job.need_mib)}"
+    return None
+
+
+def held_by(holders: Sequence[Job]) -> str:
+    users = list(dict.fromkeys(holder.user for holder in holders))
+    who = ", ".join(users[:3]) + ("…" if len(users) > 3 else "")
+    if all(holder.kind == "flock" for holder in holders):
+        return "locked with plain flock" + ("" if who == "?" else f" by {who}")
+    if all(holder.kind == "reserve" and not holder.shared for holder in holders):
+        return f"reserved by {who}"
+    return f"{'shared' if all(holder.shared for holder in holders) else 'held'} by {who}"
+
+
+def taken_by(process: GpuProcess) -> str:
+    return f"in use outside the lock by {process.user or 'an unknown user'} (pid {process.pid})"
+
+
+def _has_a_context(job: Job, gpu: Gpu, busy_mib: int) -> bool:
+    """Whether a process other than the job's own has it open. An MPS server lends its context to all of its clients."""
+    others = (
+        each
+        for each in gpu.processes
+        if each.compute and each.pid != job.pid and not (job.kind == "reserve" and each.uid == job.uid)
+    )
+    return is_worked_unlisted(gpu, busy_mib) or any("nvidia-cuda-mps" not in (each.cmd or "") for each in others)
+
+
+def _taker(job: Job, gpu: Gpu, busy_mib: int) -> GpuProcess | None:
+    """My idle notebook, or a service's idle model, costs only its memory. Anything else takes the GPU."""
+    working = (gpu.util or 0) >= WORKING_PERCENT
+    for process in sorted(outsiders(gpu, (), busy_mib), key=lambda process: -(process.used_mib or 0)):
+        if working or process.uid is None or (process.uid != job.uid and not is_service(process.uid)):
+            return process
+    return None
