@@ -154,7 +154,7 @@ class Scenes:
         self.table.begin("All at once, in dashboard.png")
         mib = self.room // 12
         failed = self._sharer("too-big", mib=mib, busy=True, overflow=2 * self.card.total_mib).ready()
-        meters = rf"│\W*{self.card.index} .*\b([5-9]\d|100)%.*\btoo-big\b.*"
+        meters = rf"│[ ▸]*{self.card.index} .*\b([5-9]\d|100)%.*\btoo-big\b.*"
         shown = {"the card, busy and held": meters, "the failed job": _holder(failed)}
         if not self.card.takes_one_process:
             shown["its neighbour"] = _holder(self._sharer("steady", mib=mib, busy=True).ready())
