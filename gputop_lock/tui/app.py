@@ -85,6 +85,9 @@ class Dashboard(Viewer):
         if self.view.page.can_filter:
             self.look(self.view._replace(typing=True))
 
+    def action_suspend_process(self) -> None:
+        self.step_aside(0)  # the whole group, as a terminal would, or the shell would go on waiting for a wrapper
+
     def action_read_now(self) -> None:
         self.feed.refresh()
 

@@ -38,6 +38,11 @@ class QuietDriver(LinuxDriver):
         app.canvas.terminal = self
         self.exit_event = _Bell()
 
+    def start_application_mode(self) -> None:
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+        if opening.shells_modes:  # what Textual has just saved, to put back at Ctrl-Z, is the opening frame's
+            self.attrs_before = opening.shells_modes.pop()
+
     def write(self, data: str) -> None:
         if data == opening.ALTERNATE_SCREEN and opening.on_screen.is_set():
             opening.on_screen.clear()  # to enter it again would blank it

@@ -7,6 +7,7 @@ from gputop_lock.render.dashboard.view import FAR
 BINDINGS: list[BindingType] = [
     Binding("q,c", "quit"),
     Binding("ctrl+c", "quit", priority=True),
+    Binding("ctrl+z", "suspend_process", priority=True),
     Binding("enter", "open", "Details", tooltip="of the job, GPU or process under the cursor"),
     Binding("p", "toggle_page('processes')", "Processes", tooltip="all that use a GPU"),
     Binding("h", "toggle_page('history')", "History", tooltip="a GPU's memory, utilisation, power and temperature"),

@@ -1,4 +1,4 @@
-"""Ends the dashboard cleanly when it is signalled or its terminal goes away."""
+"""Suspends or ends the dashboard cleanly when it is signalled or its terminal goes away."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import os
 import select
 import signal
 import sys
+import termios
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -34,6 +36,24 @@ def run(app: App[None], clean_up: Callable[[], object]) -> int:
     threading.Thread(target=_leave_on_hang_up, args=(clean_up,), name="hang-up", daemon=True).start()
     asyncio.run(main())
     return app.return_code or 0
+
+
+def stop_until_in_front(whom: int | None) -> None:
+    """Sends SIGTSTP to `whom`, if anyone, and returns once this process has the terminal again.
+
+    Call it with the terminal restored. Where no shell could resume the process, as in a tmux pane of its own, the
+    kernel drops the signal; Textual's SIGSTOP would freeze it for good.
+    """
+    # With nothing left to restore, `kill %1` can act at once. The demo's jobs and ssh end by themselves.
+    handlers = {each: signal.signal(each, signal.SIG_DFL) for each in (*ENDING_SIGNALS, signal.SIGTSTP, signal.SIGCONT)}
+    try:
+        if whom is not None:
+            os.kill(whom, signal.SIGTSTP)
+        with suppress(termios.error):
+            termios.tcdrain(0)  # after `bg`, this stops the process again
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _leave_on_hang_up(clean_up: Callable[[], object]) -> None:

@@ -7,6 +7,7 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from rich.console import Console
 
@@ -21,6 +22,7 @@ ALTERNATE_SCREEN = "\x1b[?1049h"
 _PATIENCE_SECONDS = 0.15  # a driver that is slower than this is better waited for while Textual loads
 
 on_screen = threading.Event()  # set from the opening frame until Textual takes the screen over
+shells_modes: list[list[Any]] = []  # the terminal's modes from before the opening frame, until Textual takes them
 
 
 @contextmanager
@@ -39,7 +41,11 @@ def opening_frame(feed: Feed, interval: float) -> Iterator[Snapshot | None]:
     picture = Styles(view.colour, Console(stderr=True).color_system).written(pieces)
     before = termios.tcgetattr(0)
     try:
+        shells_modes.append(before)
         tty.setcbreak(0, termios.TCSANOW)
+        modes = termios.tcgetattr(0)
+        modes[tty.CC][termios.VSUSP] = b"\0"  # Ctrl-Z waits for the app too, which can give the screen back
+        termios.tcsetattr(0, termios.TCSANOW, modes)
         on_screen.set()
         print(f"{ALTERNATE_SCREEN}\x1b[?25l{picture}", end="", file=sys.stderr, flush=True)
         yield snapshot

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from gputop_lock.tui.canvas import Canvas
 from gputop_lock.tui.driver import QuietDriver
 from gputop_lock.tui.errand import Errand
 from gputop_lock.tui.feed import Feed
+from gputop_lock.tui.lifetime import stop_until_in_front
 
 TOAST_SECONDS = {"information": 3, "warning": 6, "error": 6}
 # Leaves the background and the text colour to the terminal, whether dark or light.
@@ -67,12 +69,24 @@ class Viewer(App[None]):
 
     def on_mount(self) -> None:
         self._own_loop = asyncio.get_running_loop()
+        if self.canvas.terminal:  # in place of Textual's handlers
+            self._own_loop.add_signal_handler(signal.SIGTSTP, self.step_aside, os.getpid())
+            self._own_loop.add_signal_handler(signal.SIGCONT, self.step_aside, None)  # after a SIGSTOP
         self.feed.listen(self._wake)
         self.run_worker(self._follow_the_feed())
         self.theme_changed_signal.subscribe(self, lambda _: self.canvas.restyle())
         if self.feed.hosts:  # a silent host sends nothing, yet its age moves on
             self.set_interval(1, self._arrived.set)
         self.look(self.view)
+
+    def step_aside(self, whom: int | None) -> None:
+        """Gives the terminal back, stops that process or group, and draws everything anew after `fg`."""
+        if self.canvas.terminal and self.is_running:
+            with self.suspend():
+                stop_until_in_front(whom)
+            self.canvas.forget()
+            self.feed.refresh()
+            self.look(self.view)
 
     def _wake(self, error: Exception | None) -> None:
         """On any thread."""

@@ -19,6 +19,7 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
         ("tab ← →", "next or previous pane"),
         ("↑ ↓ k j", "move or scroll; so do the mouse, PgUp, PgDn, Home and End"),
         ("? esc", "this page; back, or to the top of every pane"),
+        ("^Z", "suspend the dashboard; fg brings it back"),
         ("q c ^C", "close the dashboard; jobs keep running"),
     ],
     "Marks": [
