@@ -1,4 +1,6 @@
 import argparse
+import os
+import shlex
 import shutil
 import sys
 from importlib.util import find_spec
@@ -18,6 +20,7 @@ from gputop_lock.render.batch_report import machine_caveats
 from gputop_lock.render.sweep_report import sweep_text
 from gputop_lock.text import clean
 
+REQUIREMENTS = ("optuna>=5,<6", "simpleeval>=1.0.5")  # the `sweep` extra
 _SUBMITTED_AT_ONCE = 4  # a trial that waits in Slurm's queue can't learn from those that end meanwhile
 _WIDEST_PLOT = 100
 
@@ -32,8 +35,7 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if not (find_spec("optuna") and find_spec("simpleeval")):
-        install = f"{sys.executable} -m pip install"
-        raise UsageError(f"sweeps need gputop-lock[sweep]: run `{install} '.[sweep]'` in the clone that you installed")
+        raise UsageError(f"sweeps need Optuna and simpleeval: run `{_install_command()}`")
 
     from gputop_lock.batch.sweep.doubts import doubts
     from gputop_lock.batch.sweep.records import sweep_report
@@ -60,6 +62,17 @@ def main(args: argparse.Namespace) -> int:
     report = sweep_report(spec, search.trials, runtime, folder)
     options.deliver(args, report, _as_text)
     return options.exit_status(ending, ready and report["best_trial"] is not None)
+
+
+def _install_command() -> str:
+    """Gives the line that adds the sweep's packages to this environment. Those of pipx and uv have no pip."""
+    if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
+        installer = ["pipx", "inject", os.path.basename(sys.prefix)]
+    elif find_spec("pip"):
+        installer = [sys.executable, "-m", "pip", "install"]
+    else:
+        installer = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*installer, *REQUIREMENTS])
 
 
 def _as_text(report: dict[str, Any]) -> str:

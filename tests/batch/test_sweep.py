@@ -3,6 +3,7 @@
 import json
 import operator
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 from tests.batch.cluster import private_network
 from tests.batch.runs import GATED, NOTED, Runs
-from tests.support import need, wait_for
+from tests.support import need, tomllib, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -140,7 +141,8 @@ def test_without_optuna_it_says_how_to_get_it(machine):
     script = "import sys; sys.modules['optuna'] = None; from gputop_lock.cli.main import main; main()"
     done = machine.call(sys.executable, "-c", script, "sweep", "any.toml")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "pip install '.[sweep]'" in done.stderr
+    project = tomllib.loads((EXAMPLES.parent.parent / "pyproject.toml").read_text())["project"]
+    assert f" {shlex.join(project['optional-dependencies']['sweep'])}`" in done.stderr
 
 
 def shortened(runs, name, *changes):
