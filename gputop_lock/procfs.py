@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gputop_lock.masking import mask_argv
 from gputop_lock.text import clean
 
+LONGEST_LOGIN = 256  # glibc's LOGIN_NAME_MAX; a directory service's names can be far over useradd's 32
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _UNKNOWN_PID_NAMESPACE = 1
 _FIRST_PERSON_UID, _NOBODY = 1000, 65534
@@ -183,7 +184,7 @@ def user_name(uid: int | None) -> str:
     if uid is None:
         return "?"
     try:
-        return clean(pwd.getpwuid(uid).pw_name, 32)
+        return clean(pwd.getpwuid(uid).pw_name, LONGEST_LOGIN)
     except (KeyError, OverflowError):
         return str(uid)
 

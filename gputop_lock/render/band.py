@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from gputop_lock.logins import short_logins
 from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.render.wording import LOGIN_CELLS
 from gputop_lock.text import cut, pad, plural, width
 from gputop_lock.units import format_duration, format_size
 
@@ -39,7 +41,7 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     counted = held or (gpus and snapshot.waiting)  # with a waiter, "free" would mislead
     state = f"GPU {held}/{len(gpus)} held" if counted else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
-    tail += [f"{cut(job.user, 12)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
+    tail += [f"{_user(job, snapshot)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
     tail += [] if snapshot.enabled else ["lock off"]
     meter = _meter(gpus)
     for head, least in ((f"{state} {meter}".rstrip(), 2 * _SHORTEST_TITLE), (state, _SHORTEST_TITLE + 3)):
@@ -49,13 +51,19 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
         if snapshot.running and room >= least:
             first, others = snapshot.running[0], len(snapshot.running) - 1
             more = f" +{others}" if others else ""
-            return " · ".join([head, cut(f"{first.user}: {first.title}", room - 3 - len(more)) + more, *tail])
+            room -= 3 + len(more)
+            user = _user(first, snapshot, min(LOGIN_CELLS, room - 3))
+            return " · ".join([head, cut(f"{user}: {first.title}", room) + more, *tail])
     return cut(" · ".join([state, *tail]), cells)
 
 
 def for_tmux(line: str) -> str:
     """tmux reads `#[`, `#(` and `#{` in a status command's output as its own."""
     return line.replace("#", "##")
+
+
+def _user(job: Job, snapshot: Snapshot, room: int = LOGIN_CELLS) -> str:
+    return short_logins(frozenset(each.user for each in (*snapshot.running, *snapshot.waiting)), room)[job.user]
 
 
 def _meter(gpus: Sequence[Gpu]) -> str:
@@ -77,14 +85,14 @@ def _holder_row(job: Job, snapshot: Snapshot) -> list[str]:
     labels = ",".join(gpu.label for gpu in gpus)
     where = "all GPUs" if not job.gpus else f"GPU {labels}" if 0 < len(labels) < 8 else f"{len(job.gpus)} GPUs"
     title = f"{_trouble(job)} {job.title}".lstrip()
-    return [where, cut(job.user, 12), title, format_duration(snapshot.at - job.since), _meter(gpus)]
+    return [where, _user(job, snapshot), title, format_duration(snapshot.at - job.since), _meter(gpus)]
 
 
 def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
     wants = f"{job.count} × " if job.count > 1 else ""
     size = f"{wants}{format_size(job.need_mib)}" if job.need_mib and job.declared else plural(job.count, "GPU")
     need = f"needs {size}" if job.gpus or job.need_mib else ""
-    return [f"#{place}", cut(job.user, 12), job.title, format_duration(snapshot.at - job.since), need]
+    return [f"#{place}", _user(job, snapshot), job.title, format_duration(snapshot.at - job.since), need]
 
 
 def _lay_out(table: list[list[str]], cells: int) -> list[str]:

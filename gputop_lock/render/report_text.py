@@ -1,15 +1,16 @@
 """A Report as tables with bars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from gputop_lock.logins import short_logins
 from gputop_lock.render.report_sums import Report, Tally
 from gputop_lock.render.tables import table
 from gputop_lock.render.wording import DASH, reading
-from gputop_lock.text import cut, plural, width
+from gputop_lock.text import plural, width
 from gputop_lock.titles import short_title
 from gputop_lock.units import format_duration, format_size, format_span
 
-_MOST_JOBS = 20
+_MOST_JOBS, _USER_CELLS = 20, 16
 _BAR_CELLS, _NARROWEST_BAR, _NARROWEST_TITLE = 24, 6, 12
 _FIGURES = ("GPU-H", "IDLE", "UTIL", "WAITED", "PEAK", "RUNS", "FAILED")
 
@@ -22,7 +23,8 @@ def report_text(report: Report, columns: int) -> str:
     head = f"{report.host} · last {span} · {_hours(held)} GPU-hours held"
     if report.gpu_count:
         head += f", {held / report.gpu_count / (report.until - report.since):.0%} of {plural(report.gpu_count, 'GPU')}"
-    tables = _table(report.users, columns), _table(report.jobs[:_MOST_JOBS], columns)
+    logins = short_logins(frozenset(each.user for each in (*report.users, *report.jobs)), _USER_CELLS)
+    tables = _table(report.users, logins, columns), _table(report.jobs[:_MOST_JOBS], logins, columns)
     return "\n\n".join("\n".join(lines) for lines in ([head], *tables, _notes(report)))
 
 
@@ -52,11 +54,11 @@ def _bar(tally: Tally, longest: float, cells: int) -> str:
     return "█" * (length - idle) + "░" * idle or "▏"
 
 
-def _table(tallies: Sequence[Tally], columns: int) -> list[str]:
+def _table(tallies: Sequence[Tally], logins: Mapping[str, str], columns: int) -> list[str]:
     figures = [_FIGURES, *map(_figures, tallies)]
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
     heading, *numbers = ("  ".join(map(str.rjust, row, widths)) for row in figures)
-    users = [cut(each.user, 16) for each in tallies]
+    users = [logins[each.user] for each in tallies]
     room = columns - len(heading) - max(map(width, ["USER", *users])) - 4
     names = [[user] for user in users]
     if by_job := tallies[0].job is not None:

@@ -9,7 +9,7 @@ from gputop_lock.config import Settings
 from gputop_lock.locks.fit import held_by, is_worked_unlisted
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.render.tables import fitted_table
-from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, reading
+from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
 from gputop_lock.text import cut, plural, width
 from gputop_lock.units import format_duration, format_size, format_span
 
@@ -18,7 +18,8 @@ _TITLE_CELLS = 60
 
 def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None) -> str:
     """With `columns`, tables are cut and sentences wrapped to fit."""
-    table = partial(fitted_table, columns)
+    logins = logins_in(snapshot)
+    table = partial(fitted_table, columns, logins)
     driver = snapshot.driver
     head = [
         snapshot.host,

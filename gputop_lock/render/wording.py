@@ -1,18 +1,24 @@
 """Short forms of names and figures."""
 
 import re
+import sys
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from gputop_lock.text import cut
+from gputop_lock.logins import short_logins
+from gputop_lock.model import Event, GpuProcess, Job, Snapshot
+from gputop_lock.text import cut, width
 
 DASH = "–"
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
 # Below this, memory outside the lock is a display server or a context that does nothing.
 OUTSIDE_MIB = 1024
 EXCLUSIVE_PROCESS = "exclusive process"  # NVML's name for the compute mode
+LOGIN_CELLS, _FEWEST_LOGIN_CELLS = 12, 3
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 
+_LOGIN_LETTER = r"[\w.$@\\-]"
 _BRAND = re.compile(r"\b(NVIDIA|GeForce|Tesla|Quadro|Generation|Edition)\b ?")
 _BUILD = re.compile(r"[- ](\d+GB|SXM\d?|PCIe|PCIE|HBM\w*|NVL)\b.*")
 
@@ -23,15 +29,50 @@ def short_model(name: str) -> str:
     return name.rpartition("MIG ")[2] if "MIG " in name else _BUILD.sub("", _BRAND.sub("", name)).strip()
 
 
+def _owned(snapshot: Snapshot) -> Iterable[Job | Event | GpuProcess]:
+    processes = (process for gpu in snapshot.gpus for process in gpu.processes)
+    return chain(snapshot.running, snapshot.waiting, snapshot.events, processes)
+
+
+def viewer_login(snapshot: Snapshot) -> str:
+    """Empty while nothing in the Snapshot is the viewer's."""
+    return next((each.user for each in _owned(snapshot) if each.uid == snapshot.viewer_uid and each.user), "")
+
+
+def logins_in(snapshot: Snapshot) -> frozenset[str]:
+    return frozenset({each.user for each in _owned(snapshot) if each.user})
+
+
+def for_viewer(sentence: str, snapshot: Snapshot) -> str:
+    """Puts "you" and short logins into a reason, cause or alert."""
+    return with_short_logins(addressed(sentence, viewer_login(snapshot)), logins_in(snapshot))
+
+
 @lru_cache(maxsize=1024)
 def addressed(sentence: str, login: str) -> str:
     """Only where the lock and the autopilot put a login: a job may well be named after its owner."""
     if not login or login not in sentence:
         return sentence
-    name, letter = re.escape(login), r"[\w.$@-]"
+    name, letter = re.escape(login), _LOGIN_LETTER
     sentence = re.sub(rf"\b((?:held|shared|lock) by (?:{letter}+, )*){name}(?!{letter})", r"\1you", sentence)
     sentence = re.sub(rf"\ba job of {name}(?!{letter})", "a job of yours", sentence)
     return re.sub(rf" \({name}(?=\)|, pid )", " (you", sentence)
+
+
+@lru_cache(maxsize=1024)
+def with_short_logins(sentence: str, logins: frozenset[str], room: int = sys.maxsize) -> str:
+    """Shortens the logins in a sentence, and cuts it to `room` cells without leaving a stub that could be anyone's."""
+    named = sorted((login for login in logins if login in sentence), key=len, reverse=True)
+    if not named:
+        return cut(sentence, room)
+    pattern = rf"(?<!{_LOGIN_LETTER})({'|'.join(map(re.escape, named))})(?![\w@-]|\.\w)"
+    line, *parts = re.split(pattern, sentence)
+    for login, after in zip(parts[::2], parts[1::2], strict=True):
+        left = min(LOGIN_CELLS, room - width(line) - bool(after))
+        if left < min(_FEWEST_LOGIN_CELLS, width(login)):
+            return cut(f"{line}…", room)
+        line += short_logins(logins, left)[login] + after
+    return cut(line, room)
 
 
 def short_session(session: str) -> str:

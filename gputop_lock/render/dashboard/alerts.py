@@ -10,7 +10,6 @@ from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.wording import addressed
 from gputop_lock.text import index_ranges, plural
 
 _OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
@@ -26,15 +25,15 @@ def shown_alerts(scene: Scene) -> list[Alert]:
 
 
 def as_addressed(scene: Scene, alerts: Iterable[Alert]) -> list[Alert]:
-    return _merged(tuple(alerts), scene.login)
+    return _merged(tuple(alert._replace(message=scene.prose(alert.message)) for alert in alerts))
 
 
 @lru_cache(maxsize=4)
-def _merged(alerts: tuple[Alert, ...], login: str) -> list[Alert]:
+def _merged(alerts: tuple[Alert, ...]) -> list[Alert]:
     """What is said alike of several GPUs is said once."""
     groups: dict[object, tuple[Alert, str, list[str]]] = {}
     for at, alert in enumerate(alerts):
-        found = _OF_A_GPU.fullmatch(message := addressed(alert.message, login))
+        found = _OF_A_GPU.fullmatch(message := alert.message)
         key = (alert.kind, alert.severity, alert.advice, found[2]) if found else at
         groups.setdefault(key, (alert, found[2] if found else message, []))[2].extend(
             found.groups()[:1] if found else ()

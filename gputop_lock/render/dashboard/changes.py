@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.ink import Ink
 from gputop_lock.render.dashboard.rows import Row, row_text
-from gputop_lock.render.dashboard.scene import viewer_login
-from gputop_lock.render.wording import addressed
+from gputop_lock.render.wording import for_viewer
 from gputop_lock.text import cut, is_even
 from gputop_lock.titles import short_title
 
@@ -76,4 +75,4 @@ def for_height(toasts: list[Toast], height: int) -> list[Toast]:
 
 
 def _worded(sentence: str, snapshot: Snapshot) -> str:
-    return cut(addressed(sentence, viewer_login(snapshot)), 160)
+    return cut(for_viewer(sentence, snapshot), 160)

@@ -65,7 +65,7 @@ def log_pane(scene: Scene, events: list[Logged], width: int) -> Pane:
     def line(at: int) -> Row:
         event, times = events[at]
         inputs = event, times, who, width, ago(scene.snapshot.at - event.at), scene.login, scene.is_mine(event.uid)
-        return scene.memo.get(("log", at), inputs, lambda: _line(scene, event, times, who, width))
+        return scene.memo.get(("log", at), (inputs, scene.logins), lambda: _line(scene, event, times, who, width))
 
     return Pane("log", title, len(events), line, keys)
 
@@ -81,7 +81,7 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
     mark, ink = mark_of(event)
     row: Row = [(f"{mark} ", ink)]
     if who:
-        name, name_ink = scene.person(event.uid, event.user)
+        name, name_ink = scene.person(event.uid, event.user, room=who)
         row += [(pad(name, who), name_ink), gap(1)]
     cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "failed" and not event.cause and event.exit_status is not None:

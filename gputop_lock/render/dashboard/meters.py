@@ -10,7 +10,7 @@ from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, li
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, gib, reading, short_model
+from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, LOGIN_CELLS, OUTSIDE_MIB, gib, reading, short_model
 from gputop_lock.text import pad, plural
 from gputop_lock.titles import nickname
 
@@ -178,7 +178,7 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
         return [(DASH, MUTED)]
     if holders:
         named = [(job.id, job.title, job.shared, job.stalled) for job in holders]
-        inputs = named, scene.owner(holders[0]), width, scene.view.job_colours
+        inputs = named, scene.owner(holders[0]), width, scene.view.job_colours, scene.logins
         return scene.memo.get(
             ("holder", gpu.label),
             inputs,
@@ -189,7 +189,7 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
         return first_fitting(([(words, BAD)] for words in forms), width) or [("✗", BAD)]
     outside = [process for process in gpu.processes if process.compute and not process.job]
     if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
-        user = scene.person(outside[0].uid, outside[0].user)
+        user = scene.person(outside[0].uid, outside[0].user, room=min(width - 2, LOGIN_CELLS))
         choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
         return first_fitting(choices, width) or [("◇ ", WARN), user]
     if is_worked_unlisted(gpu, OUTSIDE_MIB):
@@ -230,7 +230,7 @@ def _sole_holder(scene: Scene, job: Job, width: int) -> Row:
     ink = scene.ink(job.id)
     row: Row = [("◐ " if job.shared else "● ", ink), scene.owner(job)]
     if row_width(row) > width - 8:
-        row[1] = scene.person(job.uid, job.user)
+        row[1] = scene.person(job.uid, job.user, room=min(width - 2, LOGIN_CELLS))
     room = width - row_width(row) - 1
     if job.stalled and room >= 7:
         row, room = [*row, (" stopped", WARN)], room - 8

@@ -16,6 +16,7 @@ from gputop_lock.text import index_ranges
 from gputop_lock.titles import nickname, plain_command, short_command
 from gputop_lock.units import format_duration, format_size
 
+_USER_CELLS = 10
 _DEEPEST = 8
 
 
@@ -101,10 +102,10 @@ def _columns(scene: Scene, processes: list[Listed], command: int) -> list[Column
     def widest(name: str, texts: Iterator[str], most: int) -> int:
         return min(most, max([len(name) + (name == scene.view.sort), *map(cells, texts)]))
 
-    users = (scene.person(each.process.uid, each.process.user)[0] for each in processes)
+    users = (scene.person(each.process.uid, each.process.user, room=_USER_CELLS)[0] for each in processes)
     return [
         Column("pid", widest("pid", (str(each.process.pid) for each in processes), 7), True),
-        Column("user", widest("user", users, 10)),
+        Column("user", widest("user", users, _USER_CELLS)),
         Column("GPU", widest("GPU", map(_labels, processes), 8)),
         Column("memory", 7, True),
         Column("util", 5, True),
@@ -137,7 +138,7 @@ def _pane(scene: Scene, title: str, processes: list[Listed], table: Table, head:
         command = short_command(whole, table.rest - len(each.branch))
         parts: dict[str, Row] = {
             "pid": [(str(process.pid), MUTED)],
-            "user": [scene.person(process.uid, process.user)],
+            "user": [scene.person(process.uid, process.user, room=_USER_CELLS)],
             "CPU": figure(reading(facts.cpu_percent if facts else None, "%")),
             "RAM": figure(format_size(facts.ram_mib if facts else None)),
             "age": figure(format_duration(scene.snapshot.at - facts.began) if facts else DASH),

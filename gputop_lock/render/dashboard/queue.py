@@ -1,5 +1,6 @@
 """The queue pane: holders, then waiters in order, then GPU processes outside any job."""
 
+import sys
 from collections import Counter
 from functools import lru_cache
 from itertools import chain
@@ -13,7 +14,7 @@ from gputop_lock.render.dashboard.progress import brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
-from gputop_lock.render.wording import DASH, KINDS
+from gputop_lock.render.wording import DASH, KINDS, LOGIN_CELLS
 from gputop_lock.text import cut, index_ranges, pad, plural
 from gputop_lock.titles import nickname, short_command, short_title
 from gputop_lock.units import format_duration, format_size
@@ -173,8 +174,10 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     job = entry.job
     if job is None:
         return _outsider(scene, entry, plan)
+    words = plan.title + (plan.detail and plan.space + plan.detail)  # the room after the figures
     if entry.line == 2:
-        return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(scene, job)]
+        room = sum(size + plan.space for size in (plan.id, plan.who, plan.gpus, plan.memory, plan.time) if size)
+        return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(scene, job, room + words - 2)]
     snapshot = scene.snapshot
     ink = scene.ink(job.id)
     if entry.place:
@@ -190,13 +193,14 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         memory = (format_size(used), PLAIN) if used else (DASH, MUTED)
     who = scene.owner(job)
     if cells(who[0]) > plan.who:
-        who = scene.person(job.uid, job.user)
+        who = scene.person(job.uid, job.user, room=min(plan.who, LOGIN_CELLS))
     elapsed = format_duration(snapshot.at - job.since) if job.since else DASH
     row = _lead(plan, mark, job.id, who, gpus, memory, elapsed)
     command = job.cmd or KINDS.get(job.kind, "")
     if entry.place and not entry.line and not plan.detail:
         title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
-        return [*row, title_span, DOT, *[(text, MUTED) for text, _ in _reason(scene, job)]]
+        reason = _reason(scene, job, words - row_width([title_span, DOT]))
+        return [*row, title_span, DOT, *[(text, MUTED) for text, _ in reason]]
     if not plan.detail:
         brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
@@ -204,7 +208,8 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
         room = plan.title + plan.space - excess - len(DOT[0])
-        return [*row, (nickname(job.name, command, max(room, 12)), ink), DOT, *detail]
+        lead = [(nickname(job.name, command, max(room, 12)), ink), DOT]
+        return [*row, *lead, *(_reason(scene, job, words - row_width(lead)) if entry.place else detail)]
     return [*row, *_title(plan, job.name, command, ink), *detail]
 
 
@@ -242,10 +247,10 @@ def _wanted(scene: Scene, job: Job) -> Span:
     return plural(job.count, "GPU") if job.count < 10 else f"×{job.count}", MUTED
 
 
-def _reason(scene: Scene, job: Job) -> Row:
+def _reason(scene: Scene, job: Job, room: int = sys.maxsize) -> Row:
     if job.stalled:
         return [(STOPPED, WARN)]
-    return [(scene.prose(job.reason), PLAIN)]
+    return [(scene.prose(job.reason, room), PLAIN)]
 
 
 def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:
@@ -253,7 +258,8 @@ def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:
     sizes = [use.used_mib for _, use in entry.uses if use.used_mib is not None]
     gpus = (index_ranges([label for label, _ in entry.uses]), PLAIN)
     memory = (format_size(sum(sizes) if sizes else None), PLAIN)
-    row = _lead(plan, ("◇", MUTED), "", scene.person(process.uid, process.user), gpus, memory, "")
+    who = scene.person(process.uid, process.user, room=min(plan.who, LOGIN_CELLS))
+    row = _lead(plan, ("◇", MUTED), "", who, gpus, memory, "")
     row.append((pad(short_command(process.cmd or f"pid {process.pid}", plan.title), plan.title), MUTED))
     what = "outside the lock" if process.compute else "graphics"
     return [*row, gap(plan.space), (f"{what} · pid {process.pid}", MUTED)] if plan.detail else row

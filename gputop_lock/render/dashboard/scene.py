@@ -1,20 +1,20 @@
 """A Snapshot and a View, with the look-ups that several panes need worked out once."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
+from gputop_lock.logins import short_logins
+from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.monitor.details import Details
 from gputop_lock.records.archive import Past
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PLAIN, STRONG, UNOWNED_TEXTURE, Ink
-from gputop_lock.render.dashboard.rows import Row, Span
+from gputop_lock.render.dashboard.rows import Row, Span, cells
 from gputop_lock.render.dashboard.view import View
-from gputop_lock.render.wording import addressed, short_session
-from gputop_lock.text import cut
+from gputop_lock.render.wording import LOGIN_CELLS, addressed, logins_in, short_session, viewer_login, with_short_logins
 
 T = TypeVar("T")
 
@@ -41,13 +41,6 @@ class Extras(NamedTuple):
     details: Details | None = None
     # Is given a subject, a stamp and slow work, and may answer with the subject's last rows, or None, meanwhile.
     plotter: Callable[[Hashable, object, Callable[[], list[Row]]], list[Row] | None] = lambda _, __, work: work()
-
-
-def viewer_login(snapshot: Snapshot) -> str:
-    """Empty while nothing in the Snapshot is the viewer's."""
-    processes = (process for gpu in snapshot.gpus for process in gpu.processes)
-    owned: Iterable[Job | Event | GpuProcess] = chain(snapshot.running, snapshot.waiting, snapshot.events, processes)
-    return next((each.user for each in owned if each.uid == snapshot.viewer_uid and each.user), "")
 
 
 class Scene:
@@ -85,12 +78,24 @@ class Scene:
     def login(self) -> str:
         return viewer_login(self.snapshot)
 
-    def prose(self, sentence: str) -> str:
-        """A reason, cause or alert, with "you" for the viewer's login as in the rows beside it."""
-        return addressed(sentence, self.login)
+    @cached_property
+    def logins(self) -> frozenset[str]:
+        return logins_in(self.snapshot)
 
-    def person(self, uid: int | None, user: str | None, suffix: str = "") -> Span:
-        return ("you" + suffix, STRONG) if self.is_mine(uid) else (cut(user or "?", 12) + suffix, PLAIN)
+    def prose(self, sentence: str, room: int = sys.maxsize) -> str:
+        """A reason, cause or alert, with "you" and short logins as in the rows beside it."""
+        return with_short_logins(addressed(sentence, self.login), self.logins, room)
+
+    def person(self, uid: int | None, user: str | None, suffix: str = "", room: int = LOGIN_CELLS) -> Span:
+        """Names someone within `room` cells, apart from everyone else on the screen."""
+        if self.is_mine(uid):
+            return "you" + suffix, STRONG
+        if user and cells(user) > room:
+            user = short_logins(self.logins | {user}, room)[user]
+        return (user or "?") + suffix, PLAIN
+
+    def in_full(self, uid: int | None, user: str | None) -> Span:
+        return self.person(uid, user, room=cells(user or ""))
 
     def owner(self, job: Job) -> Span:
         """Whose job it is, with the session where that person has several at work."""

@@ -14,12 +14,12 @@ from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, ready, st
 from gputop_lock.render.dashboard.pane import Chrome, Pane, remark
 from gputop_lock.render.dashboard.queue import queue_entries, queue_pane
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width, spread
-from gputop_lock.render.dashboard.scene import Memo, Scene, viewer_login
+from gputop_lock.render.dashboard.scene import Memo, Scene
 from gputop_lock.render.dashboard.screen import SMALLEST, Frame, assembled, notice
 from gputop_lock.render.dashboard.table import Column, Table, dotted
 from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.hosts import free_gpus, most_room
-from gputop_lock.render.wording import DASH, addressed, reading
+from gputop_lock.render.wording import DASH, for_viewer, reading
 from gputop_lock.text import cut, plural
 from gputop_lock.units import format_duration
 
@@ -117,7 +117,7 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
     alerts = [alert for alert in snapshot.alerts if alert.severity >= WARNING]
     mark, ink = severity_mark(max((alert.severity for alert in alerts), default=0))
     spelled = len(alerts) == 1 and spare >= 30 and not host.release
-    trouble = addressed(alerts[0].message, viewer_login(snapshot)) if spelled else plural(len(alerts), "alert")
+    trouble = for_viewer(alerts[0].message, snapshot) if spelled else plural(len(alerts), "alert")
     notes: list[Row] = [
         [("▲ no readings", WARN)] if snapshot.driver.state != "ok" else [],
         [(f"{mark} {trouble}", ink)] if alerts else [],

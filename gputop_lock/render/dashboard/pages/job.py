@@ -74,7 +74,7 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     return [
         ("State", state),
         ("Reason", stopped if job.stalled else scene.prose(job.reason)),
-        ("Owner", dotted([scene.person(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
+        ("Owner", dotted([scene.in_full(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
         ("GPUs", dotted(gpus, sharing)),
         *_memory(scene, job, holds, width),
         ("Progress", dotted(steps, loss, progress.note)),
@@ -130,7 +130,7 @@ def _ending(scene: Scene, event: Event) -> Facts:
             dotted([(f"{mark} {event.kind}", ink)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
         ),
         ("Cause", "" if event.cause == event.kind else scene.prose(event.cause)),
-        ("Owner", dotted([scene.person(event.uid, event.user)], event.session and f"session {event.session}")),
+        ("Owner", dotted([scene.in_full(event.uid, event.user)], event.session and f"session {event.session}")),
         ("On GPU", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
         ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),
         ("Memory", f"peak {format_size(event.peak_mib)}" if event.peak_mib else ""),

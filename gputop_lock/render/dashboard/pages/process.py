@@ -35,7 +35,7 @@ def process_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Sh
 
 def _facts(scene: Scene, this: Listed) -> Facts:
     process, facts, job, details = this.process, this.facts, this.job, scene.extras.details
-    found: Facts = [("Owner", [scene.person(process.uid, process.user)])]
+    found: Facts = [("Owner", [scene.in_full(process.uid, process.user)])]
     if job:
         found.append(("Job", dotted([(nickname(job.name, job.cmd or job.kind, 40), scene.ink(job.id))], job.id)))
     elif this.uses:
