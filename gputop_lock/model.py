@@ -147,6 +147,43 @@ class Progress(NamedTuple):
         return self.findings[0].kind if self.findings else "healthy"
 
 
+ObstacleKind = Literal[
+    "behind",  # earlier waiters: `place`, or else `users` and the job's id in `detail`
+    "kept",  # `number` GPUs are kept for the waiter at `place`
+    "short",  # it needs `number` more GPUs than are open
+    "held", "shared", "reserved", "flock",  # by `users`
+    "one_process",  # the compute mode admits nobody beside `users`, or beside a process outside the lock
+    "unknown_size",
+    "outside",  # taken by the process `pid` of `users`
+    "unlisted",  # taken by a process that the driver does not list
+    "settling",  # the last holder's memory has yet to be freed
+    "withheld",  # `detail` is Gpu.withheld
+    "cap",  # `have_mib` is left under the cap of `number` percent
+    "memory",  # only `have_mib` is free
+    "nested",  # other nested jobs have declared the grant's memory
+    "writer",  # the plain flock `pid` waits for the whole machine
+    "folder",  # the state folder can't be written: `detail`
+    "all_lost", "invisible", "wiped", "stopped", "plugin",
+]  # fmt: skip
+
+
+class Obstacle(NamedTuple):
+    """One part of why a job waits. `render.reasons` puts it into words."""
+
+    kind: ObstacleKind
+    gpus: tuple[str, ...] = ()  # labels; empty for the whole machine
+    users: tuple[str, ...] = ()
+    place: int = 0
+    number: int = 0
+    pid: int | None = None
+    have_mib: int = 0
+    need_mib: int = 0
+    detail: str = ""
+
+
+Reason = tuple[Obstacle, ...]
+
+
 class Job(NamedTuple):
     """A holder or a waiter."""
 
@@ -175,7 +212,7 @@ class Job(NamedTuple):
     uptime: float = 0.0  # `since` on the boot clock, which never jumps
     lingering: bool = False  # the command has ended; processes that it left keep the GPUs
     stalled: bool = False  # stopped, as by Ctrl-Z: such a waiter is passed over, and such a holder keeps its GPUs
-    reason: str = ""  # why a waiter waits
+    reason: str = ""  # `obstacles` in words, filled in where a Snapshot leaves this program
     progress: Progress = Progress()
     # A holder's record so far, as in its last Event; up to half a minute old:
     waited: float | None = None
@@ -184,6 +221,7 @@ class Job(NamedTuple):
     idle_seconds: float | None = None
     blocked: bool = False  # a waiter that has found too many of its GPUs withheld, and keeps none meanwhile
     contained: bool = False  # it runs in another pid namespace, where its processes may not be listed
+    obstacles: Reason = ()  # why a waiter waits; empty for one that is about to start
 
     @property
     def title(self) -> str:

@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+# A shell ignores these for what it starts in the background, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -64,7 +68,9 @@ def machine(driver_library, staged):
     """Four simulated H100s."""
     machine = Machine(driver_library, staged)
     yield machine
+    failures = machine.swallowed_failures()
     machine.close()
+    assert not failures, failures
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from gputop_lock.base.procfs import is_service
 from gputop_lock.base.units import format_size
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
-from gputop_lock.scheduling.fit import taken_by
 
 # Of NVML's clock event reasons. 0x4, the power cap, is a healthy card at work.
 HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
@@ -153,7 +152,11 @@ def stray_alerts(job: Job, keys: Iterable[str]) -> list[Alert]:
 def _idle_outsider(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
     """Such as a notebook that has outlived its reservation. The waiters' reasons tell whether it is in their way."""
     for process in gpu.processes:
-        waiters = [job for job in evidence.snapshot.waiting if taken_by(process) in job.reason and job.covers(gpu)]
+        waiters = [
+            job
+            for job in evidence.snapshot.waiting
+            if job.covers(gpu) and any(each.kind == "outside" and each.pid == process.pid for each in job.obstacles)
+        ]
         lasted = evidence.lasted(gpu, lambda sample: sample.util == 0 and bool(sample.used_mib)) if waiters else 0
         if waiters and lasted >= limits.idle_after:
             severity, cost = waste(lasted, waiters, evidence, limits)

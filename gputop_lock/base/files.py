@@ -108,11 +108,13 @@ class Folder:
                     os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
                 return fd
             while True:
-                with self._draft(folder) as (draft, fd), _closing_on_error(fd):
-                    _complete(fd, content, mode, locked)
-                    with suppress(FileNotFoundError):  # swept away while this process was stopped
-                        _rename_without_replacing(folder, draft, name)
-                        return fd
+                with self._draft() as draft:
+                    fd = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600, dir_fd=folder)
+                    with _closing_on_error(fd):
+                        _complete(fd, content, mode, locked)
+                        with suppress(FileNotFoundError):  # swept away while this process was stopped
+                            _rename_without_replacing(folder, draft, name)
+                            return fd
                 os.close(fd)
         except OSError as error:
             error.filename = f"{self.path}/{name}"
@@ -121,24 +123,24 @@ class Folder:
     def replace(self, name: str, content: bytes, mode: int = 0o644) -> None:
         """Readers see the old content or the new. On a full disk the old stays."""
         try:
-            with closing(self.descriptor()) as folder, self._draft(folder) as (draft, fd), closing(fd):
-                _complete(fd, content, mode, locked=False)
-                if os.fstat(fd).st_size < len(content):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            with closing(self.descriptor()) as folder, self._draft() as draft:
+                with closing(self._publish(folder, draft, content, mode, False)) as fd:
+                    if os.fstat(fd).st_size < len(content):
+                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError as error:
             error.filename = f"{self.path}/{name}"
             raise
 
     @contextmanager
-    def _draft(self, folder: int) -> Iterator[tuple[str, int]]:
-        """Makes a private file under a name that every release's readers pass over, and removes it after an error."""
+    def _draft(self) -> Iterator[str]:
+        """Gives a name that every release's readers pass over, and removes its file after an error."""
         if self.path not in _swept:
             _swept.add(self.path)
             self._sweep_drafts()
         draft = f".{os.urandom(6).hex()}.draft"
         try:
-            yield draft, os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600, dir_fd=folder)
+            yield draft
         except BaseException:
             self.remove(draft)
             raise
@@ -150,21 +152,30 @@ class Folder:
             if found and found.st_uid == os.geteuid() and abs(time.time() - found.st_mtime) > _STALE_DRAFT_SECONDS:
                 self.remove(name)
 
-    def remove(self, name: str) -> None:
-        """Where allowed: a colleague's file can only be ignored."""
+    def remove(self, name: str) -> bool:
+        """False if it is gone, or is a colleague's, which can only be ignored."""
         with suppress(OSError), closing(self.descriptor()) as folder:
             os.unlink(name, dir_fd=folder)
+            return True
+        return False
 
     def make(self, name: str, mode: int) -> Folder:
         """The subfolder, with this mode whatever the umask if it has to be made."""
-        with closing(self.descriptor()) as folder, suppress(FileExistsError):
+        if self.stat(name):
+            return self / name
+        draft = f".{os.urandom(6).hex()}.draft"  # so that a kill can't leave it closed to colleagues
+        with closing(self.descriptor()) as folder:
             try:
-                os.mkdir(name, mode, dir_fd=folder)
+                os.mkdir(draft, mode, dir_fd=folder)
+                with closing((self / draft).descriptor()) as made:
+                    os.fchmod(made, mode)
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except OSError as error:
-                error.filename = self.path
-                raise
-            with closing((self / name).descriptor()) as made:
-                os.fchmod(made, mode)
+                with suppress(OSError):
+                    os.rmdir(draft, dir_fd=folder)
+                if not self.stat(name):
+                    error.filename = self.path
+                    raise
         return self / name
 
     def still_names(self, name: str, fd: int) -> bool:
@@ -255,6 +266,13 @@ def try_lock(fd: int, mode: int) -> bool:
 def unlock(fd: int) -> None:
     """Closing alone would leave the lock with every fork that shares the descriptor."""
     fcntl.flock(fd, fcntl.LOCK_UN)
+    os.close(fd)
+
+
+def fill_standard_descriptors() -> None:
+    """Opens /dev/null on any that is closed, which would be given to the next file opened, such as a ticket."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
     os.close(fd)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from gputop_lock.errors import GpulockError
 DEFAULT_STATE, DEFAULT_RECORDS = "/tmp/gpu-lock", "/var/tmp/gpu-lock"
 MACHINE_LOCK, HISTORY, HISTORY_LOCK = "lock", "history.jsonl", "history.lock"
 _OPEN_TO_ALL = 0o1777
+_MOST_TRIES = 50
 
 
 class Folders:
@@ -27,23 +29,26 @@ class Folders:
     @classmethod
     def locate(cls, environ: Mapping[str, str] = os.environ) -> Folders:
         named = environ.get("GPULOCK_DIR")
-        return cls(os.path.expanduser(named)) if named else cls(DEFAULT_STATE, DEFAULT_RECORDS)
+        return cls(in_home(named, "GPULOCK_DIR")) if named else cls(DEFAULT_STATE, DEFAULT_RECORDS)
 
     def prepare(self) -> None:
-        """Makes whatever is missing of the state folder."""
-        try:
-            if not os.path.lexists(self.state.path):
-                self._build()
-            self._furnish(self.state)
-            for folder in (self.waiting, self.jobs):
-                _require_writable(folder)
-        except OSError as error:
-            raise unusable(error) from None
+        """Makes whatever is missing of the state folder, again if it is deleted meanwhile."""
+        for tries_left in reversed(range(_MOST_TRIES)):
+            try:
+                if not os.path.lexists(self.state.path):
+                    self._build()
+                self._furnish(self.state)
+                for folder in (self.waiting, self.jobs):
+                    _require_writable(folder)
+                return
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
+                    raise FolderError(error) from None
 
     def _build(self) -> None:
         """Under another name, so that nobody ever finds the folder half made or with its maker's umask."""
         above, name = os.path.split(self.state.path)
-        os.makedirs(above, exist_ok=True)
+        _make_parents(above)
         draft = Folder(above).make(f".{name}.{os.urandom(6).hex()}", _OPEN_TO_ALL)
         try:
             self._furnish(draft)
@@ -97,8 +102,31 @@ class Folders:
         return None
 
 
-def unusable(error: OSError) -> GpulockError:
-    return GpulockError(clean(f"the state folder is unusable: {describe(error)}. `gpulock doctor` says how to mend it"))
+class FolderError(GpulockError):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(
+            clean(f"the state folder is unusable: {describe(error)}. `gpulock doctor` says how to mend it")
+        )
+        self.cause = error
+
+
+def private_folder() -> str:
+    """Where the caller's logs go. Raises GpulockError for a user without a home."""
+    return os.path.join(in_home(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "XDG_STATE_HOME"), "gpulock")
+
+
+def in_home(path: str, setting: str) -> str:
+    """Expands a leading ~, which must not be left to name a folder."""
+    if (expanded := os.path.expanduser(path)).startswith("~"):
+        raise GpulockError(clean(f"there is no home folder for {path}: set HOME, or {setting} to a full path"))
+    return expanded
+
+
+def _make_parents(path: str) -> None:
+    """Makes the missing ones so that colleagues can pass through them, whatever the umask."""
+    if not os.path.lexists(path):
+        _make_parents(os.path.dirname(path))
+        Folder(os.path.dirname(path)).make(os.path.basename(path), 0o755)
 
 
 def _resolved(path: str) -> str:

@@ -54,6 +54,29 @@ def start_of(pid: int) -> int | None:
     return found.started if (found := process(pid)) else None
 
 
+def has_ended(pid: int) -> bool:
+    """Whether it is gone, as opposed to hidden from us."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return process(pid) is None and owner(pid) is not None
+    except (ProcessLookupError, OverflowError):
+        return True
+    return process(pid) is None
+
+
+def status_field(pid: int, name: str) -> str:
+    return read(f"{pid}/status", 4096).partition(f"\n{name}:".encode())[2].partition(b"\n")[0].strip().decode()
+
+
+def link(path: str) -> str:
+    """Where a link under /proc leads; empty if it can't be read."""
+    try:
+        return os.readlink(f"/proc/{path}")
+    except OSError:
+        return ""
+
+
 def start_uptime(started: int) -> float:
     return started / os.sysconf("SC_CLK_TCK")
 
@@ -142,13 +165,13 @@ def listing(path: str) -> list[str]:
 
 
 def has_gpu_open(pid: int) -> bool:
-    for fd in listing(f"{pid}/fd"):
-        try:
-            if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg")):
-                return True
-        except OSError:
-            continue
-    return False
+    return any(link(f"{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg")) for fd in listing(f"{pid}/fd"))
+
+
+def own_processes() -> list[Process]:
+    """All that run as the calling user."""
+    pids = (int(name) for name in listing("") if name.isdigit())
+    return [found for pid in pids if owner(pid) == os.geteuid() and (found := process(pid))]
 
 
 @cache

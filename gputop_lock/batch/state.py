@@ -9,16 +9,17 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gputop_lock.base.files import describe
+from gputop_lock.base.folders import in_home
 from gputop_lock.base.text import clean
 from gputop_lock.batch.journal import Journal, is_open
 from gputop_lock.errors import BusyError, GpulockError
-from gputop_lock.jobs.detached import is_being_written
+from gputop_lock.jobs.logs import is_being_written
 
 LOGS, TRIALS = "logs", "trials"
 
 
 def state_folder(source: str, named: str | None) -> str:
-    return os.path.abspath(os.path.expanduser(named)) if named else f"{os.path.abspath(source)}.gpulock"
+    return os.path.abspath(in_home(named, "--state-dir")) if named else f"{os.path.abspath(source)}.gpulock"
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.config import Settings, load_settings
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.jobs.cancel import cancel, stop_unticketed
-from gputop_lock.jobs.detached import front_of, logged_ids
+from gputop_lock.jobs.logs import front_of, logged_ids
 from gputop_lock.jobs.lookup import find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
@@ -42,7 +42,9 @@ def main(args: argparse.Namespace) -> int:
             raise no_such_job(prefix, "waiting or running job")
         chosen[job_id] = live.get(job_id)
     left = [ticket.job.id for ticket in cancel(board, list(filter(None, chosen.values())), kill_grace)]
-    left += [job_id for job_id in chosen if job_id in fronts and not stop_unticketed(fronts[job_id], kill_grace)]
+    left += [
+        job_id for job_id in chosen if job_id in fronts and not stop_unticketed(job_id, fronts[job_id], kill_grace)
+    ]
     for job_id, ticket in chosen.items():
         if job_id not in left:
             say(f"cancelled {job_id}: {ticket.job.title}" if ticket else f"cancelled {job_id}")

@@ -9,7 +9,7 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import STOPPABLE_ON
-from gputop_lock.jobs.detached import logged_ids
+from gputop_lock.jobs.logs import logged_ids
 from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.locks.board import Board
 

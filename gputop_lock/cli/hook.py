@@ -6,6 +6,7 @@ import os
 import sys
 
 from gputop_lock.cli.parser import Parser
+from gputop_lock.errors import GpulockError
 from gputop_lock.guard import protocol
 
 MAX_PAYLOAD_BYTES = 64 << 20
@@ -30,6 +31,10 @@ def main(args: argparse.Namespace) -> int:
 
         reply = answer(protocol.read_call(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)), _own_command())
     except Exception as error:  # whatever is wrong with gpulock, the agent's command has to go through
+        from gputop_lock.base.failures import log_failure
+
+        if not isinstance(error, GpulockError | OSError | ValueError):
+            log_failure("answering a hook", error)
         reply = protocol.notice(str(error) or type(error).__name__)
     if reply:
         print(json.dumps(reply))

@@ -10,7 +10,7 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.base.text import cut
 from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.jobs.detached import KEPT_DAYS, is_being_written, log_path, logged_ids
+from gputop_lock.jobs.logs import KEPT_DAYS, is_being_written, log_path, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since

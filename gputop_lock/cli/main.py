@@ -8,16 +8,15 @@ from contextlib import suppress
 from importlib import import_module
 
 from gputop_lock import __version__
+from gputop_lock.base.files import fill_standard_descriptors
 from gputop_lock.cli.verbs import OTHER_NAMES, VERBS
 from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError, shell_status
 
 
 def main() -> None:
-    for fd in range(3):  # a closed one would be given to the next file opened, such as a ticket
-        try:
-            os.fstat(fd)
-        except OSError:
-            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    fill_standard_descriptors()
+    for name, fd, mode in (("stdin", 0, "r"), ("stdout", 1, "w"), ("stderr", 2, "w")):
+        setattr(sys, name, getattr(sys, name) or open(fd, mode, closefd=False))  # noqa: SIM115
     gc.set_threshold(60_000)  # importing makes many objects and no garbage
     arguments = sys.argv[1:]
     status = _guarded(arguments)
@@ -29,15 +28,13 @@ def main() -> None:
 def _guarded(arguments: list[str]) -> int:
     try:
         for stream in (sys.stdout, sys.stderr):
-            if stream:
-                stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
         try:
             return _dispatch(arguments)
         except SystemExit as leaving:  # after --help
             return int(leaving.code or 0)
         finally:
-            if sys.stdout:
-                sys.stdout.flush()
+            sys.stdout.flush()
     except GpulockError as error:
         message, status = str(error), error.exit_status
     except KeyboardInterrupt as interruption:

@@ -1,6 +1,7 @@
 import argparse
 import json
 import shutil
+from itertools import chain
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.units import parse_duration
@@ -9,6 +10,7 @@ from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records.killed import killed_jobs
 from gputop_lock.records.ledger import KEPT_DAYS, events_since
 from gputop_lock.render.report_data import report_csv, report_json
 from gputop_lock.render.report_sums import sum_up
@@ -34,11 +36,13 @@ def _span(spelled: str) -> float:
 
 def main(args: argparse.Namespace) -> int:
     folders = Folders.locate()
-    snapshot = Monitor(load_settings(), folders).glance()
+    monitor = Monitor(load_settings(), folders)
+    snapshot = monitor.glance()
     for problem in snapshot.problems:
         say(problem)
     since = snapshot.at - args.since
-    report = sum_up(events_since(folders, since), snapshot, since)
+    unrecorded = [event for event in killed_jobs(monitor.board) if event.at >= since]
+    report = sum_up(chain(events_since(folders, since), unrecorded), snapshot, since)
     if args.csv:
         print(report_csv(report), end="")
     elif args.json:

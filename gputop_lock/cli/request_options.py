@@ -5,7 +5,10 @@ import argparse
 from gputop_lock.base.checks import time_limit
 from gputop_lock.base.units import parse_duration, parse_size
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.spec import JobSpec, Labels, Limits
+from gputop_lock.model import JobKind
 from gputop_lock.scheduling.request import Request, parse_count, parse_devices
 
 
@@ -37,18 +40,7 @@ def add_request_options(parser: Parser, time_help: str) -> None:
     add("--why", default="", metavar="TEXT", help="why this counts as a GPU job")
 
 
-def request_from(args: argparse.Namespace, keep_visible: bool = False) -> Request:
-    return Request(
-        gpus=args.gpus,
-        devices=args.devices,
-        mem_mib=args.mem,
-        share=args.share,
-        wait=args.wait,
-        time_limit=args.time,
-        ignore_busy=args.ignore_busy,
-        keep_visible=keep_visible,
-        name=args.name,
-        session=args.session,
-        agent=args.agent,
-        why=args.why,
-    )
+def spec_from(args: argparse.Namespace, command: Command, kind: JobKind, keep_visible: bool = False) -> JobSpec:
+    request = Request(args.gpus, args.devices, args.mem, args.share, args.ignore_busy, keep_visible)
+    labels = Labels(args.name, args.session, args.agent, args.why)
+    return JobSpec(command, request, Limits(args.wait, args.time), labels, kind).here()

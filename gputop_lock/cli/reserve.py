@@ -1,11 +1,15 @@
 import argparse
 
+from gputop_lock.base import procfs
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.units import format_span
 from gputop_lock.cli.parser import Parser
-from gputop_lock.cli.request_options import add_request_options, request_from
+from gputop_lock.cli.request_options import add_request_options, spec_from
 from gputop_lock.config import load_settings
+from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
+from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.reservation import reserve
 from gputop_lock.jobs.run.front import interruptible
@@ -22,8 +26,12 @@ def configure(parser: Parser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.time is None and args.pid is None:
         raise UsageError("a reservation needs an end: give --time, such as 2h, or --pid")
+    shown = f"reserved for {format_span(args.time)}" if args.pid is None else procfs.command(args.pid)
+    life = Lifecycle(
+        spec_from(args, Command((), shown), "reserve"), Monitor(load_settings(), Folders.locate()), Console()
+    )
     with interruptible():
-        lease = reserve(Monitor(load_settings(), Folders.locate()), request_from(args), args.pid)
+        lease = reserve(life, args.pid)
     held = f"GPU {','.join(gpu.label for gpu in lease.gpus)}" if lease.gpus else "the machine"
     ends = [f"for {format_span(args.time)}"] if args.time else []
     ends += [f"until process {args.pid} ends"] if args.pid else []

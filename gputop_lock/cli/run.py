@@ -2,13 +2,15 @@ import argparse
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser, checked
-from gputop_lock.cli.request_options import add_request_options, request_from
+from gputop_lock.cli.request_options import add_request_options, spec_from
 from gputop_lock.config import load_settings
+from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import STOPPABLE_ON, Command
-from gputop_lock.jobs.lease import OFF_NOTICE
-from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.lifecycle import Lifecycle
+from gputop_lock.jobs.notices import OFF_NOTICE, say
 from gputop_lock.jobs.run.front import launch
+from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.switch import is_enabled
 
 
@@ -53,14 +55,14 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("--stop-on needs the job's output, which --no-watch rules out")
     watching = not args.no_watch, args.stop_on
     command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line, *watching)
-    job = request_from(args, args.keep_visible), command, load_settings(), Folders.locate()
+    spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
     if not args.detach:
-        return launch(*job)
+        return launch(Lifecycle(spec, monitor, Console()))
 
     from gputop_lock.jobs.detached import detach
 
     command.require_program()
-    if not is_enabled(job[-1]):
+    if not is_enabled(monitor.folders):
         say(OFF_NOTICE)
-    print(detach(lambda job_id, on_queued: launch(*job, job_id=job_id, on_queued=on_queued)))
+    print(detach(lambda job_id: Lifecycle(spec, monitor, Console(), job_id)))
     return 0

@@ -9,6 +9,7 @@ from gputop_lock.config import load_settings
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.remote.server import Stream
 from gputop_lock.monitor.remote.wire import Encoder
+from gputop_lock.render.reasons import with_reasons
 
 _SHORTEST_INTERVAL = 0.1
 
@@ -25,7 +26,9 @@ def main(args: argparse.Namespace) -> int:
     monitor = Monitor(load_settings(), Folders.locate())
     monitor.detailed = True  # the viewer may have a GPU's details open
     if args.once:
-        sys.stdout.buffer.write(Encoder(__version__).line(monitor.snapshot(events=False)._replace(history=())))
+        sys.stdout.buffer.write(
+            Encoder(__version__).line(with_reasons(monitor.snapshot(events=False))._replace(history=()))
+        )
     else:
-        Stream(monitor, max(args.interval, _SHORTEST_INTERVAL), __version__).run()
+        Stream(monitor, max(args.interval, _SHORTEST_INTERVAL), __version__, with_reasons).run()
     return 0

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from gputop_lock.base import procfs
+from gputop_lock.console import Console
 from gputop_lock.demo.backstory import write_backstory
 from gputop_lock.demo.cast import OUTSIDE_THE_LOCK, PART_VARIABLE, PARTS, TERMINALS, Terminal
 from gputop_lock.demo.gpus import SimulatedGpus
@@ -20,7 +21,9 @@ from gputop_lock.demo.workload import PRESENT
 from gputop_lock.errors import GpulockError
 from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.run.front import launch
+from gputop_lock.jobs.spec import JobSpec, Labels, Limits
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.scheduling.request import Request
 
@@ -100,17 +103,14 @@ def _play(terminal: Terminal, folder: str) -> None:
 def _run(name: str, head_start: float, folder: str) -> None:
     part = PARTS[name]
     os.environ[PART_VARIABLE] = f"{name} {head_start}"
-    request = Request(
-        devices=tuple(map(str, part.devices)),
-        mem_mib=part.mib,
-        share=part.share,
-        wait=None if part.patient else 0,
-        name=part.name,
-        session=part.session,
+    spec = JobSpec(
+        Command(_argv(name), f"python {part.command}"),
+        Request(devices=tuple(map(str, part.devices)), mem_mib=part.mib, share=part.share),
+        Limits(wait=None if part.patient else 0),
+        Labels(part.name, part.session),
     )
-    command = Command(_argv(name), f"python {part.command}")
     with suppress(GpulockError):  # a refusal is part of the show
-        launch(request, command, SETTINGS, folders_in(folder), SimulatedGpus(folder))
+        launch(Lifecycle(spec.here(), Monitor(SETTINGS, folders_in(folder), SimulatedGpus(folder)), Console()))
 
 
 def _run_outside_the_lock() -> None:

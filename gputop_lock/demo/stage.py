@@ -20,9 +20,9 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.details import Details
-from gputop_lock.monitor.lineup import with_queue
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.archive import Past
+from gputop_lock.scheduling.admission import with_queue
 
 HOST = "demo"
 READY = "ready"

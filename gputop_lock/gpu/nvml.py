@@ -44,6 +44,8 @@ def _field(card: Any, field_id: int) -> int:
 
 def _slowdown_by_margin(card: Any) -> int:
     """From Ada on, thresholds are given as the margin that is left when they are reached."""
+    if pynvml.nvmlDeviceGetUtilizationRates(card).gpu:  # under load the margin may be another sensor's
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     margin_at_slowdown = _field(card, pynvml.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT)
     now: int = pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU)
     return now + int(pynvml.nvmlDeviceGetMarginTemperature(card)) - margin_at_slowdown

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from functools import partial
 
+from gputop_lock.base.failures import log_failure
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import hand_off, start_daemon
 from gputop_lock.base.units import format_duration
@@ -32,6 +33,25 @@ class _Sweep:
 
     def covers(self, only: Collection[str]) -> bool:
         return not self.only or (bool(only) and set(only) <= set(self.only))
+
+
+_under_way: set[_Sweep] = set()
+_fork_gate = threading.RLock()
+
+
+def _before_fork() -> None:
+    """Lets running sweeps end: a child that is forked in the middle of a call inherits the library's locks, held."""
+    _fork_gate.acquire()
+    for sweep in list(_under_way):
+        sweep.done.wait(max(0.0, sweep.began + _CARD_PATIENCE_SECONDS - time.monotonic()))
+
+
+def _in_forked_child() -> None:
+    _under_way.clear()
+    _fork_gate.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_fork_gate.release, after_in_child=_in_forked_child)
 
 
 class NvmlSource:
@@ -103,7 +123,12 @@ class NvmlSource:
         self._silent = {index: each for index, each in self._silent.items() if not each.done.is_set()}
         self._sweep = sweep
         silent = set(self._silent)
-        self._start(lambda: self._run(sweep, silent))
+        with _fork_gate:
+            _under_way.add(sweep)
+        try:
+            self._start(lambda: self._run(sweep, silent))
+        except RuntimeError:  # no thread is to be had
+            self._run(sweep, silent)
         return sweep
 
     def _run(self, sweep: _Sweep, silent: set[int]) -> None:
@@ -112,10 +137,12 @@ class NvmlSource:
         except DriverError as error:
             sweep.reading = Reading(error.driver, fresh=False)
         except Exception as error:  # whatever a strange driver makes pynvml raise, the queue has to go on
+            log_failure("reading the GPUs", error)
             sweep.reading = Reading(Driver("error", clean(f"reading the GPUs failed: {error!r}")), fresh=False)
         finally:
             sweep.ended = time.monotonic()
             sweep.done.set()
+            _under_way.discard(sweep)
 
     def _read_cards(self, sweep: _Sweep, silent: set[int]) -> Reading:
         gpus: list[Gpu] = []

@@ -15,11 +15,12 @@ from gputop_lock.guard.demand import VISIBLE, hides_every_gpu
 from gputop_lock.guard.rewrite import Setting, rewrite
 from gputop_lock.guard.verdict import Verdict
 from gputop_lock.model import Event, Job, Snapshot
-from gputop_lock.monitor.lineup import machine_of
 from gputop_lock.monitor.offline import offline_snapshot
 from gputop_lock.records import ledger
+from gputop_lock.render.reasons import in_words
 from gputop_lock.render.refusal import refusal
 from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.machine import machine_of
 from gputop_lock.scheduling.request import Request, parse_count, parse_devices, resolve
 
 AGENT = "claude-code"
@@ -97,6 +98,5 @@ def _is_reserved(ask: Ask, snapshot: Snapshot, settings: Settings) -> bool:
 def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
     """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
     job = _as_job(ask, need_mib, snapshot, settings)
-    queue = [waiter for waiter in snapshot.waiting if waiter.kind != "plugin"]
-    verdicts = admission.plan([*queue, job], machine_of(snapshot, settings.busy_memory))
-    return admission.first_cause(queue, verdicts) if verdicts[-1].gpus is None else None
+    admitted = admission.admit_last(job, machine_of(snapshot, settings.busy_memory))
+    return in_words(admitted.reason) if admitted.gpus is None else None

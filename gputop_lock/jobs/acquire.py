@@ -1,4 +1,4 @@
-"""A grant that the calling process holds itself, with no keeper beside it."""
+"""A grant that the calling process holds itself. Only if the work outlasts it does a keeper take over."""
 
 from __future__ import annotations
 
@@ -6,43 +6,54 @@ import atexit
 import os
 import signal
 import threading
-from time import monotonic, sleep
+import time
 from typing import SupportsFloat, SupportsInt
 
 from gputop_lock.base import procfs
-from gputop_lock.errors import UsageError
-from gputop_lock.jobs import cuda, process_tree
-from gputop_lock.jobs.identity import describe
-from gputop_lock.jobs.lease import Lease, first_reading, obtain
+from gputop_lock.base.files import fill_standard_descriptors
+from gputop_lock.base.procfs import Process
+from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs import cuda, reports
+from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.notices import say
-from gputop_lock.jobs.reports import send_report
+from gputop_lock.jobs.standby import Standby
 from gputop_lock.jobs.tracker import Tracker
-from gputop_lock.jobs.upkeep import JobUpkeep
-from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
-from gputop_lock.scheduling.request import Request
 
 _open: list[Grant] = []  # outermost first
 _asking = threading.Lock()
 
 
-def hold(monitor: Monitor, request: Request) -> Grant:
+def _leave_the_grants_to_the_parent() -> None:
+    global _asking
+    _asking = threading.Lock()
+    while _open:
+        if standby := _open.pop()._standby:
+            standby.close_in_a_fork()
+
+
+os.register_at_fork(after_in_child=_leave_the_grants_to_the_parent)
+
+
+def hold(life: Lifecycle) -> Grant:
     if (_open and _open[0]._thread != threading.get_ident()) or not _asking.acquire(blocking=False):
         raise UsageError("another thread has or awaits a grant, and CUDA_VISIBLE_DEVICES belongs to the whole process")
     try:
-        reading, too_late = None, False
-        if switch.is_enabled(monitor.folders):
-            monitor.folders.prepare()
-            reading = first_reading(monitor)
-            too_late = bool(reading.gpus) and cuda.is_initialised(reading.gpus)
-        if too_late and not monitor.board.claim(os.environ.get("GPULOCK_JOB", "")):
-            request = cuda.for_the_gpus_it_sees(request)
-        lease = obtain(monitor, request, describe(request, procfs.command(os.getpid()), "python"), reading=reading)
+        fill_standard_descriptors()
+        gpus = life.read_gpus().gpus if switch.is_enabled(life.monitor.folders) else ()
+        too_late = bool(gpus) and cuda.is_initialised(gpus)
+        if too_late and not life.monitor.board.claim(os.environ.get("GPULOCK_JOB", "")):
+            life.revise(cuda.for_the_gpus_it_sees(life.spec.request))
+        life.admit()
         if _open and not _open[-1]._in_block:  # as when a notebook's cell is run again
             say(f"this process has grant {_open[-1].id} already; `gputop_lock.release()` frees it")
-        return Grant(lease, steers_cuda=not too_late and not request.keep_visible)
+        grant = Grant(life, steers_cuda=not too_late and not life.spec.request.keep_visible)
     finally:
         _asking.release()
+    if life.spec.limits.time and not life.has_thread:
+        grant._end(GpulockError.exit_status, cause := "no thread can be started to enforce the time limit")
+        raise GpulockError(cause)
+    return grant
 
 
 def release() -> None:
@@ -54,20 +65,25 @@ def release() -> None:
 class Grant:
     """GPUs that are this process's until `release`, the end of a `with` block, or the end of the process."""
 
-    def __init__(self, lease: Lease, steers_cuda: bool) -> None:
+    def __init__(self, life: Lifecycle, steers_cuda: bool) -> None:
+        lease = life.lease
         self.id: str = lease.variables.get("GPULOCK_JOB", lease.job.id)
         self.gpus: tuple[int, ...] = tuple(gpu.index for gpu in lease.gpus)
         self.uuids: tuple[str, ...] = tuple(gpu.uuid for gpu in lease.gpus)
         self.locked: bool = not lease.unlocked
-        self._lease, self._steers_cuda, self._in_block = lease, steers_cuda, False
-        self._pid, self._thread = os.getpid(), threading.get_ident()
-        self._tracker = Tracker(lease.monitor.settings.alerts.loss_pattern, watched=False)
-        self._steward = JobUpkeep(lease, self._tracker)
-        self._before = {key: os.environ.get(key) for key in lease.variables}
-        os.environ.update(lease.variables)
+        self._life, self._steers_cuda, self._in_block = life, steers_cuda, False
+        self._thread, self._turn = threading.get_ident(), threading.RLock()  # the upkeep's thread acts on it too
+        self._tracker = Tracker(life.monitor.settings.alerts.loss_pattern, watched=False)
+        self._reports = None if lease.nested else reports.ReportPipe()
+        self._standby = Standby(life, lease.grant) if lease.grant else None
+        variables = lease.variables | ({reports.VARIABLE: self._reports.address} if self._reports else {})
+        self._before = {key: os.environ.get(key) for key in variables}
+        os.environ.update(variables)
         _open.append(self)
-        atexit.register(self.release)
-        self._steward.start(after_tick=lambda: _stop_if_due(self._steward, lease))
+        atexit.register(self._at_exit)
+        if self._standby:
+            self._standby.ensure()
+        life.start(self._tracker, self._reports, after_tick=self._after_tick)
 
     def __repr__(self) -> str:
         return f"<Grant {self.id} of GPUs {list(self.gpus)}{'' if self in _open else ', released'}>"
@@ -77,63 +93,115 @@ class Grant:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error:
+        if error and self in _open:
             self._tracker.feed(f"{type(error).__name__}: {error}\n".encode(errors="replace"), 0)
         self._end(*_outcome(error) if error else (0, ""))
 
     def report(self, step: SupportsInt | None = None, loss: SupportsFloat | None = None) -> None:
         """Shows the values on the dashboard, and has the autopilot check them."""
         values = None if step is None else int(step), None if loss is None else float(loss)
-        if holder := next((each for each in _open if each.id == self.id and not each._lease.nested), None):
+        if holder := next((each for each in _open if each.id == self.id and each._reports), None):
             holder._tracker.report(*values)
-        else:
-            send_report(*values)
+        else:  # nested, or in a fork
+            reports.send_report(*values)
 
     def release(self) -> None:
         """Frees the GPUs, and ends any grant that was taken inside this one."""
         self._end(0, "")
 
+    def _at_exit(self) -> None:
+        """Workers are joined only after this, and other children not at all: the standby waits for them."""
+        with self._turn:
+            if self in _open and self._standby and self._children() and self._standby.ensure():
+                self._standby.tell(0, "", exiting=True)
+            elif not (self._life.lease.nested and self._children()):
+                self.release()
+
+    def _children(self) -> list[Process]:
+        """Without multiprocessing's tracker and fork server, which end only with this process."""
+        children = self._life.own(procfs.descendants(os.getpid()))
+        servers = (b"multiprocessing.resource_tracker", b"multiprocessing.forkserver")
+        own = [each for each in children if each.parent == os.getpid()]
+        helpers = {each.pid for each in own if any(name in procfs.read(f"{each.pid}/cmdline") for name in servers)}
+        return [each for each in children if each.pid not in helpers]
+
     def _end(self, status: int, cause: str) -> None:
-        if self not in _open or os.getpid() != self._pid:  # a forked worker must not free its parent's GPUs
-            return
-        while (innermost := _open[-1]) is not self:
-            innermost._end(status, cause)
-        _open.pop()
-        atexit.unregister(self.release)
-        self._steward.release()
-        if self._lease.visit:
-            os.close(self._lease.visit.fd)
-        for key, value in self._before.items():
-            os.environ.pop(key, None) if value is None else os.environ.update({key: value})
-        if self._steers_cuda and self._lease.grant:
-            cuda.note_first_gpus(self.uuids)
-        for line in self._steward.conclude(status, cause)[1]:
+        with self._turn:
+            if self not in _open:
+                return
+            while (innermost := _open[-1]) is not self:
+                innermost._end(status, cause)
+            _open.pop()
+            atexit.unregister(self._at_exit)
+            for key, value in self._before.items():
+                os.environ.pop(key, None) if value is None else os.environ.update({key: value})
+            if self._steers_cuda and self._life.lease.grant:
+                cuda.note_first_gpus(self.uuids)
+            if not self._hand_over(status, cause):
+                self._release_here(status, cause)
+            if self._reports:
+                self._reports.close()
+
+    def _hand_over(self, status: int, cause: str) -> bool:
+        """Leaves the grant with the standby, if nested jobs outlive the block."""
+        locks, standby = self._life.lease.grant, self._standby
+        if not (locks and standby and locks.has_nested_jobs(close=True) and standby.ensure()):
+            return False
+        standby.tell(status, cause, exiting=False)
+        self._life.leave()
+        locks.let_go()
+        standby.close(dismiss=False)
+        return True
+
+    def _release_here(self, status: int, cause: str) -> None:
+        life = self._life
+        while life.stop and life.advance(self._children, main_ended=life.state is State.STOPPING):
+            time.sleep(0.05)
+        life.release()
+        if self._standby:
+            self._standby.close(dismiss=True)
+        for line in life.conclude(status, cause)[1]:
             say(line)
+
+    def _after_tick(self) -> None:
+        with self._turn:
+            if self not in _open:
+                return
+            if self._standby:
+                self._standby.ensure()
+        if stop := self._life.reason_to_stop():
+            say(f"{self._life.lease.job.id} stopped: {stop.cause}")
+            self._stop()
+
+    def _stop(self) -> None:
+        """A process that handles TERM gets it first, and keeps its helpers. Otherwise it goes last, with the lock."""
+        life, handled = self._life, signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        deadline = time.monotonic() + life.monitor.settings.kill_grace
+        on_gpu = life.upkeep.on_gpu
+        is_the_work = handled and (os.getpid() in on_gpu or on_gpu.isdisjoint(each.pid for each in self._children()))
+        life.advance(list, main_ended=False)  # the grace begins
+        if handled:
+            os.kill(os.getpid(), signal.SIGTERM)
+        while True:
+            with self._turn:
+                if self not in _open:
+                    return
+                overdue = time.monotonic() > deadline
+                life.advance(list if is_the_work and not overdue else self._children, main_ended=False)
+                if not life.has_survivors and (overdue or not handled):
+                    self._die(signal.SIGKILL if handled else signal.SIGTERM)
+            time.sleep(0.05)
+
+    def _die(self, number: int) -> None:
+        self._life.conclude(-number)  # the block will not get to do it
+        if self._standby:
+            self._standby.close(dismiss=True)
+        os.kill(os.getpid(), number)
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)  # every thread blocks TERM
 
 
 def _outcome(error: BaseException) -> tuple[int, str]:
     if isinstance(error, SystemExit):
-        return error.code if isinstance(error.code, int) else int(error.code is not None), ""
+        return error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None), ""
     return (-signal.SIGINT, "") if isinstance(error, KeyboardInterrupt) else (1, type(error).__name__)
-
-
-def _stop_if_due(steward: JobUpkeep, lease: Lease) -> None:
-    if not (stop := steward.reason_to_stop()):
-        return
-    say(f"{lease.job.id} stopped: {stop.cause}")
-    deadline = monotonic() + lease.monitor.settings.kill_grace
-    children = procfs.descendants(os.getpid(), steward.notifier.groups)
-    process_tree.send(children, signal.SIGTERM)
-    handled = signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-    if handled:
-        os.kill(os.getpid(), signal.SIGTERM)
-        if steward.wait_for_release(deadline - monotonic()):
-            return
-    # This process goes last, because the lock goes with it.
-    while monotonic() < deadline and any(procfs.start_of(child.pid) == child.started for child in children):
-        sleep(0.05)
-    process_tree.send([*children, *procfs.descendants(os.getpid(), steward.notifier.groups)], signal.SIGKILL)
-    if not steward.wait_for_release(0):
-        number = signal.SIGKILL if handled else signal.SIGTERM
-        steward.conclude(-number)  # the block will not get to do it
-        os.kill(os.getpid(), number)

@@ -9,8 +9,10 @@ from gputop_lock.base import procfs
 from gputop_lock.base.procfs import Process
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.logs import note_cancelled
+from gputop_lock.jobs.termination import Termination
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.owned_ticket import mark_cancelled
+from gputop_lock.locks.owned_ticket import is_beating, mark_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
 
 _EXTRA_PATIENCE_SECONDS = 5.0
@@ -32,7 +34,8 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
     for ticket in reversed([ticket for ticket in tickets if ticket.turn]):
         mark_cancelled(board.folders.waiting, ticket.file)
         process_tree.send(_alive(ticket, ticket.supervisors), signal.SIGCONT)
-    began, told = time.monotonic(), set()
+    began, woken = time.monotonic(), set()
+    orphaned: dict[str, Termination] = {}
     while True:
         overdue = time.monotonic() - began
         leaving = [each for each in tickets if each.turn and board.folders.waiting.stat(each.file) and overdue < 2]
@@ -42,30 +45,37 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
             return claims
         for claim in claims:
             mark_cancelled(board.folders.jobs, claim.file)
-            keepers = _alive(claim, claim.supervisors)
-            if keepers or (claim.job.kind == "python" and _alive(claim, claim.roots) and overdue < kill_grace):
-                if claim.job.id not in told:
-                    process_tree.send(keepers or _alive(claim, claim.roots), signal.SIGCONT)  # wakes it, stopped or not
-                    told.add(claim.job.id)
-            elif claim.job.kind != "reserve" and (overdue > kill_grace or f"{claim.job.id} itself" not in told):
-                process_tree.send(_orphans(claim), signal.SIGKILL if overdue > kill_grace else signal.SIGTERM)
-                told.add(f"{claim.job.id} itself")
+            job_id, keepers = claim.job.id, _alive(claim, claim.supervisors)
+            owners = _alive(claim, claim.roots) if claim.job.kind == "python" and overdue < kill_grace else []
+            if keepers or owners:
+                if job_id not in woken:
+                    process_tree.send(keepers or owners, signal.SIGCONT)  # wakes it, stopped or not
+                    woken.add(job_id)
+            elif claim.job.kind != "reserve" and (
+                claim.supervisors or overdue > kill_grace or not _beats(board, claim)
+            ):
+                termination = orphaned.setdefault(job_id, Termination(max(0.0, kill_grace - overdue)))
+                termination.advance(_orphans(claim))
         time.sleep(0.05)
 
 
-def stop_unticketed(front: int, kill_grace: float) -> bool:
-    """A detached job that runs with the lock off, or as a guest. False if it would not end."""
-    began, number = time.monotonic(), signal.SIGTERM
-    keepers = [each.pid for each in procfs.descendants(front) if each.parent == front]
-    while members := [each for keeper in keepers for each in procfs.descendants(keeper)]:
-        overdue = time.monotonic() - began - kill_grace
-        if overdue > _EXTRA_PATIENCE_SECONDS:
-            return False
-        if number == signal.SIGTERM or overdue > 0:
-            process_tree.send(members, number)
-        number = signal.SIGKILL
-        time.sleep(0.05)
-    return True
+def _beats(board: Board, claim: Ticket) -> bool:
+    """Whether someone still does its upkeep, though the claim does not say who."""
+    found = board.folders.jobs.stat(claim.file)
+    return found is not None and is_beating(found)
+
+
+def stop_unticketed(job_id: str, front: int, kill_grace: float) -> bool:
+    """Stops a detached job that runs with the lock off, or nested. False if it would not end."""
+    note_cancelled(job_id)
+    started = procfs.start_of(front)
+
+    def members() -> list[Process]:
+        return process_tree.with_descendants(
+            [found] if (found := procfs.process(front)) and found.started == started else []
+        )
+
+    return Termination(kill_grace).run(members, _EXTRA_PATIENCE_SECONDS)
 
 
 def _alive(ticket: Ticket, pids: Sequence[Pid]) -> list[Process]:
@@ -77,10 +87,5 @@ def _alive(ticket: Ticket, pids: Sequence[Pid]) -> list[Process]:
 
 def _orphans(claim: Ticket) -> list[Process]:
     """The processes of a job whose keeper and front are both dead."""
-    roots = _alive(claim, claim.roots)
-    for pid in map(int, filter(str.isdigit, procfs.listing(""))):
-        marked = procfs.owner(pid) == os.geteuid() and procfs.environment(pid).get("GPULOCK_JOB") == claim.job.id
-        if marked and (process := procfs.process(pid)):
-            roots.append(process)
-    members = {each.pid: each for root in roots for each in (root, *procfs.descendants(root.pid))}
-    return [each for each in members.values() if each.pid != os.getpid()]
+    marked = [each for each in procfs.own_processes() if process_tree.started_under(claim.job.id, each)]
+    return process_tree.with_descendants([*_alive(claim, claim.roots), *marked])

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from gputop_lock.base.files import Folder, closing
 from gputop_lock.errors import EXIT_FAILED
-from gputop_lock.jobs.detached import is_being_written, log_path, logged_ids, saved_status
+from gputop_lock.jobs.logs import is_being_written, log_path, logged_ids, saved_status
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
@@ -31,14 +31,15 @@ def find_job(board: Board, word: str) -> tuple[str, int | None]:
 
 def await_end(board: Board, job_id: str, uid: int | None) -> int:
     """The job's exit status, as a shell would give it."""
-    while (ticket := live_tickets(board).get(job_id)) and ticket.job.uid == uid:
-        if ticket.job.kind == "plugin":
+    while (ticket := live_tickets(board).get(job_id)) and ticket.job.uid in (uid, None):
+        if ticket.job.kind == "plugin" or ticket.job.uid is None:
             time.sleep(1)
         else:
             _block_on(board.folders.waiting if ticket.turn else board.folders.jobs, ticket.file)
-    deadline = time.monotonic() + _RECORD_LAG_SECONDS
+    deadline, logged = time.monotonic() + _RECORD_LAG_SECONDS, logged_ids()
     while True:
-        running_unlocked = is_being_written(log_path(job_id))  # as with the lock off, when there is no ticket
+        # As with the lock off, when there is no ticket.
+        running_unlocked = job_id in logged and is_being_written(log_path(job_id))
         status = saved_status(job_id) if uid == os.geteuid() else None
         if status is None and not running_unlocked:
             ended = events_since(board.folders, 0, uid, f'"job":"{job_id}"'.encode())

@@ -17,7 +17,7 @@ _NAMES_SECONDS = 7 * 86400
 
 def live_tickets(board: Board) -> dict[str, Ticket]:
     """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own."""
-    found = [*board.waiting(), *board.claims()]
+    found = [*board.waiting(), *(claims := board.claims()), *board.unclaimed(claims)]
     return {ticket.job.id: ticket for ticket in sorted(found, key=lambda ticket: ticket.job.uid == os.geteuid())}
 
 

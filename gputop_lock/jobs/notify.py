@@ -15,15 +15,15 @@ from gputop_lock.monitor.offline import host_name
 
 
 class Notifier:
-    def __init__(self, lease: Lease) -> None:
-        self._lease = lease
+    def __init__(self, lease: Lease, command: str) -> None:
+        self._lease, self._command = lease, command
         self.groups: set[int] = set()  # of the commands started, which are no part of the job
 
     def without_own(self, processes: list[Process]) -> list[Process]:
         return [each for each in processes if each.group not in self.groups]
 
     def send(self, event: str, message: str, **details: Any) -> None:
-        command, job = self._lease.monitor.settings.notify_command, self._lease.job
+        command, job = self._command, self._lease.job
         if not command or self._lease.nested:
             return
         about = {"id": job.id, "name": job.name, "user": job.user, "cmd": job.cmd, "cwd": job.cwd}

@@ -1,4 +1,4 @@
-"""The processes of a job: which of them keep its GPUs once the command has ended, and how to stop them."""
+"""The processes of a job: which of them keep its GPUs once the command has ended, and how to signal them."""
 
 import ctypes
 import os
@@ -12,7 +12,8 @@ from gputop_lock.base.procfs import Process
 
 Hold = Literal["firm", "grace", "none"]
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+KEEPER_NAME = "gpu-keeper"  # so that `pkill gpulock` is heard by the front alone, and passed on
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 15, 36, 37
 # Started on the side, these live on for days and will never be the job's work.
 _DAEMONS = (
     *("tmux", "screen", "ssh", "gpg-agent", "dirmngr", "keyboxd", "scdaemon", "git-credential", "dbus-"),
@@ -24,6 +25,22 @@ _prctl = ctypes.CDLL(None).prctl
 def adopt_orphans() -> None:
     """From now on a descendant whose parent dies becomes this process's child, so none slips out of sight."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def unadopted(job_id: str) -> list[Process]:
+    """Finds the job's orphans by their environment, where the kernel lets nobody adopt them, as in older gVisors."""
+    if _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0 or os.getpid() == 1:
+        return []
+    return procfs.orphans_with("GPULOCK_JOB", job_id)
+
+
+def with_descendants(roots: Iterable[Process]) -> list[Process]:
+    members = {each.pid: each for root in roots for each in (root, *procfs.descendants(root.pid))}
+    return [each for each in members.values() if each.pid != os.getpid()]
+
+
+def started_under(job_id: str, process: Process) -> bool:
+    return procfs.environment(process.pid).get("GPULOCK_JOB") == job_id
 
 
 def rename_process(name: str) -> None:
@@ -41,7 +58,7 @@ def reap(pid: int | None) -> tuple[int | None, bool]:
     return status, False
 
 
-def hold_of(members: Sequence[Process], session: int, on_gpu: Collection[int]) -> Hold:
+def hold_of(members: Sequence[Process], session: int | None, on_gpu: Collection[int]) -> Hold:
     """A process in the job's session or on its GPUs holds firmly; one that left the session may be on its way."""
     by_pid = {member.pid: member for member in members}
 

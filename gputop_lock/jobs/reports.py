@@ -1,8 +1,9 @@
-"""How code that runs under `gpulock run` reports to its keeper: through a pipe that only its user can open."""
+"""How a job's processes report to the one that does its upkeep: through a pipe that only its user can open."""
 
 import json
 import os
 import stat
+import threading
 from contextlib import suppress
 
 from gputop_lock.base.fields import Fields
@@ -17,10 +18,17 @@ class ReportPipe:
 
     def __init__(self) -> None:
         self._fd, self._kept_open = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._guard = threading.Lock()
         self.address = f"/proc/{os.getpid()}/fd/{self._fd}:{os.fstat(self._fd).st_ino}"
 
+    def close(self) -> None:
+        with self._guard:
+            os.close(self._fd)
+            os.close(self._kept_open)
+            self._fd = -1
+
     def pass_on(self, tracker: Tracker) -> None:
-        with suppress(BlockingIOError):
+        with self._guard, suppress(OSError):  # empty, or closed
             for fields in map(Fields.parse, os.read(self._fd, 1 << 16).splitlines()):
                 loss = fields.raw.get("loss")
                 tracker.note = fields.text("note", 100) or tracker.note

@@ -7,7 +7,7 @@ from gputop_lock.gpu.source import Reading
 from gputop_lock.model import Gpu, Job
 from gputop_lock.scheduling.request import Request
 
-_JAX_FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
+JAX_FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 
 
 def job_variables(job_id: str, gpus: Sequence[Gpu], request: Request, by_uuid: bool = False) -> dict[str, str]:
@@ -32,8 +32,6 @@ def indexes_may_differ(granted: Sequence[Gpu], reading: Reading, environ: Mappin
 def memory_limits(job: Job, gpus: Sequence[Gpu], environ: Mapping[str, str]) -> dict[str, str]:
     """Holds JAX to a sharing job's declaration. Left alone, it takes 75% of each card at once."""
     largest = max((gpu.total_mib or 0 for gpu in gpus), default=0)
-    if not (job.shared and job.declared and job.need_mib and largest) or any(
-        name in environ for name in _JAX_FRACTIONS
-    ):
+    if not (job.shared and job.declared and job.need_mib and largest) or any(name in environ for name in JAX_FRACTIONS):
         return {}
-    return {_JAX_FRACTIONS[0]: f"{max(1, job.need_mib * 1000 // largest) / 1000:g}"}
+    return {JAX_FRACTIONS[0]: f"{max(1, job.need_mib * 1000 // largest) / 1000:g}"}

@@ -2,16 +2,18 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import Folders
-from gputop_lock.locks import tickets
+from gputop_lock.locks import presence, tickets
 from gputop_lock.locks.live import decode_live, joined
-from gputop_lock.locks.marks import is_beating, is_cancelled
+from gputop_lock.locks.owned_ticket import is_beating, is_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
+from gputop_lock.model import Job
 from gputop_lock.scheduling.turns import Turn
 
 
@@ -21,6 +23,7 @@ class TicketFolder:
     def __init__(self, folder: Folder, holds_claims: bool) -> None:
         self.folder, self._holds_claims = folder, holds_claims
         self._parsed: dict[str, tuple[bytes, Ticket]] = {}
+        self.dead: dict[str, tuple[Ticket, os.stat_result]] = {}  # claims of killed jobs, which have yet to be recorded
 
     def names(self) -> list[str]:
         names = [name for name in self.folder.names() if name.endswith(".json")]
@@ -46,7 +49,10 @@ class TicketFolder:
         finally:
             (os.close if alive else unlock)(fd)
         if ticket and not alive and ticket.job.kind != "plugin":
-            self._bury(ticket, found)
+            if self._holds_claims:
+                self.dead[name] = ticket, found
+            else:
+                self.bury(ticket, found)
             return None
         return (ticket, found) if ticket else None
 
@@ -60,12 +66,14 @@ class TicketFolder:
             self._parsed[name] = content, ticket
         return ticket
 
-    def _bury(self, ticket: Ticket, found: os.stat_result) -> None:
-        """A colleague's dead ticket can only be passed over."""
+    def bury(self, ticket: Ticket, found: os.stat_result) -> bool:
+        """Removes a dead ticket of the caller's own. True for only one of the processes that try."""
         current = self.folder.stat(ticket.file) if found.st_uid == os.geteuid() else None
-        if current and os.path.samestat(current, found):  # a keeper may have published it anew
-            self.folder.remove(ticket.file)
-            self.folder.remove(f"{ticket.job.id}.live")
+        if not (current and os.path.samestat(current, found)):  # a keeper may have published it anew
+            return False
+        removed = self.folder.remove(ticket.file)
+        self.folder.remove(f"{ticket.job.id}.live")
+        return removed
 
 
 def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool) -> Ticket | None:
@@ -90,6 +98,7 @@ class Board:
 
     def claims(self) -> list[Ticket]:
         """Oldest first."""
+        self._claims.dead.clear()
         found = [read[0] for name in self._claims.names() if (read := self._claims.read(name))]
         self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
         return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
@@ -97,9 +106,38 @@ class Board:
     def live_claims(self) -> list[Ticket]:
         return [self.with_live(claim) for claim in self.claims()]
 
-    def claim(self, job_id: str) -> Ticket | None:
-        read = self._claims.read(f"{job_id}.json") if job_id.isalnum() else None
-        return read[0] if read else None
+    def claim(self, job_id: str, uuids: Iterable[str] = ()) -> Ticket | None:
+        """A running job's claim, or a stand-in for it: see `unclaimed`."""
+        if not job_id.isalnum():
+            return None
+        if read := self._claims.read(f"{job_id}.json"):
+            return read[0]
+        keys = presence.marks(self.folders.state).get(job_id)
+        return self._stand_in(job_id, keys, uuids) if keys else None
+
+    def unclaimed(self, claims: Sequence[Ticket], uuids: Iterable[str] = (), but: int | None = None) -> list[Ticket]:
+        """Stand-ins for the running jobs that have only their presence marks, placed on the GPUs among `uuids`."""
+        ids = presence.marks(self.folders.state, but).keys() - {claim.job.id for claim in claims}
+        # Asked again, since one may have started or ended after the claims were listed.
+        ids = {job_id for job_id in ids if not self._claims.read(f"{job_id}.json")}
+        marked = presence.marks(self.folders.state, but) if ids else {}
+        return [self._stand_in(job_id, marked[job_id], uuids) for job_id in sorted(ids & marked.keys())]
+
+    def _stand_in(self, job_id: str, keys: set[int], uuids: Iterable[str]) -> Ticket:
+        found = self.folders.jobs.stat(f"{job_id}.json")
+        uid = found.st_uid if found else None
+        known = tuple(uuid for uuid in uuids if presence.gpu_key(uuid) in keys) or ("?",)
+        gpus = () if presence.WHOLE_MACHINE in keys else known
+        job = Job(job_id, uid, procfs.user_name(uid), cmd="(its ticket is missing)", since=time.time(), gpus=gpus)
+        return Ticket(job, f"{job_id}.json")
+
+    def dead_claims(self) -> list[tuple[Ticket, os.stat_result]]:
+        """Those that the last listing found unlocked, because every process of their job was killed."""
+        return list(self._claims.dead.values())
+
+    def bury(self, claim: Ticket, found: os.stat_result) -> bool:
+        self._claims.dead.pop(claim.file, None)
+        return self._claims.bury(claim, found)
 
     def waiter(self, name: str) -> Ticket | None:
         read = self._waiting.read(name)

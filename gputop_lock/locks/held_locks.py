@@ -7,15 +7,17 @@ import threading
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.errors import GpulockError
+from gputop_lock.locks import presence
 from gputop_lock.locks.live import Live, encode_live
 from gputop_lock.locks.nested import close_to_nested_jobs
 from gputop_lock.locks.owned_ticket import OwnedTicket
-from gputop_lock.locks.tickets import Ticket
+from gputop_lock.locks.tickets import Ticket, decode_ticket, encode_ticket
 
 _MOST_HELD_FILES = 256
 
@@ -68,8 +70,8 @@ def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | N
 class HeldLocks:
     """A published claim and its locks. They last until `release`, or until every process that has them is gone."""
 
-    def __init__(self, folders: Folders, claim: OwnedTicket, held: dict[LockFile, int]) -> None:
-        self._folders, self._claim, self._held = folders, claim, held
+    def __init__(self, folders: Folders, claim: OwnedTicket, held: dict[LockFile, int], marks: int | None) -> None:
+        self._folders, self._claim, self._held, self._marks = folders, claim, held, marks
         self._replaced: list[int] = []  # someone may be blocked on a deleted lock file, so those stay locked
         self._pinned: int | None = None
         self._live = b""
@@ -82,24 +84,44 @@ class HeldLocks:
 
     @property
     def descriptors(self) -> list[int]:
-        return [*self._held.values(), self._claim.fd]
+        return [*self._held.values(), self._claim.fd, *([] if self._marks is None else [self._marks])]
+
+    def bequest(self) -> dict[str, Any]:
+        """What a program that inherits `descriptors` needs for `inherit`, as JSON values."""
+        files = [[*file, fd] for file, fd in self._held.items()]
+        ticket = encode_ticket(self.ticket).decode()
+        return {
+            "ticket": ticket,
+            "file": self.ticket.file,
+            "claim": self._claim.fd,
+            "marks": self._marks,
+            "files": files,
+        }
+
+    @classmethod
+    def inherit(cls, folders: Folders, bequest: dict[str, Any]) -> "HeldLocks":
+        ticket = decode_ticket(Fields.parse(bequest["ticket"].encode()), bequest["file"], os.geteuid())
+        assert ticket is not None
+        held = {LockFile(*file): fd for *file, fd in bequest["files"]}
+        return cls(folders, OwnedTicket(folders.jobs, ticket, bequest["claim"]), held, bequest["marks"])
 
     @property
     def cancelled(self) -> bool:
         with self._busy:
             return not self.released and self._claim.cancelled
 
-    def has_guests(self) -> bool:
-        """Once this is false it stays so."""
+    def has_nested_jobs(self, close: bool) -> bool:
+        """Whether jobs run inside this grant. If none do, `close` keeps any more from coming in."""
         with self._busy:
-            return not self.released and not close_to_nested_jobs(self._claim.fd)
+            return not self.released and not close_to_nested_jobs(self._claim.fd, close)
 
     def mend(self) -> None:
-        """Makes and locks again whatever has been deleted. What fails now is tried at the next call."""
+        """Gives a sign of life, and makes and locks again whatever has been deleted. What fails is tried next time."""
         state = self._folders.state
         with self._busy, suppress(OSError, GpulockError):
             if self.released:
                 return
+            self._claim.touch()
             lost = [file for file, fd in self._held.items() if not state.still_names(file.name, fd)]
             if lost or self._pinned is None or self._claim.vanished:
                 self._folders.prepare()
@@ -128,14 +150,23 @@ class HeldLocks:
                 self._live = content
 
     def release(self) -> None:
-        """For every process that shares the descriptors. The claim goes last, because that wakes the next job."""
+        """Unlocks for every process that shares the descriptors. The claim goes last, as that wakes the next job."""
         with self._busy:
             if self.released:
                 return
             self.released = True
             for fd in (*self._replaced, *reversed(self._held.values())):
                 unlock(fd)
+            presence.unmark(self._marks)
             self._claim.withdraw()
             self._folders.jobs.remove(f"{self.ticket.job.id}.live")
             if self._pinned is not None:
                 os.close(self._pinned)
+
+    def let_go(self) -> None:
+        """Closes this process's descriptors, and leaves the locks with the others that have them."""
+        with self._busy:
+            if not self.released:
+                self.released = True
+                for fd in (*self._replaced, *self.descriptors, *([] if self._pinned is None else [self._pinned])):
+                    os.close(fd)

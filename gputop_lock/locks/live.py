@@ -8,6 +8,8 @@ from gputop_lock.base.fields import Fields, compact
 from gputop_lock.locks.tickets import FORMAT, Pid, Ticket, decode_pid
 from gputop_lock.model import Finding, Progress
 
+_MOST_SURVIVORS = 64
+
 
 class SoFar(NamedTuple):
     waited: float | None = None
@@ -25,6 +27,7 @@ class Live(NamedTuple):
     progress: Progress = Progress()
     so_far: SoFar = SoFar()
     stopped: bool = False
+    survivors: tuple[Pid, ...] = ()  # of a job whose first process has gone, and which nobody could adopt
 
 
 def joined(claim: Ticket, live: Live) -> Ticket:
@@ -39,7 +42,9 @@ def joined(claim: Ticket, live: Live) -> Ticket:
         idle_seconds=live.so_far.idle_seconds,
     )
     keeper, command = ((each,) if each else () for each in (live.keeper, live.command))
-    return claim._replace(job=job, roots=claim.roots + keeper + command, supervisors=claim.supervisors + keeper)
+    return claim._replace(
+        job=job, roots=claim.roots + keeper + command + live.survivors, supervisors=claim.supervisors + keeper
+    )
 
 
 def encode_live(live: Live) -> bytes:
@@ -51,6 +56,7 @@ def encode_live(live: Live) -> bytes:
             "keeper": live.keeper,
             "lingering": live.lingering,
             "stopped": live.stopped,
+            "survivors": live.survivors[:_MOST_SURVIVORS],
             "step": progress.step,
             "loss": progress.loss,
             "firstLoss": progress.first_loss,
@@ -91,7 +97,8 @@ def decode_live(fields: Fields) -> Live:
     use = fields.table("soFar")
     so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
     command, keeper = decode_pid(fields.raw.get("command")), decode_pid(fields.raw.get("keeper"))
-    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"))
+    survivors = tuple(filter(None, map(decode_pid, fields.items("survivors", _MOST_SURVIVORS))))
+    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"), survivors)
 
 
 def _curve(values: list[Any]) -> tuple[float, ...]:

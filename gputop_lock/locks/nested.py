@@ -1,48 +1,30 @@
 """Jobs that run inside another job's grant. They keep it from being released, wherever their processes are.
 
-A guest marks itself with byte-range locks on the host's claim, which are independent of the flock that keeps it alive:
-byte 0, shared, says that it is there, and byte N + 1 that it uses the claim's GPU number N. Where the kernel has no
-open file description locks, as in older gVisors, a flock on the file `ID.N.guest` stands for byte N.
+A nested job shares its host's presence marks, and holds byte-range locks on the host's claim: byte 0, shared, says that
+it is there; byte N + 1 that it uses the claim's GPU number N; and far beyond those, a byte for each MiB that it has
+declared. Where the kernel has no such locks, as in older gVisors, a flock on the file `ID.N.guest` stands for byte N.
 """
 
-import errno
 import fcntl
 import os
-import struct
-from collections.abc import Sequence
+from binascii import crc32
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
 from gputop_lock.base.files import Folder, closing, try_lock, unlock
+from gputop_lock.base.folders import Folders
+from gputop_lock.locks import presence
+from gputop_lock.locks.byte_ranges import are_supported, lock_range, others_ranges
 from gputop_lock.locks.tickets import Ticket
-
-
-def _byte_range(kind: int, byte: int) -> bytes:
-    return struct.pack("hhqqi", kind, os.SEEK_SET, byte, 1, 0)
-
-
-def _lock_byte(fd: int, kind: int, byte: int) -> bool:
-    try:
-        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _byte_range(kind, byte))
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
-def _has_byte_locks(fd: int) -> bool:
-    try:
-        fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _byte_range(fcntl.F_RDLCK, 0))
-    except OSError as error:
-        return error.errno != errno.EINVAL
-    return True
 
 
 def _open_stand_in(jobs: Folder, job_id: str, byte: int) -> int:
     return jobs.open_or_make(f"{job_id}.{byte}.guest", mode=0o644)
 
 
-@cache  # the door stays shut only while this descriptor is open
-def _hosts_door(claim_path: str) -> int:
+@cache  # the claim stays closed only while this descriptor is open
+def _hosts_stand_in(claim_path: str) -> int:
     """Opens the stand-in for byte 0, and removes those of jobs that have ended."""
     above, claim = os.path.split(claim_path)
     jobs = Folder(above)
@@ -52,63 +34,96 @@ def _hosts_door(claim_path: str) -> int:
     return _open_stand_in(jobs, claim.partition(".")[0], 0)
 
 
-def close_to_nested_jobs(claim_fd: int) -> bool:
-    """False while there are guests. Once it is true, none can come in."""
-    if _has_byte_locks(claim_fd):
-        return _lock_byte(claim_fd, fcntl.F_WRLCK, 0)
+def close_to_nested_jobs(claim_fd: int, for_good: bool = True) -> bool:
+    """Keeps further nested jobs out, unless there are some: then it returns False. Without `for_good`, only asks."""
+    if are_supported(claim_fd):
+        return lock_range(claim_fd, fcntl.F_WRLCK, 0) if for_good else not others_ranges(claim_fd, 0, 1)
     try:
-        return try_lock(_hosts_door(os.readlink(f"/proc/self/fd/{claim_fd}")), fcntl.LOCK_EX)
-    except OSError:  # no guest can have got in either
+        fd = _hosts_stand_in(os.readlink(f"/proc/self/fd/{claim_fd}"))
+    except OSError:  # no nested job can have got in either
         return True
+    return try_lock(fd, fcntl.LOCK_EX) and (for_good or try_lock(fd, fcntl.LOCK_UN))
 
 
 class NestedHold:
-    def __init__(self, fd: int, gpus: Sequence[str]) -> None:
-        self.fd, self._gpus = fd, gpus
+    """A nested job's part in its host's grant."""
 
-    @staticmethod
-    def begin(jobs: Folder, host: Ticket) -> "NestedHold | None":
+    def __init__(self, folders: Folders, host: Ticket, claim: int | None, marks: int | None) -> None:
+        self.host, self._jobs, self._claim, self._marks = host.job, folders.jobs, claim, marks
+        self._has_ranges = claim is not None and are_supported(claim)
+        self._stand_ins: list[int] = []
+
+    @classmethod
+    def begin(cls, folders: Folders, host: Ticket) -> "NestedHold | None":
         """None if the host is ending."""
-        with suppress(OSError), closing(jobs.open(host.file, os.O_RDWR)) as claim:
-            if not _has_byte_locks(claim):
-                with closing(_open_stand_in(jobs, host.job.id, 0)) as door:
-                    return _FlockHold(os.dup(door), jobs, host) if try_lock(door, fcntl.LOCK_SH) else None
-            if _lock_byte(claim, fcntl.F_RDLCK, 0):
-                return NestedHold(os.dup(claim), host.job.gpus)
+        marks, claim = presence.mark(folders.state, host.job.id, host.job.gpus), None
+        try:
+            claim = folders.jobs.open(host.file, os.O_RDWR)
+        except OSError:  # wiped: the host's marks show whether it is still there
+            entered = marks is not None and host.job.id in presence.marks(folders.state, but=marks)
+        else:
+            entered = not are_supported(claim) or lock_range(claim, fcntl.F_RDLCK, 0)
+        hold = cls(folders, host, claim, marks)
+        if entered and (claim is None or hold._has_ranges or hold._take_stand_in(0, fcntl.LOCK_SH)):
+            return hold
+        hold.release()
         return None
 
-    def choose(self, pool: Sequence[str], count: int) -> list[str]:
-        """GPUs that no other guest has, as far as there are any."""
+    @property
+    def descriptors(self) -> list[int]:
+        return [fd for fd in (self._claim, self._marks, *self._stand_ins) if fd is not None]
+
+    def choose(self, room: Mapping[str, int | None], count: int, need_mib: int, scope: str) -> list[str] | None:
+        """Takes GPUs with `need_mib` of their room undeclared, those without a nested job first; None if too few.
+
+        Only the jobs of one `scope` count against each other.
+        """
         chosen: list[str] = []
-        for uuid in pool:
-            if len(chosen) < count and self._take(self._gpus.index(uuid) + 1):
-                chosen.append(uuid)
-        chosen += [uuid for uuid in pool if uuid not in chosen][: count - len(chosen)]
-        return [uuid for uuid in pool if uuid in chosen]
+        for alone in (True, False):
+            for uuid, mib in room.items():
+                if len(chosen) < count and uuid not in chosen:
+                    number = self.host.gpus.index(uuid)
+                    if (not alone or self._take_gpu(number)) and self._take_memory(number, need_mib, mib, scope):
+                        chosen.append(uuid)
+        if len(chosen) >= min(count, len(room)):
+            return [uuid for uuid in room if uuid in chosen]
+        if self._claim is not None:
+            lock_range(self._claim, fcntl.F_UNLCK, 1, 0)
+        return None
 
-    def _take(self, byte: int) -> bool:
-        return _lock_byte(self.fd, fcntl.F_WRLCK, byte)
+    def _take_gpu(self, number: int) -> bool:
+        if self._claim is not None and self._has_ranges:
+            return lock_range(self._claim, fcntl.F_WRLCK, number + 1)
+        return self._take_stand_in(number + 1, fcntl.LOCK_EX)
 
-    def end(self) -> None:
-        """For every process that shares the descriptor."""
-        for byte in range(len(self._gpus) + 1):
-            _lock_byte(self.fd, fcntl.F_UNLCK, byte)
+    def _take_memory(self, number: int, need_mib: int, room_mib: int | None, scope: str) -> bool:
+        if self._claim is None or not (self._has_ranges and need_mib and room_mib):
+            return True
+        first = at = (1 + crc32(scope.encode()) % (1 << 20)) << 40 | number << 31
+        end = first + room_mib
+        for taken in (*others_ranges(self._claim, first, end), range(end, end)):
+            if (length := min(need_mib, taken.start - at)) and lock_range(self._claim, fcntl.F_WRLCK, at, length):
+                need_mib -= length
+            at = taken.stop
+        if need_mib:
+            lock_range(self._claim, fcntl.F_UNLCK, first, room_mib)
+        return not need_mib
 
-
-class _FlockHold(NestedHold):
-    def __init__(self, door: int, jobs: Folder, host: Ticket) -> None:
-        super().__init__(door, host.job.gpus)
-        self._jobs, self._host_id = jobs, host.job.id
-        self._taken: list[int] = []
-
-    def _take(self, byte: int) -> bool:
-        with suppress(OSError), closing(_open_stand_in(self._jobs, self._host_id, byte)) as fd:
-            if try_lock(fd, fcntl.LOCK_EX):
-                self._taken.append(os.dup(fd))
-                return True
+    def _take_stand_in(self, byte: int, mode: int) -> bool:
+        if self._claim is not None:
+            with suppress(OSError), closing(_open_stand_in(self._jobs, self.host.id, byte)) as fd:
+                if try_lock(fd, mode):
+                    self._stand_ins.append(os.dup(fd))
+                    return True
         return False
 
-    def end(self) -> None:
-        while self._taken:
-            unlock(self._taken.pop())
-        fcntl.flock(self.fd, fcntl.LOCK_UN)
+    def release(self) -> None:
+        """Ends the hold for every process that shares the descriptors."""
+        presence.unmark(self._marks)  # first, or they would outlast a host that has waited for this job
+        while self._stand_ins:
+            unlock(self._stand_ins.pop())
+        if self._claim is not None:
+            if self._has_ranges:
+                lock_range(self._claim, fcntl.F_UNLCK, 0, 0)
+            os.close(self._claim)
+        self._claim = self._marks = None

@@ -1,22 +1,22 @@
 """One waiter's way through the queue. There is no mutex: one stopped holder of it would hang everyone."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from gputop_lock.base import procfs
 from gputop_lock.base.files import unlock
-from gputop_lock.base.folders import unusable
+from gputop_lock.base.folders import FolderError
 from gputop_lock.errors import BusyError
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import HeldLocks
-from gputop_lock.locks.marks import STALLED_AFTER_SECONDS
-from gputop_lock.locks.owned_ticket import OwnedTicket
+from gputop_lock.locks.owned_ticket import STALLED_AFTER_SECONDS, OwnedTicket
 from gputop_lock.locks.plain import plain_users, writers_to_yield_to
 from gputop_lock.locks.start_attempt import Blocked, Observer, StartAttempt
 from gputop_lock.locks.tickets import Ticket, waiting_name
 from gputop_lock.locks.watcher import Watcher
-from gputop_lock.model import Job
+from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
@@ -27,13 +27,21 @@ _REST_SECONDS = 2.5  # between looks, while the kernel is sure to wake the waite
 _RELOCK_SECONDS = 3.0  # after the folder was wiped: time for running jobs to claim their GPUs again
 _OVERTIME_SECONDS = STALLED_AFTER_SECONDS + 3
 _MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
+_PASSING_ERRORS = errno.ENOENT, errno.ENOTEMPTY, errno.ENOSPC, errno.EDQUOT  # a wipe, or no room
 
 # Gets why the job waits, and a way to learn its place, which costs a look at every earlier ticket.
-Tell = Callable[[str, Callable[[], int]], object]
+Tell = Callable[[Reason, Callable[[], int]], object]
 
 
 class CancelledError(BusyError):
     pass
+
+
+class WaitOverError(BusyError):
+    """The job's patience has run out. Whoever catches it puts the reason into words."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
 
 
 class Waiter:
@@ -45,21 +53,36 @@ class Waiter:
         self._writers: set[int] | None = set() if already_there else None
         self._unlisted_at: dict[int, float] = {}
         self._hold_until = self._rest_until = 0.0
+        self._joined = self.has_waited = False
 
     def wait(self, limit: float | None, tell: Tell) -> HeldLocks:
-        """Raises BusyError, with the reason, after `limit` seconds."""
+        """Blocks until the job has its GPUs. Raises WaitOverError after `limit` seconds."""
+        deadline = time.monotonic() + (float("inf") if limit is None else limit)
         try:
-            self._folders.prepare()
-            self._join()
-            try:
-                return self._await_grant(time.monotonic() + (float("inf") if limit is None else limit), tell)
-            finally:
-                self._watcher.close()
-                self._posting.withdraw()
-        except OSError as error:
-            raise unusable(error) from None
+            while True:
+                try:
+                    return self._await_grant(deadline, tell)
+                except (OSError, FolderError) as error:
+                    self._sit_out(error.cause if isinstance(error, FolderError) else error, deadline, tell)
+        finally:
+            self._watcher.close()
+            if self._joined:
+                self._own.withdraw()
+
+    def _sit_out(self, error: OSError, deadline: float, tell: Tell) -> None:
+        """Keeps the job's place through a wipe or a full disk. Any other trouble with the folder is raised."""
+        if error.errno not in _PASSING_ERRORS:
+            raise FolderError(error) from None
+        wiped = error.errno in (errno.ENOENT, errno.ENOTEMPTY)
+        reason = (Obstacle("wiped") if wiped else Obstacle("folder", detail=error.strerror or ""),)
+        if time.monotonic() > deadline + _OVERTIME_SECONDS * wiped:
+            raise WaitOverError(reason) from None
+        if not wiped:
+            tell(reason, self._place)
+        time.sleep(0.05 if wiped else TICK_SECONDS / 4)
 
     def _join(self) -> None:
+        self._folders.prepare()
         queue = [
             Seat(each.turn, each.job.uid or 0, each.job.gpus, each.round_users, each.job.stalled)
             for each in self._board.waiting()
@@ -69,25 +92,28 @@ class Waiter:
         seat = take_seat(os.geteuid(), self._job.gpus, time.time_ns(), queue, running)
         self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
         ticket = self._ticket._replace(file=self._file, turn=seat.turn, round_users=seat.round_users)
-        self._posting = OwnedTicket(self._folders.waiting, ticket)
+        self._own, self._joined = OwnedTicket(self._folders.waiting, ticket), True
         claim = self._ticket._replace(arrival_ns=seat.turn.arrival_ns)
-        self._entry = StartAttempt(self._board, claim, self._observer, self._watcher)
+        self._starter = StartAttempt(self._board, claim, self._observer, self._watcher)
 
     def _await_grant(self, deadline: float, tell: Tell) -> HeldLocks:
-        outcome: HeldLocks | Blocked = Blocked("")
+        if not self._joined:
+            self._join()
+        outcome: HeldLocks | Blocked = Blocked(())
         woken, retry = True, _FIRST_RETRY_SECONDS
         while True:
             self._stay_in_line()
             if woken or not isinstance(outcome, Blocked) or not self._still_blocked(outcome):
                 outcome = self._attempt()
             if isinstance(outcome, HeldLocks):
-                if self._posting.cancelled:  # while it was waiting for the driver
+                if self._own.cancelled:  # while it was waiting for the driver
                     outcome.release()
                     raise CancelledError("cancelled")
                 return outcome
             self._mark_if_blocked(outcome)
             left = deadline - time.monotonic()
             if left > 0:
+                self.has_waited = self._starter.has_waited = True
                 tell(outcome.reason, self._place)
             else:
                 self._give_up_unless_about_to_start(outcome, overdue=-left)
@@ -96,20 +122,20 @@ class Waiter:
             woken = self._watcher.wait(min(left, retry if outcome.unwatchable else TICK_SECONDS))
 
     def _stay_in_line(self) -> None:
-        if self._posting.cancelled:
+        if self._own.cancelled:
             raise CancelledError("cancelled")
-        if self._posting.vanished:
+        if self._own.vanished:
             self._hold_until = time.monotonic() + _RELOCK_SECONDS
             self._folders.prepare()
-        self._posting.restore()
-        self._posting.touch()
+        self._own.restore()
+        self._own.touch()
 
     def _mark_if_blocked(self, outcome: Blocked) -> None:
         """A blocked waiter is in the way only of those who lack the same GPUs."""
         blocked = outcome.lacks_gpus or any(each.job.blocked for each in outcome.ahead)
-        if blocked != self._posting.blocked:
-            self._posting.blocked = blocked
-            self._posting.touch()
+        if blocked != self._own.blocked:
+            self._own.blocked = blocked
+            self._own.touch()
 
     def _still_blocked(self, blocked: Blocked) -> bool:
         """As far as that is known without a look at the whole machine."""
@@ -118,7 +144,7 @@ class Waiter:
         return time.monotonic() < self._rest_until
 
     def _nearest_first(self) -> Iterator[Ticket]:
-        return iter(()) if self._already_there else self._board.before(self._turn, self._file)
+        return iter(()) if self._already_there or not self._joined else self._board.before(self._turn, self._file)
 
     def _place(self) -> int:
         return 1 + sum(1 for _ in self._nearest_first())
@@ -126,22 +152,27 @@ class Waiter:
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
         """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""
         if overdue > _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
-            raise BusyError(blocked.reason)
+            raise WaitOverError(blocked.reason)
         earlier = list(self._nearest_first())[::-1]
         claims = self._board.claims()
-        started = {claim.job.id for claim in claims}
-        machine = self._observer.measured(claims, (), self._posting.touch)
-        plain, _ = plain_users(self._board, list(machine.gpus), claims, earlier)
-        machine = machine.with_claims([each.job for each in plain] or self._entry.plain_holders())
-        queue = [*(each.job for each in earlier if each.job.id not in started), self._job]
-        verdicts = admission.plan(queue, machine)
-        if verdicts[-1].gpus is None:
-            raise BusyError(admission.first_cause(queue, verdicts))
+        if any(self._is_changing_hands(claim) for claim in claims):
+            return
+        claims += self._board.unclaimed(claims, self._observer.uuids)
+        claims += plain_users(self._board, self._observer.uuids, claims, earlier)[0] or self._starter.plain_holders()
+        machine = self._observer.measured(claims, [each.job for each in earlier], (), self._own.touch)
+        if (verdict := admission.admit_last(self._job, machine)).gpus is None:
+            raise WaitOverError(verdict.reason)
+
+    def _is_changing_hands(self, claim: Ticket) -> bool:
+        """Whether the process that called `acquire` has ended, and its standby has yet to see if anything is left."""
+        if claim.job.kind != "python" or claim.job.contained or not _overlap(self._job, claim.job):
+            return False
+        return procfs.has_ended(claim.job.pid or 1) and not self._board.with_live(claim).job.lingering
 
     def _attempt(self) -> HeldLocks | Blocked:
         self._rest_until = 0.0
         if time.monotonic() < self._hold_until:
-            return Blocked("the state folder was wiped: running jobs get a moment to claim their GPUs again")
+            return Blocked((Obstacle("wiped"),))
         while True:
             won = self._watcher.collect()
             try:
@@ -150,19 +181,19 @@ class Waiter:
             finally:
                 for fd in won.values():
                     unlock(fd)
-            self._posting.touch()
+            self._own.touch()
 
     def _pass_those_ahead(self, won: dict[str, int]) -> HeldLocks | Blocked | None:
         seen: dict[int, Ticket] = {}
         jobs = (seen.setdefault(id(each.job), each).job for each in self._nearest_first())
         if ahead := [seen[id(job)] for job in admission.in_the_way(self._job, jobs)]:
             self._watch(ahead, ())
-            return Blocked(f"behind a job of {ahead[0].job.user} ({ahead[0].job.id})", ahead)
+            return Blocked((Obstacle("behind", users=(ahead[0].job.user,), detail=ahead[0].job.id),), ahead)
 
         earlier = list(reversed(seen.values()))
         claims = self._board.claims()  # after the waiters, so that one who has just started is seen as either
-        outcome = self._yield_to_writers(claims) or self._entry.attempt(
-            [each.job for each in earlier], claims, won, self._posting.touch
+        outcome = self._yield_to_writers(claims) or self._starter.attempt(
+            [each.job for each in earlier], claims, won, self._own.touch
         )
         if isinstance(outcome, Blocked):
             self._watch(earlier, claims)
@@ -183,7 +214,7 @@ class Waiter:
                 pid for pid, at in self._unlisted_at.items() if now - at > _WAKING_SECONDS or not procfs.process(pid)
             }
         if self._writers:
-            return Blocked(f"behind a plain flock of the whole machine (pid {min(self._writers)})", unwatchable=True)
+            return Blocked((Obstacle("writer", pid=min(self._writers)),), unwatchable=True)
         return None
 
     def _watch(self, waiters: Sequence[Ticket], claims: Sequence[Ticket]) -> None:

@@ -6,33 +6,38 @@ from typing import NamedTuple, Protocol
 
 from gputop_lock.base import procfs
 from gputop_lock.errors import UsageError
+from gputop_lock.locks import presence
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import HeldLocks, LockFile, lock_files, take
 from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.locks.watcher import Watcher
-from gputop_lock.model import Job
+from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
-from gputop_lock.scheduling.admission import Machine
+from gputop_lock.scheduling.machine import Machine
 
 _MOST_EARLIER_PIDS = 32
 _CARD_CHECK_SECONDS = 10.0
+_SETTLING_SECONDS = 5.0
 
 
 class Observer(Protocol):
     all_lost: bool  # at the last reading
+    uuids: Sequence[str]
 
-    def declared(self, claims: Sequence[Ticket]) -> Machine:
-        """Without asking the driver."""
+    def declared(self, claims: Sequence[Ticket], waiters: Sequence[Job]) -> Machine:
+        """The machine, without asking the driver."""
         ...
 
-    def measured(self, claims: Sequence[Ticket], only: Collection[str], meanwhile: Callable[[], object]) -> Machine:
-        """With fresh readings of the GPUs in `only`, or of all if that is empty."""
+    def measured(
+        self, claims: Sequence[Ticket], waiters: Sequence[Job], only: Collection[str], meanwhile: Callable[[], object]
+    ) -> Machine:
+        """The machine with fresh readings of the GPUs in `only`, or of all if that is empty."""
         ...
 
 
 class Blocked(NamedTuple):
-    reason: str
+    reason: Reason
     ahead: Sequence[Ticket] = ()  # waiters that block it whatever else happens
     unwatchable: bool = False  # the obstacle can go without any lock being let go
     lacks_gpus: bool = False  # too many of them are withheld
@@ -45,34 +50,43 @@ class StartAttempt:
         self._observer, self._watcher = observer, watcher
         self._refusing: set[LockFile] = set()
         self._checked_at, self._lacks_gpus = time.monotonic(), False
+        self._settled_at: float | None = None
+        self.has_waited = False
 
-    def plain_holders(self) -> list[Job]:
+    def plain_holders(self) -> list[Ticket]:
         """Stand-ins for whoever has locked a file without a claim."""
         self._refusing = {file for file in self._refusing if self._watcher.is_watching(file.name)}
-        return [Job(file.name, kind="flock", gpus=(file.uuid,) if file.uuid else ()) for file in self._refusing]
+        return [Ticket(Job(file.name, kind="flock", gpus=(file.uuid,) if file.uuid else ())) for file in self._refusing]
 
     def attempt(
         self, earlier: Sequence[Job], claims: Sequence[Ticket], won: dict[str, int], meanwhile: Callable[[], object]
     ) -> HeldLocks | Blocked | None:
         """None if things changed meanwhile, and it is worth deciding again at once."""
-        plain = self.plain_holders()
-        machine = self._observer.declared(claims)
-        verdict = admission.decide(
-            self._job, [each for each in earlier if not each.blocked], machine.with_claims(plain)
-        )
-        if verdict.gpus is None and not self._is_due_to_check_cards():
-            return Blocked(verdict.reason)  # so a waiter behind running jobs seldom troubles the driver
+        unclaimed = self._board.unclaimed(claims, self._observer.uuids)
+        holders = [*claims, *unclaimed, *self.plain_holders()]
+        machine = self._observer.declared(holders, [each for each in earlier if not each.blocked])
+        declared = verdict = admission.decide(self._job, machine.queue, machine)
+        if declared.gpus is None and not self._is_due_to_check_cards():
+            # So a waiter behind running jobs seldom troubles the driver.
+            return Blocked(declared.reason, unwatchable=bool(unclaimed))
         if self._job.gpus or self._observer.all_lost:
             doubtful = [uuid for each in earlier if each.blocked for uuid in each.gpus]
-            wanted = verdict.open if verdict.gpus and not self._lacks_gpus else self._job.gpus
-            machine = self._observer.measured(claims, {*wanted, *doubtful}, meanwhile)
+            wanted = declared.open if declared.gpus and not self._lacks_gpus else self._job.gpus
+            machine = self._observer.measured(holders, earlier, {*wanted, *doubtful}, meanwhile)
             self._require_that_they_exist(machine)
             self._lacks_gpus = admission.lacks_gpus(self._job, machine)
-            unwatchable = verdict.gpus is not None or self._lacks_gpus
-            verdict = admission.decide(self._job, earlier, machine.with_claims(plain))
-            if verdict.gpus is None:
-                return Blocked(verdict.reason, unwatchable=unwatchable, lacks_gpus=self._lacks_gpus)
-        return None if verdict.gpus is None else self._claim(verdict.gpus, machine, won)
+            verdict = admission.decide(self._job, machine.queue, machine)
+        if verdict.gpus is None:
+            return Blocked(verdict.reason, (), declared.gpus is not None or self._lacks_gpus, self._lacks_gpus)
+        return self._await_freed_memory(verdict.gpus, machine) or self._claim(verdict.gpus, machine, won)
+
+    def _await_freed_memory(self, gpus: Sequence[str], machine: Machine) -> Blocked | None:
+        """A killed holder's memory may be freed later than its lock, and by then no process is listed for it."""
+        full = tuple(gpu.label for uuid in gpus if (gpu := machine.gpus[uuid]).unlisted_mib > machine.busy_mib)
+        if not full or not self.has_waited or self._job.shared or self._job.ignore_busy:
+            return None
+        self._settled_at = self._settled_at or time.monotonic() + _SETTLING_SECONDS
+        return Blocked((Obstacle("settling", full),), unwatchable=True) if time.monotonic() < self._settled_at else None
 
     def _is_due_to_check_cards(self) -> bool:
         """Or healthy GPUs would be kept for a job that can't start without a lost one."""
@@ -93,10 +107,13 @@ class StartAttempt:
         ticket = self._ticket._replace(job=job, file=f"{job.id}.json", earlier_pids=tuple(present[:_MOST_EARLIER_PIDS]))
         claim = OwnedTicket(self._folders.jobs, ticket)
         held: dict[LockFile, int] = {}
-        grant = HeldLocks(self._folders, claim, held)
+        marks = presence.mark(self._folders.state, job.id, gpus)
+        grant = HeldLocks(self._folders, claim, held, marks)
         try:
             # Of two jobs that claim at the same moment, at least one sees the other here.
-            others = [each.job for each in self._board.claims() if each.job.id != job.id]
+            claims = self._board.claims()
+            claims += self._board.unclaimed(claims, self._observer.uuids, but=marks)
+            others = [each.job for each in claims if each.job.id != job.id]
             if admission.still_fits(self._job, gpus, machine._replace(claims=others)) and self._lock(
                 claim, machine, held, won
             ):

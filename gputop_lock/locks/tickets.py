@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.masking import mask_line
-from gputop_lock.base.procfs import pid_namespace, user_name
+from gputop_lock.base.procfs import pid_namespace, start_of, user_name
 from gputop_lock.base.text import clean
 from gputop_lock.model import Job, JobKind
 from gputop_lock.scheduling.turns import Turn
@@ -38,6 +38,10 @@ class Ticket(NamedTuple):
     roots: tuple[Pid, ...] = ()  # the job is these processes and their descendants
     supervisors: tuple[Pid, ...] = ()  # those of them that watch the job and are no part of its work
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
+
+
+def pid_of(pid: int) -> Pid:
+    return Pid(pid, start_of(pid) or 0)
 
 
 def new_id() -> str:

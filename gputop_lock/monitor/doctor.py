@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gputop_lock.base import procfs
+from gputop_lock.base.failures import failures_log
 from gputop_lock.base.files import Folder, closing, describe, try_lock
-from gputop_lock.base.folders import HISTORY, HISTORY_LOCK, MACHINE_LOCK, Folders
+from gputop_lock.base.folders import HISTORY, HISTORY_LOCK, MACHINE_LOCK, FolderError, Folders
 from gputop_lock.base.text import clean, cut, index_ranges, plural
 from gputop_lock.config import Settings, load_settings, settings_files
 from gputop_lock.errors import GpulockError
@@ -53,6 +54,10 @@ def run_checks(folders: Folders) -> Iterator[Check]:
     yield from _persistence(reading, time.monotonic() - began)
     yield from _files(folders, reading)
     yield from _surroundings(folders)
+    with suppress(OSError, GpulockError):
+        when = time.strftime("%F %R", time.localtime(os.stat(failures_log()).st_mtime))
+        finding = f"gpulock's bookkeeping has failed, last at {when}, without harm to a job: see {failures_log()}"
+        yield Check("note", "failures", finding, "send that file with a bug report, then delete it")
 
 
 def _notify_command(command: str) -> Iterator[Check]:
@@ -121,8 +126,10 @@ def _state_folder(folders: Folders) -> Iterator[Check]:
     try:
         folders.prepare()
         _try_a_lock(folders.waiting)
-    except (GpulockError, OSError) as error:
-        cause = describe(error) if isinstance(error, OSError) else str(error).partition(". `gpulock doctor`")[0]
+    except (FolderError, OSError) as error:
+        cause = (
+            describe(error) if isinstance(error, OSError) else f"the state folder is unusable: {describe(error.cause)}"
+        )
         mend = (
             f"have its owner or root run `chmod 1777 {path} {path}/waiting {path}/jobs`, or remove what is in the way"
         )
@@ -205,9 +212,9 @@ def _surroundings(folders: Folders) -> Iterator[Check]:
     if procfs.in_container():
         mend = f"share the host's {folders.state.path} with -v, and add --pid=host to have processes named"
         yield Check("note", "container", "this is a container, with pids of its own", mend)
-    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
-        finding = "it does not list a process's children, so --time and cancel can't find a job's processes"
-        yield Check("problem", "kernel", finding, "use a kernel with CONFIG_PROC_CHILDREN")
+    if not os.path.exists("/proc/locks"):  # as under gVisor
+        finding = "it lists no locks, so a plain `flock` keeps jobs out but is not shown, and gets no turn in the queue"
+        yield Check("note", "kernel", finding, "use `gpulock run --gpus all` in its place")
     if logout_kills_processes(_LOGIND_FOLDERS):
         mend = (
             "have an admin add you to KillExcludeUsers, or start them under `systemd-run --user --scope` with lingering"

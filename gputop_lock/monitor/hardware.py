@@ -8,10 +8,10 @@ from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import has_other_cards, make_lock_files
 from gputop_lock.locks.tickets import Ticket
-from gputop_lock.model import Gpu
+from gputop_lock.model import Gpu, Job
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.records.inventory import cards_in, publish_inventory, read_inventory, shows_gaps
-from gputop_lock.scheduling.admission import Machine
+from gputop_lock.scheduling.machine import Machine, gather
 
 _SOONEST_SECONDS, _LATEST_SECONDS = 2.0, 10.0  # between inventories: while memory moves, and while it does not
 _SLOW_SECONDS = 2.0
@@ -106,11 +106,14 @@ class QueueObserver:
             gpu.uuid: gpu.without_readings()._replace(error=None, closed=False, compute_mode=None, recovery=None)
             for gpu in first.gpus
         }
+        self.uuids: Sequence[str] = list(self._bare)
 
-    def declared(self, claims: Sequence[Ticket]) -> Machine:
-        return Machine(self._bare, [claim.job for claim in claims], self._busy_mib)
+    def declared(self, claims: Sequence[Ticket], waiters: Sequence[Job]) -> Machine:
+        return gather(self._bare.values(), [claim.job for claim in claims], waiters, self._busy_mib)
 
-    def measured(self, claims: Sequence[Ticket], only: Collection[str], meanwhile: Callable[[], object]) -> Machine:
+    def measured(
+        self, claims: Sequence[Ticket], waiters: Sequence[Job], only: Collection[str], meanwhile: Callable[[], object]
+    ) -> Machine:
         reading = self._hardware.read(only=only, meanwhile=meanwhile)
         self.driver, self.all_lost = reading.driver, all_lost(reading) and (reading.driver.lost or not only)
         gpus = reading.gpus if reading.fresh else [gpu.without_readings() for gpu in reading.gpus]
@@ -125,7 +128,8 @@ class QueueObserver:
                 now[uuid] = self._bare[uuid]._replace(
                     error=loss or "gone, as after a change of MIG mode", closed=not loss
                 )
-        self.latest = Machine(self._bare | now, [claim.job for claim in claims], self._busy_mib, self.all_lost)
+        holders = [claim.job for claim in claims]
+        self.latest = gather((self._bare | now).values(), holders, waiters, self._busy_mib, self.all_lost)
         if self.on_withheld and (self.all_lost or any(gpu.lost or gpu.recovery for gpu in gpus)):
             self.on_withheld()
         return self.latest

@@ -16,11 +16,12 @@ from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.hardware import Hardware
-from gputop_lock.monitor.lineup import with_queue
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.records import ledger, switch
 from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
+from gputop_lock.records.killed import record_killed_jobs
+from gputop_lock.scheduling.admission import with_queue
 
 _MOST_WAITERS_SEEN = 50
 
@@ -76,7 +77,10 @@ class Monitor:
 
         waiting = self.board.waiting()
         claims = self.board.live_claims()
-        holders, others = plain_users(self.board, [gpu.uuid for gpu in reading.gpus], claims, waiting)
+        record_killed_jobs(self.board)
+        uuids = [gpu.uuid for gpu in reading.gpus]
+        claims += self.board.unclaimed(claims, uuids)
+        holders, others = plain_users(self.board, uuids, claims, waiting)
         snapshot = Snapshot(
             now,
             host_name(),

@@ -8,9 +8,9 @@ from gputop_lock.base.text import clean
 from gputop_lock.config import Settings
 from gputop_lock.locks.board import Board
 from gputop_lock.model import Driver, Snapshot
-from gputop_lock.monitor.lineup import with_queue
 from gputop_lock.records.inventory import read_inventory
 from gputop_lock.records.switch import is_enabled
+from gputop_lock.scheduling.admission import with_queue
 
 
 def host_name() -> str:

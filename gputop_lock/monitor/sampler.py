@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from gputop_lock.base import procfs
+from gputop_lock.base.failures import log_failure
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.model import Snapshot
@@ -43,6 +44,7 @@ class Sampler:
                     self._deliver(snapshot)
                     self._monitor.record(snapshot)
             except Exception as error:  # a dead thread would leave a frozen screen that looks alive
+                log_failure("taking a sample", error)
                 snapshot = snapshot or Snapshot(time.time(), "", -1)
                 self._deliver(snapshot._replace(problems=(clean(f"reading failed, so this is old: {error!r}"),)))
             # A hair over the interval, or every other sample would come just too early for the history.

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from gputop_lock.base.failures import surviving
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing, tail
 from gputop_lock.base.folders import Folders
 from gputop_lock.model import Sample, Snapshot
@@ -50,7 +51,7 @@ class Archive:
 
     def add(self, snapshot: Snapshot) -> None:
         """For whoever has just written this Snapshot to the shared history. Never raises."""
-        with suppress(Exception):  # a job matters more than its record
+        with surviving("adding to the long history"), suppress(OSError):  # as on a full disk
             if snapshot.driver.state == "ok" and (peaks := peaks_of(snapshot)):
                 _append(self._folders.my_records(), 0, int(snapshot.at), peaks)
 

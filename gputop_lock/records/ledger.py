@@ -11,7 +11,7 @@ from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.procfs import user_name
-from gputop_lock.model import Event, EventKind
+from gputop_lock.model import Event, EventKind, Job
 
 FORMAT = 1
 KEPT_DAYS = 90
@@ -27,6 +27,11 @@ def _day(at: float) -> str:
 
 def _files(folder: Folder) -> list[str]:
     return sorted(filter(_NAME.fullmatch, folder.names()))
+
+
+def event_for(job: Job, kind: EventKind, cause: str) -> Event:
+    """An event about the job, dated now."""
+    return Event(time.time(), kind, job.uid, job.user, job.id, job.name, job.cmd, job.session, cause=cause)
 
 
 def record(folders: Folders, event: Event) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.masking import mask_line
+from gputop_lock.base.procfs import LONGEST_LOGIN
 from gputop_lock.base.text import clean
 from gputop_lock.model import GpuSample, JobLabel, Sample, Snapshot
 
@@ -88,7 +89,7 @@ class SampleDecoder:
             return known
         entry = Fields(raw)
         title = entry.text("name", 100) or mask_line(entry.text("cmd", 200))
-        return raw, entry.text("id", 20) or _plugin_id(key), JobLabel(title, entry.text("user", 32) or "?")
+        return raw, entry.text("id", 20) or _plugin_id(key), JobLabel(title, entry.text("user", LONGEST_LOGIN) or "?")
 
     def _gpu(self, entry: Fields) -> GpuSample:
         sizes = entry.table("jobs")

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gputop_lock.base.text import cut, plural
 from gputop_lock.base.units import format_duration, format_size, format_span
-from gputop_lock.model import Gpu, Job, Snapshot
-from gputop_lock.scheduling.request import Request
+from gputop_lock.model import Gpu, Job, Reason, Snapshot
 
 _MOST_ROWS = 8
 _MUCH_PERCENT = 10
@@ -27,16 +26,18 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str) 
     return "\n".join([*lines, *own_reservations(snapshot.running, snapshot.viewer_uid), advice])
 
 
-def advice_for(reason: str, request: Request) -> str:
+def advice_for(reason: Reason, shares: bool, has_limit: bool) -> str:
     advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
-    if "behind #" in reason or "kept for" in reason:
-        may_borrow = request.time_limit is None and "outside the lock" not in reason
+    kinds = {obstacle.kind for obstacle in reason}
+    outside = kinds & {"outside", "unlisted"}
+    if kinds & {"behind", "kept"}:
+        may_borrow = not has_limit and not outside
         return f"{advice} With a short --time it may borrow a GPU that is kept for a waiter." if may_borrow else advice
-    if "outside the lock" in reason:
+    if outside:
         return f"{advice} --ignore-busy takes the GPU all the same."
-    if "shared by" in reason and not request.share:
+    if "shared" in kinds and not shares:
         return f"{advice} With --share and --mem it may fit beside them."
-    return f"{advice} A smaller --mem may fit now." if ", needs" in reason else advice
+    return f"{advice} A smaller --mem may fit now." if kinds & {"cap", "memory", "nested"} else advice
 
 
 def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from gputop_lock.config import Settings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
+from gputop_lock.render.reasons import reason_of
 
 VERSION = 1
 
@@ -19,7 +20,7 @@ def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[st
         # Cards first, so that a card's position is its index.
         "gpus": [_gpu(gpu) for gpu in sorted(snapshot.gpus, key=lambda gpu: gpu.instance is not None)],
         "running": [_running(snapshot, job) for job in snapshot.running],
-        "waiting": [_job(job) | {"reason": job.reason, "count": job.count} for job in snapshot.waiting],
+        "waiting": [_job(job) | {"reason": reason_of(job), "count": job.count} for job in snapshot.waiting],
         "alerts": [alert_json(alert) for alert in snapshot.alerts],
         "problems": list(snapshot.problems),
     }

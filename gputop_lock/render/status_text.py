@@ -9,9 +9,10 @@ from gputop_lock.base.text import cut, plural, width
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import Settings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
+from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
 from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
-from gputop_lock.scheduling.fit import held_by, is_worked_unlisted
+from gputop_lock.scheduling.fit import holding, is_worked_unlisted
 
 _TITLE_CELLS = 60
 
@@ -90,7 +91,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
     if gpu.error or gpu.split:
         state = gpu.error or "split into MIG instances"
     elif holders := snapshot.holders(gpu):
-        state = ", ".join(filter(None, (held_by(holders), gpu.withheld)))
+        state = ", ".join(filter(None, (obstacle_words(holding(holders)), gpu.withheld)))
     elif gpu.withheld:
         state = gpu.withheld
     elif snapshot.is_silent(gpu):
@@ -129,7 +130,7 @@ def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
     wants = plural(job.count, "GPU") if job.gpus else "the machine"
     if job.shared:
         wants += f", shares {format_size(job.need_mib)}"
-    return f"#{place} {job.id}", job.user, wants, _age(snapshot, job), cut(job.title, _TITLE_CELLS), job.reason
+    return f"#{place} {job.id}", job.user, wants, _age(snapshot, job), cut(job.title, _TITLE_CELLS), reason_of(job)
 
 
 def _age(snapshot: Snapshot, job: Job) -> str:

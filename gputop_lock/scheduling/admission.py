@@ -3,36 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop_lock.base.text import index_ranges, plural
-from gputop_lock.model import Gpu, Job
-from gputop_lock.scheduling.fit import commitment, held_by, obstacle, outside_use
+from gputop_lock.model import Job, Obstacle, Reason, Snapshot
+from gputop_lock.scheduling.fit import commitment, holding, obstacle, outside_use
+from gputop_lock.scheduling.machine import Machine, machine_of
 
-STOPPED = "stopped: passed over until it resumes"
 _WHOLE_MACHINE = ""  # stands in for a UUID where the machine is one slot
-
-
-class Machine(NamedTuple):
-    gpus: Mapping[str, Gpu]  # by UUID, each process marked with its job
-    claims: Sequence[Job]
-    busy_mib: int
-    all_lost: bool = False  # matters where it is one slot, with no cards to say so
-
-    def holders(self, gpu: Gpu) -> list[Job]:
-        return [claim for claim in self.claims if claim.covers(gpu)]
-
-    def with_claims(self, more: Sequence[Job]) -> "Machine":
-        return self._replace(claims=[*self.claims, *more])
-
-    def by_declarations(self) -> "Machine":
-        """Without readings. What does not fit here can't fit with them."""
-        return self._replace(gpus={uuid: gpu.without_readings() for uuid, gpu in self.gpus.items()})
 
 
 class Admission(NamedTuple):
     gpus: tuple[str, ...] | None  # None unless the job can start; empty for the whole machine
-    reason: str = ""
+    reason: Reason = ()
     open: tuple[str, ...] = ()  # every GPU that it could have now, whether or not they are enough
-    behind: int | None = None  # the place of the waiter that it stands behind, if nothing else matters yet
 
 
 class _Keep(NamedTuple):
@@ -43,7 +24,7 @@ class _Keep(NamedTuple):
 
 
 def decide(job: Job, earlier: Sequence[Job], machine: Machine) -> Admission:
-    """For a waiter behind `earlier`, which are in queue order."""
+    """Whether the job may start now, behind the waiters in `earlier`, of which none has started yet."""
     kept: dict[str, _Keep] = {}
     for place, waiter in enumerate(earlier, 1):
         _keep_for(waiter, place, kept, machine, may_lend=_borrows(job))
@@ -58,21 +39,37 @@ def plan(queue: Sequence[Job], machine: Machine) -> list[Admission]:
     for place, job in enumerate(queue, 1):
         verdict = _place(job, machine, _barred(job, kept))
         if job.stalled:
-            verdict = Admission(None, STOPPED)
+            verdict = Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
         if verdict.gpus is None:
             _keep_for(job, place, kept, machine, may_lend=place < last_borrower)
         else:
-            machine = machine.with_claims([job._replace(gpus=verdict.gpus, uptime=float("inf"))])
+            machine = machine._replace(claims=[*machine.claims, job._replace(gpus=verdict.gpus, uptime=float("inf"))])
         verdicts.append(verdict)
     return verdicts
 
 
-def first_cause(queue: Sequence[Job], verdicts: Sequence[Admission]) -> str:
-    """The last waiter's reason, for someone who can't see the queue."""
-    mine = verdicts[-1]
-    if mine.behind is None:
-        return mine.reason
-    return f"{mine.reason}, a job of {queue[mine.behind - 1].user} ({verdicts[mine.behind - 1].reason})"
+def admit_last(job: Job, machine: Machine) -> Admission:
+    """The job's verdict at the end of the machine's queue. If it is only behind someone, the reason adds theirs."""
+    *verdicts, mine = plan([*machine.queue, job], machine)
+    if not (mine.reason and mine.reason[0].kind == "behind"):
+        return mine
+    at = mine.reason[0].place - 1
+    return mine._replace(reason=(mine.reason[0]._replace(users=(machine.queue[at].user,)), *verdicts[at].reason))
+
+
+def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int) -> Snapshot:
+    """Adds the waiters, each with its obstacles. `others` wait by plain flock or the plugin, and go by arrival."""
+    queue = list(ours)
+    for other in sorted(others, key=lambda job: job.uptime):
+        queue.insert(next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue)), other)
+    machine = machine_of(snapshot._replace(waiting=tuple(queue)), busy_mib)
+    waiting: list[Job] = []
+    kept: dict[str, int] = {}
+    for place, (job, verdict) in enumerate(zip(machine.queue, plan(machine.queue, machine), strict=True), 1):
+        waiting.append(job._replace(obstacles=verdict.reason, stalled=job.stalled and job.kind != "plugin"))
+        for uuid in verdict.open if verdict.gpus is None else ():
+            kept.setdefault(uuid, place)
+    return snapshot._replace(waiting=tuple(waiting), kept=kept)
 
 
 def still_fits(job: Job, chosen: Sequence[str], machine: Machine) -> bool:
@@ -159,11 +156,11 @@ def _blocked_since_arrival(waiter: Job, kept: Mapping[str, _Keep], machine: Mach
 
 def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Admission:
     if len(_pool(job)) - len(barred) < (job.count if job.gpus else 1) and barred:
-        return Admission(None, f"behind #{min(barred.values())}", behind=min(barred.values()))
+        return Admission(None, (Obstacle("behind", place=min(barred.values())),))
     if not job.gpus and machine.all_lost:
-        return Admission(None, "the GPUs are lost")
+        return Admission(None, (Obstacle("all_lost"),))
     if not job.gpus:
-        return Admission(None, f"the machine is {held_by(machine.claims)}") if machine.claims else Admission(())
+        return Admission(None, (holding(machine.claims),)) if machine.claims else Admission(())
 
     ranked, obstacles = [], []
     for preference, uuid in enumerate(job.gpus):
@@ -184,12 +181,11 @@ def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Admission:
     return Admission(None, reason, () if lacks_gpus(job, machine) else open_gpus)
 
 
-def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, str]], barred: Mapping[str, int]) -> str:
-    labels: dict[str, list[str]] = {}
+def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, Obstacle]], barred: Mapping[str, int]) -> Reason:
+    labels: dict[Obstacle, list[str]] = {}
     for label, found in obstacles:
         labels.setdefault(found, []).append(label)
-    causes = [f"GPU {index_ranges(group)} {found}" for found, group in labels.items()]
+    causes = [found._replace(gpus=tuple(group)) for found, group in labels.items()]
     if barred:
-        causes.append(f"{plural(len(barred), 'GPU')} kept for #{min(barred.values())}")
-    listed = "; ".join(causes) or "its GPUs are not visible from here"
-    return f"needs {plural(missing, 'more GPU')}: {listed}" if has_some else listed
+        causes.append(Obstacle("kept", number=len(barred), place=min(barred.values())))
+    return (*[Obstacle("short", number=missing)] * has_some, *(causes or [Obstacle("invisible")]))

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gputop_lock.base.procfs import is_service
-from gputop_lock.base.units import format_size
-from gputop_lock.model import Gpu, GpuProcess, Job
+from gputop_lock.model import Gpu, GpuProcess, Job, Obstacle
 
 WORKING_PERCENT = 5
 
@@ -45,43 +44,39 @@ def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProces
     return found if used > busy_mib else []
 
 
-def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> str | None:
-    """What keeps the job off the GPU, to follow its name: "GPU 0 held by ml2"."""
+def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> Obstacle | None:
+    """What keeps the job off the GPU, if anything does."""
     if gpu.withheld:
-        return gpu.withheld
+        return Obstacle("withheld", detail=gpu.withheld)
     if holders and not (job.shared and all(holder.shared for holder in holders)):
-        return held_by(holders)
+        return holding(holders)
     if gpu.compute_mode == "exclusive" and (holders or _has_a_context(job, gpu, busy_mib)):
-        return f"{held_by(holders) if holders else 'in use'}, and its compute mode admits one process"
+        return holding(holders)._replace(kind="one_process")
     if not job.shared and not job.ignore_busy:
         if taker := _taker(job, gpu, busy_mib):
-            return taken_by(taker)
+            return Obstacle("outside", users=(taker.user,) if taker.user else (), pid=taker.pid)
         if is_worked_unlisted(gpu, busy_mib):
-            return "in use outside the lock by a process that the driver does not list"
+            return Obstacle("unlisted")
     if holders and gpu.total_mib is None:
-        return f"{held_by(holders)}, and its size is unknown"
+        return holding(holders)._replace(kind="unknown_size")
     if holders and gpu.total_mib is not None:
         cap = min(each.cap_percent for each in (job, *holders))
         room = gpu.total_mib * cap // 100 - commitment(gpu, holders)
         if job.need_mib > room:
-            return f"has {format_size(max(0, room))} left under the {cap}% cap, needs {format_size(job.need_mib)}"
+            return Obstacle("cap", number=cap, have_mib=max(0, room), need_mib=job.need_mib)
     if gpu.free_mib is not None and job.need_mib > gpu.free_mib:
-        return f"has {format_size(gpu.free_mib)} free, needs {format_size(job.need_mib)}"
+        return Obstacle("memory", have_mib=gpu.free_mib, need_mib=job.need_mib)
     return None
 
 
-def held_by(holders: Sequence[Job]) -> str:
-    users = list(dict.fromkeys(holder.user for holder in holders))
-    who = ", ".join(users[:3]) + ("…" if len(users) > 3 else "")
+def holding(holders: Sequence[Job]) -> Obstacle:
+    """How, and by whom, these jobs hold a GPU."""
+    users = tuple(dict.fromkeys(holder.user for holder in holders))
     if all(holder.kind == "flock" for holder in holders):
-        return "locked with plain flock" + ("" if who == "?" else f" by {who}")
+        return Obstacle("flock", users=users)
     if all(holder.kind == "reserve" and not holder.shared for holder in holders):
-        return f"reserved by {who}"
-    return f"{'shared' if all(holder.shared for holder in holders) else 'held'} by {who}"
-
-
-def taken_by(process: GpuProcess) -> str:
-    return f"in use outside the lock by {process.user or 'an unknown user'} (pid {process.pid})"
+        return Obstacle("reserved", users=users)
+    return Obstacle("shared" if all(holder.shared for holder in holders) else "held", users=users)
 
 
 def _has_a_context(job: Job, gpu: Gpu, busy_mib: int) -> bool:

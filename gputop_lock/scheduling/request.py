@@ -12,20 +12,14 @@ from gputop_lock.model import Gpu, Job
 
 
 class Request(NamedTuple):
-    """The options of `gpulock run` that concern the lock."""
+    """Which GPUs a job asks for, and on what terms."""
 
     gpus: int | Literal["all"] | None = None
     devices: tuple[str, ...] = ()
     mem_mib: int | None = None
     share: bool | None = None  # None leaves it to the `mode` setting
-    wait: float | None = None
-    time_limit: float | None = None
     ignore_busy: bool = False
     keep_visible: bool = False
-    name: str = ""
-    session: str = ""
-    agent: str = ""
-    why: str = ""
 
 
 class ResolvedRequest(NamedTuple):
@@ -68,8 +62,10 @@ def _spelled_out(word: str) -> list[str]:
     return (ends and list(map(str, range(int(ends[1]), int(ends[2]) + 1)))) or [word]
 
 
-def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: str | None) -> ResolvedRequest:
-    """`visible` is the inherited CUDA_VISIBLE_DEVICES. Raises UsageError for what this machine can never meet."""
+def resolve(
+    request: Request, gpus: Sequence[Gpu], settings: Settings, visible: str | None, owner: str = "this machine"
+) -> ResolvedRequest:
+    """Finds which of `owner`'s GPUs would do, or raises UsageError. `visible` is the inherited CUDA_VISIBLE_DEVICES."""
     need = settings.min_free if request.mem_mib is None else request.mem_mib
     if request.devices and request.gpus not in (None, len(request.devices)):
         raise UsageError(f"--gpus {request.gpus} contradicts --devices {','.join(request.devices)}: give one of them")
@@ -90,7 +86,7 @@ def resolve(request: Request, gpus: Sequence[Gpu], settings: Settings, visible: 
     if named:
         pool, wanted = _exactly(named, gpus, offered, limits), len(named)
     else:
-        pool, wanted = _any_of(request.gpus or 1, offered, limits)
+        pool, wanted = _any_of(request.gpus or 1, offered, limits, owner)
     roomy = [gpu for gpu in pool if _capacity(gpu) >= need]
     if sum(not gpu.withheld for gpu in roomy) < wanted:
         most = sorted(_capacity(gpu) for gpu in pool if not gpu.withheld)[-wanted]
@@ -116,7 +112,7 @@ def _exactly(named: list[Gpu], gpus: Sequence[Gpu], offered: list[Gpu], limits: 
     return pool
 
 
-def _any_of(count: int | Literal["all"], offered: list[Gpu], limits: list[str]) -> tuple[list[Gpu], int]:
+def _any_of(count: int | Literal["all"], offered: list[Gpu], limits: list[str], owner: str) -> tuple[list[Gpu], int]:
     working = [gpu for gpu in offered if gpu.uuid and not gpu.withheld]
     whole = [gpu for gpu in working if gpu.instance is None]
     pool = working if count == 1 or len(working) == 1 else whole
@@ -131,7 +127,7 @@ def _any_of(count: int | Literal["all"], offered: list[Gpu], limits: list[str]) 
         causes.append("a job can have only one MIG instance")
     asked = "all GPUs" if count == "all" else plural(wanted, "GPU")
     because = f" ({'; '.join(causes)})" if causes else ""
-    raise UsageError(f"asked for {asked}, but this machine has {len(pool)}{because}")
+    raise UsageError(f"asked for {asked}, but {owner} has {len(pool)}{because}")
 
 
 def _capacity(gpu: Gpu) -> float:

@@ -8,7 +8,7 @@ from rich.text import Text
 from gputop_lock.base.files import closing
 from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean
-from gputop_lock.jobs.detached import log_path
+from gputop_lock.jobs.logs import log_path
 
 _TAIL_BYTES, _MOST_LINES, _LONGEST_LINE = 1 << 16, 200, 1000
 

@@ -4,9 +4,8 @@ import pytest
 
 from gputop_lock.autopilot.rules import judge, lookback, news
 from gputop_lock.config import AlertSettings
-from gputop_lock.model import Gpu, GpuProcess, Job, Progress, Snapshot
+from gputop_lock.model import Gpu, GpuProcess, Job, Obstacle, Progress, Snapshot
 from gputop_lock.records.samples import sample_of
-from gputop_lock.scheduling.fit import taken_by
 
 HEALTHY = Gpu(0, "a", "H100", 40_000, 80_000, 40_000, 95, 60, 500, 700, 89, 0x4, 3)
 JOB = Job("k3f2", 1001, "ml1", cmd="python train.py", gpus=("a",), need_mib=8000)
@@ -172,9 +171,9 @@ def test_only_a_sharing_job_can_overuse():
 def test_an_idle_process_outside_the_lock_is_named_once_it_keeps_someone_waiting():
     life, notebook = Life(job=None), GpuProcess(5, 9000, uid=1003, user="ml3", cmd="/opt/python /x/kernel.py -f a.json")
     assert life.after(60, util=0, processes=(notebook,)) == []
-    life.waiting = (WAITER._replace(since=life.now, reason="GPU 0 held by ml4"),)
+    life.waiting = (WAITER._replace(since=life.now, obstacles=(Obstacle("held", ("0",), ("ml4",)),)),)
     assert life.after(2, util=0, processes=(notebook,)) == []
-    life.waiting = (WAITER._replace(since=life.now, reason=f"GPU 0 {taken_by(notebook)}"),)
+    life.waiting = (WAITER._replace(since=life.now, obstacles=(Obstacle("outside", ("0",), pid=notebook.pid),)),)
     assert life.after(2, util=0, processes=(notebook,)) == [("idle", "warning")]
     assert life.logged[0].message == "python kernel.py -f … (ml3, pid 5) has left GPU 0 idle for 1m02s while 1 waits"
     assert life.after(300, util=0, processes=(notebook,)) == [("idle", "critical")]

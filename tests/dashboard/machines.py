@@ -11,6 +11,7 @@ from gputop_lock.model import (
     GpuSample,
     Job,
     JobLabel,
+    Obstacle,
     Progress,
     Sample,
     Snapshot,
@@ -77,7 +78,8 @@ def busy_machine(count=4):
     waiting = (
         job("p7aa", *range(count), uid=1003, age=250, count=min(2, count), need_mib=40960, reason="needs 1 more GPU",
             cmd="torchrun --nproc_per_node 2 pretrain.py"),
-        job("c0de", *range(count), age=12, need_mib=1024, cmd="python score.py", reason="behind #1"),
+        job("c0de", *range(count), age=12, need_mib=1024, cmd="python score.py",
+            obstacles=(Obstacle("behind", place=1),)),
     )  # fmt: skip
     since = {each.id: each.since for each in running}
     labels = {each.id: JobLabel(each.title, each.user) for each in running}

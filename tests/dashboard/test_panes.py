@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gputop_lock.base.titles import short_command
-from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabel, Progress
+from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabel, Obstacle, Progress
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
@@ -231,7 +231,8 @@ def test_a_rerun_takes_its_names_colour_and_a_newcomer_none_from_its_chart():
 
 def test_a_side_pane_shows_all_my_waiters_before_more_of_the_others():
     waiting = tuple(
-        job(f"w{place}", 0, uid=ME if place in (9, 12, 15) else 1002, reason="behind #1") for place in range(1, 21)
+        job(f"w{place}", 0, uid=ME if place in (9, 12, 15) else 1002, obstacles=(Obstacle("behind", place=1),))
+        for place in range(1, 21)
     )
     screen = screen_of(busy_machine()._replace(waiting=waiting), 44, 42)
     assert "not shown" in screen and all("behind" in line_with(screen, f"w{place}.py") for place in (9, 12, 15))

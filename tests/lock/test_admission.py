@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop_lock.model import Gpu, GpuProcess, Job
+from gputop_lock.render.reasons import in_words
 from gputop_lock.scheduling.admission import Machine, decide, in_the_way, plan
 from gputop_lock.scheduling.turns import Started, take_seat
 
@@ -53,7 +54,7 @@ def test_a_gpu_with_my_idle_notebook_is_chosen_last_and_costs_its_memory():
     state = machine(a=([GpuProcess(9, 50_000, uid=ME)], 0))
     assert decide(job(count=3), [], state).gpus == ("b", "c", "d")
     assert decide(job(count=4), [], state).gpus == POOL
-    assert "GPU 0 has 29.3G free, needs 39.1G" in decide(job(count=4, need_mib=40_000), [], state).reason
+    assert "GPU 0 has 29.3G free, needs 39.1G" in in_words(decide(job(count=4, need_mib=40_000), [], state).reason)
 
 
 def test_a_sharing_job_goes_to_the_least_committed_gpu():
@@ -94,7 +95,7 @@ jobs = st.builds(
 def test_the_shortcut_through_the_queue_agrees_with_the_full_decision(me, earlier, claims):
     me = me._replace(time_limit=None)
     blockers = in_the_way(me, reversed(earlier))
-    reason = decide(me, earlier, machine(claims)).reason
+    reason = in_words(decide(me, earlier, machine(claims)).reason)
     assert bool(blockers) == reason.startswith("behind")
 
 

@@ -214,6 +214,10 @@ class Machine:
         found = (event for event in events_since(self.folders, 0) if alerts or event.kind != "alert")
         return sorted(found, key=lambda event: event.at)
 
+    def swallowed_failures(self):
+        """What bookkeeping has logged, for every user. A test that provokes a failure deletes its log."""
+        return "".join(path.read_text() for path in self.work.glob("state*/gpulock/failures.log"))
+
     def processes(self):
         """All that descend from this machine's, wherever they have gone since."""
         found = []

@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 
 from gputop_lock.base import procfs
-from gputop_lock.base.files import describe, try_lock
+from gputop_lock.base.failures import surviving
+from gputop_lock.base.files import closing, describe, try_lock
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import AWAITED
@@ -16,11 +17,14 @@ from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
 from gputop_lock.errors import EXIT_TIME_LIMIT, shell_status
 from gputop_lock.jobs import process_tree
-from gputop_lock.jobs.commands.command import FIRST_LOCK_DESCRIPTOR
+from gputop_lock.jobs.commands.command import SpawnError, spawn
+from gputop_lock.jobs.commands.log_pipe import LogPipe
+from gputop_lock.jobs.termination import Termination
 
 # A worker takes its orders as signals, so that a later runner can give them too.
 STOP, PRUNE = signal.SIGTERM, signal.SIGUSR2
 _TICK_SECONDS = 0.25
+_SHUTDOWN_SECONDS = 1.0  # by which a TERM to every process may reach the worker later than its task
 _MOST_READ_BYTES = 1 << 18  # at one tick; the rest of a flood is passed over
 
 
@@ -43,7 +47,8 @@ class Attempt:
         self._status: int | None = None  # negative for a signal
         self._stop: Outcome | None = None
         self._began_at: float | None = None
-        self._ended_at = self._kill_at = float("inf")
+        self._termination: Termination | None = None
+        self._ordered_by: set[int] = set()
         self._earlier = procfs.descendants(os.getpid())  # daemons that earlier tasks of the batch left
 
     def run(self) -> Outcome:
@@ -56,56 +61,57 @@ class Attempt:
                 os.write(self._log, f"{OWN_LINE}warning: {warning}\n".encode(errors="replace"))
             self._read_to = os.fstat(self._log).st_size
             self._pid = self._spawn()
-        except OSError as error:
-            return Outcome("failed", clean(f"can't start: {describe(error)}"))
+        except (OSError, SpawnError) as error:
+            return Outcome("failed", clean(f"can't start: {describe(error) if isinstance(error, OSError) else error}"))
         self._slot.follow(self._pid)
         while self._goes_on():
             self._stop_if_due()
-            self._await_news()
+            self._await_news(
+                0.05 if self._stop or self._status is not None else min(_TICK_SECONDS, self._seconds_left())
+            )
+        self._await_shutdown()
         ended = time.time()
         started = None if self._began_at is None else ended - (time.monotonic() - self._began_at)
         return self._verdict()._replace(started=started, ended=ended, loss=self._slot.tracker.progress().loss)
 
     def _spawn(self) -> int:
         """In a process group of its own, or a script's `kill 0` would be an order to the worker."""
-        locks = enumerate((self._log, *self._slot.locks), FIRST_LOCK_DESCRIPTOR)
-        targets = [(1, self._log), (2, self._log), *locks]
-        argv = list(self._slot.argv(self._task))
         os.chdir(self._task.cwd)
-        return os.posix_spawn(
-            argv[0],
-            argv,
-            self._slot.environment(self._task),
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in targets],
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
-        )
+        self._pipe = LogPipe(self._log)
+        with closing(self._pipe.inlet) as inlet:
+            argv, environment = self._slot.argv(self._task), self._slot.environment(self._task)
+            return spawn(argv, environment, {1: inlet, 2: inlet}, [self._log, *self._slot.locks()], own_group=True)
 
     def _goes_on(self) -> bool:
-        has_children = self._reap()
+        self._reap()
         self._read_output()
-        if self._status is None:
+        if self._status is None and not self._termination:
             return True
         # A process that forks and exits can slip through one listing.
-        leftovers = (self._members() or self._members()) if has_children else []
-        if leftovers and (self._stop or self._slot.is_kept_by(leftovers, time.monotonic() - self._ended_at)):
-            return True
-        self._read_output()
-        return False
+        members = self._members() or self._members()
+        if self._termination:
+            kept = self._termination.advance(members, self._slot.on_gpu()) or self._status is None
+        else:
+            kept = self._slot.is_kept_by(members)
+        if not kept:
+            self._pipe.drain(writers_left=bool(members))
+            self._read_output()
+        return kept
 
-    def _reap(self) -> bool:
-        status, has_children = process_tree.reap(self._pid)
-        if status is not None:
-            self._status, self._ended_at = status, time.monotonic()
-        return has_children
+    def _reap(self) -> None:
+        if (status := process_tree.reap(self._pid)[0]) is not None:
+            self._status = status
 
     def _members(self) -> list[Process]:
         earlier = {each.pid for daemon in self._earlier for each in (daemon, *procfs.descendants(daemon.pid))}
-        return [each for each in self._slot.own(procfs.descendants(os.getpid())) if each.pid not in earlier]
+        return [
+            each
+            for each in self._slot.own(procfs.descendants(os.getpid(), [self._pipe.pid]))
+            if each.pid not in earlier
+        ]
 
     def _read_output(self) -> None:
-        with suppress(Exception):  # a task never dies of a fault in reading its output
+        with surviving("reading a task's output"), suppress(OSError):
             size = os.fstat(self._log).st_size
             start = max(min(self._read_to, size), size - _MOST_READ_BYTES)
             self._read_to = size
@@ -117,10 +123,7 @@ class Attempt:
         return self._began_at + limit - time.monotonic() if limit and self._began_at else float("inf")
 
     def _stop_if_due(self) -> None:
-        if self._stop:
-            if time.monotonic() >= self._kill_at:
-                process_tree.send(self._members(), signal.SIGKILL)
-        elif self._slot.is_cancelled():
+        if self._slot.is_cancelled():
             self._begin_to_stop(Outcome("stopped", "cancelled"))
         elif self._seconds_left() <= 0:
             cause = f"time limit of {format_span(self._task.time_limit or 0)} reached"
@@ -128,18 +131,28 @@ class Attempt:
 
     def _begin_to_stop(self, outcome: Outcome) -> None:
         if self._stop is None:
-            self._stop, self._kill_at = outcome, time.monotonic() + self._kill_grace
-            process_tree.send(self._members(), signal.SIGTERM)
-        elif outcome.state == "stopped":  # told again
-            self._kill_at = 0.0
+            self._stop, self._termination = outcome, Termination(self._kill_grace)
 
-    def _await_news(self) -> None:
-        pause = 0.05 if self._stop or self._status is not None else min(_TICK_SECONDS, self._seconds_left())
+    def _await_news(self, pause: float) -> None:
         got = signal.sigtimedwait(AWAITED, max(0.0, pause))
         if got is None or got.si_signo not in (PRUNE, STOP, signal.SIGINT, signal.SIGHUP):
             return
-        if self._reap() or self._status is None:  # one that has just ended by itself keeps its result
+        self._reap()
+        # One that has just ended by itself keeps its result, unless the signal came from outside and so reached it too.
+        from_outside = got.si_signo != PRUNE and got.si_pid != os.getppid()
+        if self._status is None or from_outside or self._members():
             self._begin_to_stop(Outcome("pruned") if got.si_signo == PRUNE else Outcome("stopped", "interrupted"))
+        if self._termination and got.si_signo != PRUNE:
+            if got.si_pid in self._ordered_by:  # Ctrl-C again
+                self._termination.kill_at = 0.0
+            self._ordered_by.add(got.si_pid)
+
+    def _await_shutdown(self) -> None:
+        """A task that has died of a TERM to every process has not failed: the worker's own is on its way."""
+        signalled = shell_status(self._status or 0) in (128 + signal.SIGTERM, 128 + signal.SIGHUP)
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS * signalled
+        while self._stop is None and (time.monotonic() < deadline or STOP in signal.sigpending()):
+            self._await_news(deadline - time.monotonic())
 
     def _verdict(self) -> Outcome:
         if self._stop:

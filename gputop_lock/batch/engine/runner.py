@@ -20,6 +20,7 @@ from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
 from gputop_lock.errors import GpulockError
 from gputop_lock.locks.tickets import new_id
 from gputop_lock.render.batch_progress import Standing, seconds_left
+from gputop_lock.render.reasons import in_words
 
 _TICK_SECONDS = 0.1
 _LOOK_SECONDS = 1.0  # others' jobs end without a word to us
@@ -132,7 +133,7 @@ class Runner:
             alone = any(slot.alone for slot in slots.values())
             crew = Crew(working, slots.keys(), alone, (waiter.job_id, waiter.needs) if waiter else None)
             choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
-            self._held_up = self._held_up or choice.reason
+            self._held_up = self._held_up or (in_words(choice.reason) if choice.reason else "")
             if waiter and waiter.needs != choice.needs:
                 waiter.dismissed = True
                 os.kill(waiter.pid, STOP)

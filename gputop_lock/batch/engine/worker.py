@@ -8,6 +8,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
+from gputop_lock.base.failures import log_failure
 from gputop_lock.base.files import describe, unlock
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import AWAITED
@@ -98,6 +99,8 @@ class _Worker:
         except GpulockError as error:
             leaving = Leaving(str(error))
         except Exception as error:
+            if not isinstance(error, OSError):
+                log_failure("running a batch", error)
             leaving = Leaving(clean(describe(error) if isinstance(error, OSError) else f"a worker failed: {error!r}"))
         self._line.send(leaving)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.tasks import Needs
+from gputop_lock.model import Reason
 
 
 class Label(NamedTuple):
@@ -25,7 +26,7 @@ class Crew(NamedTuple):
 
 class Choice(NamedTuple):
     needs: Needs | None  # what the one waiting worker should ask for, if there is to be one
-    reason: str = ""  # why it can't start yet
+    reason: Reason = ()  # why it can't start yet
 
 
 class Executor(Protocol):

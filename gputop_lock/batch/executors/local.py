@@ -7,15 +7,16 @@ from typing import Any
 
 from gputop_lock.base import procfs
 from gputop_lock.base.folders import Folders
-from gputop_lock.batch.executors.granted import GrantedSlot
 from gputop_lock.batch.executors.interface import Choice, Crew, Label
 from gputop_lock.batch.executors.placement import place, shortlist
-from gputop_lock.batch.executors.slot import TaskSlot
+from gputop_lock.batch.executors.slot import GrantedSlot, TaskSlot
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.config import Settings
+from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
-from gputop_lock.jobs.identity import describe, session_label
-from gputop_lock.jobs.lease import obtain
+from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.lifecycle import Lifecycle
+from gputop_lock.jobs.spec import JobSpec, Labels
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
@@ -30,9 +31,9 @@ class LocalExecutor:
     ) -> None:
         """Unless `parallel` says otherwise, `without_gpus` tasks that take no GPU run at once."""
         self.batch_size, self._parallel, self._without_gpus = batch_size, parallel, without_gpus
-        self._settings, self._label = settings, label
+        self._settings = settings
         self._monitor = Monitor(settings, Folders.locate())
-        self._session = session_label()  # a worker has no terminal to ask
+        self._spec = JobSpec(Command((), label.cmd), labels=Labels(label.name)).here()  # a worker has no terminal
         self._jobs: dict[Needs, Job] = {}
 
     @cached_property
@@ -85,17 +86,18 @@ class LocalExecutor:
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:
             return TaskSlot(self._settings.alerts.loss_pattern)
-        request = self._request(needs)
-        ticket = describe(request, self._label.cmd, job_id=job_id)
-        return GrantedSlot(obtain(self._monitor, request, ticket, while_waiting=meanwhile))
-
-    def _request(self, needs: Needs) -> Request:
-        return Request(needs.gpus, (), needs.mem_mib, needs.share, name=self._label.name, session=self._session)
+        life = Lifecycle(self._spec._replace(request=_request(needs)), self._monitor, Console(), job_id)
+        life.admit(meanwhile)
+        return GrantedSlot(life)
 
     def _job(self, needs: Needs) -> Job:
         """As the queue would see it. Raises UsageError for needs that this machine can never meet."""
         if needs not in self._jobs:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-            demand = resolve(self._request(needs), self._at_the_start.gpus, self._settings, visible)
+            demand = resolve(_request(needs), self._at_the_start.gpus, self._settings, visible)
             self._jobs[needs] = demand.of(Job("", os.geteuid(), procfs.user_name(os.geteuid())), self._settings)
         return self._jobs[needs]
+
+
+def _request(needs: Needs) -> Request:
+    return Request(needs.gpus, (), needs.mem_mib, needs.share)

@@ -9,7 +9,8 @@ from itertools import takewhile
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.model import Job, Snapshot
-from gputop_lock.scheduling.admission import Machine, decide
+from gputop_lock.scheduling.admission import decide
+from gputop_lock.scheduling.machine import machine_of
 
 
 def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
@@ -26,12 +27,12 @@ def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
 
 def place(candidates: Mapping[Needs, Job], crew: Crew, snapshot: Snapshot, busy_mib: int) -> Choice:
     """`candidates` are the jobs that the ready tasks would be, the most pressing first."""
-    machine = Machine({gpu.uuid: gpu for gpu in snapshot.gpus}, snapshot.running, busy_mib)
+    machine = machine_of(snapshot, busy_mib)
     ticket, standing = crew.waiting or (None, None)
-    others = [job for job in snapshot.waiting if job.id != ticket]
+    others = [job for job in machine.queue if job.id != ticket]
     held_up = []
     if standing and standing in candidates:
-        ahead = list(takewhile(lambda job: job.id != ticket, snapshot.waiting))
+        ahead = list(takewhile(lambda job: job.id != ticket, machine.queue))
         verdict = decide(candidates[standing], ahead, machine)
         if verdict.gpus is not None or any(job.id == ticket for job in snapshot.running):
             return Choice(standing)

@@ -1,14 +1,21 @@
 """How a worker starts and follows tasks in the place that it has been given."""
 
 import os
-from collections.abc import Mapping, Sequence
+import signal
+import time
+from collections.abc import Collection, Mapping, Sequence
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.base.procfs import Process
+from gputop_lock.base.text import plural
 from gputop_lock.batch.tasks import Outcome, Task
+from gputop_lock.jobs import reports
 from gputop_lock.jobs.commands import cautions, live_bars
 from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.jobs.variables import JAX_FRACTIONS
+from gputop_lock.locks.tickets import pid_of
 
 
 class TaskTracker(Tracker):
@@ -30,11 +37,14 @@ class TaskSlot:
     job: str | None = None
     devices: tuple[str, ...] = ()
     alone = False
-    locks: Sequence[int] = ()  # for each task to inherit
     variables: Mapping[str, str] = {"CUDA_VISIBLE_DEVICES": ""}
 
     def __init__(self, loss_pattern: str) -> None:
         self.tracker = TaskTracker(loss_pattern)
+
+    def locks(self) -> Sequence[int]:
+        """For each task to inherit."""
+        return ()
 
     def argv(self, task: Task) -> Sequence[str]:
         return Command.of_line(task.cmd).argv
@@ -42,7 +52,10 @@ class TaskSlot:
     def environment(self, task: Task) -> dict[str, str]:
         own = {"GPULOCK_TASK": task.id, "PWD": task.cwd, **self.variables}
         inherited = {name: value for name, value in os.environ.items() if name}
-        environment = {"PYTHONUNBUFFERED": "1"} | inherited | dict(task.env) | own
+        environment = {"PYTHONUNBUFFERED": "1"} | inherited | dict(task.env)
+        if not environment.keys().isdisjoint(JAX_FRACTIONS):  # the task's own choice wins
+            own.pop(JAX_FRACTIONS[0], None)
+        environment |= own
         return environment | live_bars.variables(environment)
 
     def script_faults(self, task: Task) -> list[str]:
@@ -64,8 +77,11 @@ class TaskSlot:
     def is_cancelled(self) -> bool:
         return False
 
-    def is_kept_by(self, leftovers: Sequence[Process], seconds: float) -> bool:
-        """Whether the task goes on in processes that its command left behind, `seconds` after the command ended."""
+    def on_gpu(self) -> Collection[int]:
+        return ()
+
+    def is_kept_by(self, leftovers: Sequence[Process]) -> bool:
+        """Whether the task goes on, after its command has ended, in processes that it left."""
         return any(each.session == os.getsid(0) for each in leftovers)
 
     def own(self, descendants: list[Process]) -> list[Process]:
@@ -78,3 +94,51 @@ class TaskSlot:
 
     def leave(self, outcomes: Sequence[Outcome]) -> None:
         """The batch is over."""
+
+
+class GrantedSlot(TaskSlot):
+    """A slot on GPUs that the lock has granted. To everyone else, the batch is one job."""
+
+    def __init__(self, life: Lifecycle) -> None:
+        super().__init__(life.monitor.settings.alerts.loss_pattern)
+        self._life, self._reports, lease = life, reports.ReportPipe(), life.lease
+        self.job, self.devices = lease.job.id, tuple(gpu.label for gpu in lease.gpus)
+        self.alone = lease.grant is None
+        self.variables = lease.variables | {reports.VARIABLE: self._reports.address}
+        life.session = os.getsid(0)
+        life.start(self.tracker, self._reports)
+
+    def locks(self) -> Sequence[int]:
+        return self._life.lease.descriptors
+
+    def device_warnings(self, task: Task) -> list[str]:
+        return cautions.about_devices(self.argv(task), self.environment(task), self._life, task.cwd)
+
+    def follow(self, pid: int) -> None:
+        self._life.upkeep.command = pid_of(pid)
+        self._life.upkeep.publish()
+
+    def see(self, output: bytes) -> bool:
+        self._reports.pass_on(self.tracker)  # or a task's last report could be taken for the next task's
+        return super().see(output)
+
+    def is_cancelled(self) -> bool:
+        return self._life.reason_to_stop() is not None
+
+    def on_gpu(self) -> Collection[int]:
+        return self._life.upkeep.on_gpu
+
+    def is_kept_by(self, leftovers: Sequence[Process]) -> bool:
+        return self._life.is_kept_by(leftovers, last_work=False)
+
+    def own(self, descendants: list[Process]) -> list[Process]:
+        return self._life.own(descendants)
+
+    def leave(self, outcomes: Sequence[Outcome]) -> None:
+        while self._life.advance(list, main_ended=True):  # a nested job has come in since the last task ended
+            time.sleep(0.1)
+        if failures := [each for each in outcomes if each.state == "failed"]:
+            cause = f"{len(failures)} of {plural(len(outcomes), 'task')} failed: {failures[0].cause}"
+            self._life.conclude(failures[0].exit_status or 1, cause)
+        elif outcomes:
+            self._life.conclude(-signal.SIGINT if outcomes[-1].state == "stopped" else 0)

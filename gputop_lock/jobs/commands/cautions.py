@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
+from gputop_lock.base.failures import surviving
 from gputop_lock.jobs.commands.scripts import fault_of, scripts_of
 from gputop_lock.jobs.commands.shell_lines import commands_of, split_line
-from gputop_lock.jobs.lease import Lease
+from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.model import Gpu
 
 _CONTAINER_WORDS = ("docker", "podman", "nerdctl", "enroot", "--nvccli", "NVIDIA_VISIBLE_DEVICES")
@@ -29,8 +29,9 @@ def about_hidden_bars(argv: Sequence[str]) -> list[str]:
     ]
 
 
-def about_devices(argv: Sequence[str], environment: Mapping[str, str], lease: Lease, folder: str = "") -> list[str]:
+def about_devices(argv: Sequence[str], environment: Mapping[str, str], life: Lifecycle, folder: str = "") -> list[str]:
     """Where the command may use GPUs outside its grant."""
+    lease = life.lease
     commands = _commands(argv, folder, ["deepspeed", *_CONTAINER_WORDS]) if lease.gpus else []
     if not commands:
         return []
@@ -40,8 +41,10 @@ def about_devices(argv: Sequence[str], environment: Mapping[str, str], lease: Le
     chooses_itself = any(map(_is_deepspeed_choosing, commands))
     machine: Sequence[Gpu] = ()
     if chooses_itself or any(choice.devices == "all" for choice in choices):
-        with suppress(Exception):  # the job has its GPUs, and must not fail for a warning's sake
-            machine = lease.monitor.hardware.read().gpus
+        with surviving(
+            "reading the GPUs for a warning"
+        ):  # the job has its GPUs, and must not fail for a warning's sake
+            machine = life.monitor.hardware.read().gpus
     found = containers.warnings(choices, lease.gpus, machine)
     if chooses_itself and not containers.is_whole_machine(lease.gpus, machine):
         found.append("this command ignores CUDA_VISIBLE_DEVICES, and may use GPUs that it was not granted")

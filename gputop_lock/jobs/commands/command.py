@@ -8,7 +8,7 @@ import shlex
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gputop_lock.base.masking import mask_argv, mask_line
 from gputop_lock.base.text import clean
@@ -17,7 +17,7 @@ from gputop_lock.jobs.commands.scripts import fault_of, script_of
 from gputop_lock.jobs.commands.shell_lines import function_called, with_functions
 
 STOPPABLE_ON = ("nan", "diverging", "hang", "oom", "crash")
-FIRST_LOCK_DESCRIPTOR = 200  # out of the way of scripts that say `exec 3>log`
+_FIRST_LOCK_DESCRIPTOR = 200  # out of the way of scripts that say `exec 3>log`
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "nu", "xonsh"}
 _FULL_SCREEN = {
     "tmux",
@@ -116,21 +116,27 @@ def spawn(
     argv: Sequence[str],
     environment: Mapping[str, str],
     outputs: Mapping[int, int],
-    locks: Iterable[int],
-    signal_mask: Iterable[int],
+    locks: Sequence[int],
+    signal_mask: Iterable[int] = (),
+    own_group: bool = False,
 ) -> int:
-    """The job has the locks too, so that they outlive gpulock's own processes."""
-    passed = []
-    with suppress(OSError):
-        for fd in locks:
-            passed.append(fcntl.fcntl(fd, fcntl.F_DUPFD, FIRST_LOCK_DESCRIPTOR))
+    """Starts a command. It has the locks too, so that they outlive gpulock's own processes."""
+    passed: list[int] = []
+    first = min(_FIRST_LOCK_DESCRIPTOR, os.sysconf("SC_OPEN_MAX") - len(locks))
+    for fd in locks:
+        for lowest in (max(first, 10), 10):
+            with suppress(OSError):
+                passed.append(fcntl.fcntl(fd, fcntl.F_DUPFD, lowest))
+                break
 
     def start(words: Sequence[str]) -> int:
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in outputs.items()]
-        python_ignores = signal.SIGPIPE, signal.SIGXFSZ
-        return os.posix_spawnp(
-            words[0], list(words), environment, file_actions=actions, setsigmask=signal_mask, setsigdef=python_ignores
+        # Python ignores the first two; a shell, the others for whatever it starts in the background.
+        defaults = (signal.SIGPIPE, signal.SIGXFSZ, *(signal.SIGINT, signal.SIGQUIT) * own_group)
+        options: dict[str, Any] = {"setsigmask": signal_mask, "setsigdef": defaults} | (
+            {"setpgroup": 0} if own_group else {}
         )
+        return os.posix_spawnp(words[0], list(words), environment, file_actions=actions, **options)
 
     try:
         if not argv[0]:

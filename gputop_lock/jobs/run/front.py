@@ -12,24 +12,18 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from gputop_lock.base import procfs
-from gputop_lock.base.folders import Folders
+from gputop_lock.base.failures import log_failure
 from gputop_lock.base.threads import AWAITED, RELAYED, WAKE
-from gputop_lock.config import Settings
 from gputop_lock.errors import EXIT_NOT_FOUND, GpulockError
-from gputop_lock.gpu.source import GpuSource
 from gputop_lock.jobs import process_tree, reports
 from gputop_lock.jobs.commands import cautions, live_bars
-from gputop_lock.jobs.commands.command import NOT_FOUND_HINT, Command, SpawnError, spawn
-from gputop_lock.jobs.identity import describe
-from gputop_lock.jobs.lease import Lease, obtain
+from gputop_lock.jobs.commands.command import NOT_FOUND_HINT, SpawnError, spawn
+from gputop_lock.jobs.commands.log_pipe import LogPipe
+from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.run import suspension
 from gputop_lock.jobs.run.keeper import FROM_FRONT, Keeper
 from gputop_lock.jobs.run.relay import open_channels
-from gputop_lock.jobs.tracker import Tracker
-from gputop_lock.jobs.upkeep import JobUpkeep
-from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.scheduling.request import Request
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,58 +31,64 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-def launch(
-    request: Request,
-    command: Command,
-    settings: Settings,
-    folders: Folders,
-    source: GpuSource | None = None,
-    *,
-    job_id: str | None = None,
-    on_queued: Callable[[], object] | None = None,
-) -> int:
-    """Takes over the process's signals and children, so call it last, on the main thread.
+class Caller:
+    """Who has asked for the job. This one waits for it in the foreground."""
 
-    Returns the exit status, negative for a signal. `on_queued` is called, perhaps often, once the job is accepted.
+    has_log = False  # stdout and stderr are a log of our own
+
+    def accepted(self, warnings: list[str]) -> None:
+        """Called, perhaps twice, once the job waits or runs."""
+
+    def ended(self, status: int) -> None:
+        """Called when the GPUs are free again, which may be long after the front has returned."""
+
+
+def launch(life: Lifecycle, caller: Caller | None = None) -> int:
+    """Queues and runs a command, and returns its status, negative for a signal.
+
+    It takes over the process's signals and children, so call it last, on the main thread.
     """
+    spec, command, caller = life.spec, life.spec.command, caller or Caller()
+    _enter_context(spec.folder, spec.umask)
     command.require_sense()
-    _warn(cautions.about_scripts(command.argv))
-    _warn(cautions.about_hidden_bars(command.argv) if {"nan", "diverging"} & set(command.stop_on) else [])
+    warnings = cautions.about_scripts(command.argv)
+    warnings += cautions.about_hidden_bars(command.argv) if {"nan", "diverging"} & set(command.stop_on) else []
+    _warn(warnings)
     inherited = process_tree.inherited_descriptors()
-    environment = _callers_environment()
-    monitor = Monitor(settings, folders, source)
 
     @cache
     def on_waiting() -> None:
         command.require_program()
-        if on_queued:
-            on_queued()
+        caller.accepted(warnings)
 
     try:
         with interruptible():
-            lease = obtain(monitor, request, describe(request, command.shown, job_id=job_id), while_waiting=on_waiting)
+            life.admit(on_waiting)
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
     except Interrupted as interruption:
+        caller.ended(-interruption.number)
         return -interruption.number
-    _warn(cautions.about_devices(command.argv, environment, lease))
-    if on_queued:
-        on_queued()
-    status = _Run(lease, command, environment | lease.variables, inherited, mask).front()
+    _warn(about_devices := cautions.about_devices(command.argv, dict(spec.environment), life))
+    caller.accepted(warnings + about_devices)
+    status = _Run(life, caller, inherited, mask).front()
     if status == EXIT_NOT_FOUND and command.is_line:
         say(NOT_FOUND_HINT)
     return status
 
 
+def _enter_context(folder: str, umask: int | None) -> None:
+    if umask is not None:
+        os.umask(umask)
+    if folder and folder != procfs.link("self/cwd"):  # we may be in a folder that we could not enter again
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise GpulockError(f"can't enter the job's folder: {error}") from None
+
+
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
-
-
-def _callers_environment() -> dict[str, str]:
-    """Python sets LC_CTYPE for itself under a C locale."""
-    environment = {name: value for name, value in os.environ.items() if name and name != "LC_CTYPE"}
-    original = procfs.environment(os.getpid()).get("LC_CTYPE")
-    return environment if original is None else environment | {"LC_CTYPE": original}
 
 
 @contextmanager
@@ -111,20 +111,21 @@ def interruptible() -> Iterator[None]:
 
 
 class _Run:
-    def __init__(
-        self, lease: Lease, command: Command, environment: dict[str, str], inherited: list[int], mask: set[int]
-    ) -> None:
-        self._lease, self._command, self._environment = lease, command, environment
-        self._inherited, self._mask = inherited, mask
+    def __init__(self, life: Lifecycle, caller: Caller, inherited: list[int], mask: set[int]) -> None:
+        self._life, self._caller, self._inherited, self._mask = life, caller, inherited, mask
+        command = life.spec.command
         # A nested job's output is read by the outer job's keeper.
-        watch = command.watch and (not lease.nested or bool(command.stop_on))
-        self._channels = open_channels() if watch else []
+        self._channels = open_channels() if command.watch and (not life.lease.nested or command.stop_on) else []
+        self._log_pipe: LogPipe | None = None
         self._front_pid = os.getpid()
         self._news, self._news_inlet = os.pipe()
         os.set_blocking(self._news, False)
 
     def front(self) -> int:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if self._caller.has_log and not self._channels:
+            with suppress(OSError):
+                self._log_pipe = LogPipe(1)
         # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
         self._strangers = {each.pid for each in procfs.descendants(os.getpid())}
         process_tree.adopt_orphans()
@@ -136,6 +137,7 @@ class _Run:
             try:
                 self._keep()
             except BaseException as error:
+                log_failure("keeping a job", error)
                 say(f"the keeper failed: {error!r}")
             finally:
                 os._exit(0)
@@ -162,9 +164,9 @@ class _Run:
 
     def _take_over(self, news: dict[str, int]) -> int:
         pid = news.get("started") or next((each.pid for each in procfs.descendants(os.getpid(), self._strangers)), None)
-        return self._keeper(None, None).keep(pid, news.get("ended"))
+        return self._keeper(None).keep(pid, news.get("ended"))
 
-    def tell(self, what: str, number: int) -> None:
+    def _tell(self, what: str, number: int) -> None:
         if os.getppid() == self._front_pid:
             with suppress(OSError):
                 os.write(self._news_inlet, f"{what} {number}\n".encode())
@@ -175,36 +177,36 @@ class _Run:
         # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         process_tree.adopt_orphans()
-        pipe = None if self._lease.nested else reports.ReportPipe()
+        lease = self._life.lease
+        environment = dict(self._life.spec.environment) | lease.variables
+        pipe = None if lease.nested else reports.ReportPipe()
         if pipe:
-            self._environment[reports.VARIABLE] = pipe.address
+            environment[reports.VARIABLE] = pipe.address
         if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
-            self._environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
+            environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
         if self._channels:
-            self._environment |= live_bars.variables(self._environment)
+            environment |= live_bars.variables(environment)
         outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
-        locks = (
-            self._lease.grant.descriptors if self._lease.grant else [visit.fd] if (visit := self._lease.visit) else []
-        )
+        outputs |= dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
         pid, status, cause = None, None, ""
+        process_tree.rename_process(process_tree.KEEPER_NAME)
         try:
-            pid = spawn(self._command.argv, self._environment, outputs, locks, self._mask)
-            self.tell("started", pid)
+            pid = spawn(self._life.spec.command.argv, environment, outputs, lease.descriptors, self._mask)
+            self._tell("started", pid)
         except SpawnError as error:
             status, cause = error.exit_status, str(error)
             say(cause)
         self._close_inlets()
         process_tree.close_inherited([0, *self._inherited])
-        process_tree.rename_process("gpu-keeper")  # so that `pkill gpulock` is heard by the front alone, and passed on
-        self._keeper(self, pipe).keep(pid, status, cause)
+        self._keeper(self._tell).keep(pid, status, cause, pipe)
         while not all(channel.closed for channel in self._channels):  # a daemon that it left may still write
             signal.sigtimedwait([WAKE], 60)
 
-    def _keeper(self, front: "_Run | None", pipe: reports.ReportPipe | None) -> Keeper:
-        tracker = Tracker(self._lease.monitor.settings.alerts.loss_pattern, watched=bool(self._channels))
-        steward = JobUpkeep(self._lease, tracker, self._command.stop_on, pipe)
-        return Keeper(self._lease, steward, tracker, self._channels, front, self._strangers)
+    def _keeper(self, tell_front: Callable[[str, int], None] | None) -> Keeper:
+        return Keeper(self._life, self._channels, self._log_pipe, self._strangers, tell_front, self._caller.ended)
 
     def _close_inlets(self) -> None:
         for channel in self._channels:
             os.close(channel.inlet)
+        if self._log_pipe:
+            os.close(self._log_pipe.inlet)

@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from gputop_lock.base.fields import Fields
@@ -19,9 +20,10 @@ _MAX_REQUEST_BYTES = 4096
 
 
 class Stream:
-    def __init__(self, monitor: Monitor, interval: float, release: str) -> None:
+    def __init__(self, monitor: Monitor, interval: float, release: str, finish: Callable[[Snapshot], Snapshot]) -> None:
+        """`finish` adds to each Snapshot what a viewer of another release can't work out."""
         self._folders = monitor.folders
-        self._sampler = Sampler(monitor, interval, self._send)
+        self._sampler = Sampler(monitor, interval, lambda snapshot: self._send(finish(snapshot)))
         self._encoder = Encoder(release)
         self._span = 0.0
         self._past_sent = 0.0, 0.0  # its span, and when

@@ -16,8 +16,8 @@ from gputop_lock.render.dashboard.progress import brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import process_key
+from gputop_lock.render.reasons import STOPPED, reason_of
 from gputop_lock.render.wording import DASH, KINDS, LOGIN_CELLS
-from gputop_lock.scheduling.admission import STOPPED
 
 NARROW = 70
 
@@ -56,7 +56,7 @@ def queue_entries(scene: Scene, width: int, tall: bool) -> list[Entry]:
     entries = [Entry(job.id, job) for job in scene.snapshot.running if passes(job)]
     for place, job in enumerate(scene.snapshot.waiting, 1):
         if passes(job):
-            telling = job.stalled or (job.reason and not job.reason.startswith("behind"))
+            telling = job.stalled or (job.obstacles[0].kind != "behind" if job.obstacles else job.reason)
             lines = (1, 2) if width < NARROW and tall and telling else (0,)
             entries += [Entry(job.id, job, place, line=line) for line in lines]
     outside: dict[str, list[tuple[str, GpuProcess]]] = {}
@@ -250,7 +250,7 @@ def _wanted(scene: Scene, job: Job) -> Span:
 def _reason(scene: Scene, job: Job, room: int = sys.maxsize) -> Row:
     if job.stalled:
         return [(STOPPED, WARN)]
-    return [(scene.prose(job.reason, room), PLAIN)]
+    return [(scene.prose(reason_of(job, scene.login), room), PLAIN)]
 
 
 def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:

@@ -22,10 +22,11 @@ import psutil
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.config import Settings
-from gputop_lock.jobs.identity import describe, pid_of
+from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.locks.live import Live, encode_live
 from gputop_lock.locks.owned_ticket import OwnedTicket
-from gputop_lock.locks.tickets import waiting_name
+from gputop_lock.locks.tickets import pid_of, waiting_name
 from gputop_lock.model import Event, Progress
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger
@@ -33,7 +34,6 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.scene import Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.view import View
-from gputop_lock.scheduling.request import Request
 from gputop_lock.scheduling.turns import Turn
 from gputop_lock.tui.app import Dashboard
 from gputop_lock.tui.feed import Feed
@@ -52,7 +52,7 @@ class Server:
         self.chance = random.Random(1)
 
     def ticket(self, **fields):
-        ticket = describe(Request(), f"python train.py --seed {self.chance.randrange(10**6)}")
+        ticket = JobSpec(Command((), f"python train.py --seed {self.chance.randrange(10**6)}")).ticket()
         return ticket._replace(job=ticket.job._replace(since=self.now, need_mib=400, shared=True, **fields))
 
     def start_job(self):

@@ -15,6 +15,7 @@ from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
+from gputop_lock.render.reasons import reason_of
 from gputop_lock.render.wording import KINDS, loss_figure, reading
 
 
@@ -73,7 +74,7 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     stopped = f"suspended, as by Ctrl-Z: it {'keeps its GPUs' if holds else 'is passed over until it resumes'}"
     return [
         ("State", state),
-        ("Reason", stopped if job.stalled else scene.prose(job.reason)),
+        ("Reason", stopped if job.stalled else scene.prose(reason_of(job, scene.login))),
         ("Owner", dotted([scene.in_full(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
         ("GPUs", dotted(gpus, sharing)),
         *_memory(scene, job, holds, width),

@@ -1,0 +1,63 @@
+"""Tells a job's user, on stderr, how it fares."""
+
+import os
+import time
+from collections.abc import Callable
+
+from gputop_lock.base.text import cut
+from gputop_lock.base.units import format_duration
+from gputop_lock.jobs.lifecycle import Lifecycle, Narrator
+from gputop_lock.jobs.notices import LiveLine, live_columns, say
+from gputop_lock.model import Event, Reason
+from gputop_lock.render.reasons import in_words
+from gputop_lock.render.refusal import advice_for, memory_in_use, own_reservations, refusal
+from gputop_lock.render.summary import summary
+
+_RECOUNT_SECONDS, _REPEAT_SECONDS = 3.0, 15.0
+
+
+class Console(Narrator):
+    """A waiter has one live line on a terminal; elsewhere a line now and then, when there is news."""
+
+    def __init__(self) -> None:
+        self._line, self._began = LiveLine(), time.monotonic()
+        self._reason: Reason = ()
+        self._place, self._counted_at = 0, float("-inf")
+
+    def waiting(self, life: Lifecycle, reason: Reason, count_place: Callable[[], int]) -> None:
+        now, columns, job_id = time.monotonic(), live_columns(), life.ticket.job.id
+        if not self._place:
+            for hint in own_reservations((claim.job for claim in life.monitor.board.claims()), os.geteuid()):
+                say(hint)
+        changed, age = reason != self._reason, now - self._counted_at
+        at_the_head = self._place > 1 and reason[0].kind not in ("behind", "writer")
+        if not columns and not (changed and (age > _REPEAT_SECONDS or at_the_head)):
+            return
+        if changed or age > _RECOUNT_SECONDS:
+            self._reason, self._place, self._counted_at = reason, count_place(), now
+        if columns:
+            line = f"gpulock: {job_id} waiting {format_duration(now - self._began)}, #{self._place}: {in_words(reason)}"
+            self._line.draw(cut(line, columns - 1))
+        else:
+            say(f"{job_id} is waiting, #{self._place} in the queue: {in_words(reason)}")
+
+    def wait_ended(self) -> None:
+        self._line.clear()
+
+    def granted(self, life: Lifecycle) -> None:
+        lease = life.lease
+        if life.waited:
+            where = f" on GPU {','.join(gpu.label for gpu in lease.gpus)}" if lease.gpus else ""
+            say(f"{lease.job.id} starts{where} after {format_duration(life.waited)}")
+        if machine := lease.machine:
+            for notice in memory_in_use([machine.gpus[uuid] for uuid in lease.job.gpus], machine.claims):
+                say(notice)
+
+    def refusal(self, life: Lifecycle, reason: Reason) -> tuple[str, str]:
+        limits = life.spec.limits
+        advice = advice_for(reason, bool(life.spec.request.share), limits.time is not None)
+        return in_words(reason), refusal(life.monitor.glance(1), in_words(reason), limits.wait, advice)
+
+    def summary(self, life: Lifecycle, event: Event) -> list[str]:
+        room = min((gpu.total_mib for gpu in life.lease.gpus if gpu.total_mib), default=None)
+        return summary(event, life.upkeep.progress, list(life.upkeep.warnings.values()), life.lease.job.declared, room)

@@ -1,0 +1,344 @@
+"""The one life of a job, however it holds its GPUs.
+
+    NEW → WAITING → RUNNING → LINGERING → RELEASED → ENDED
+                       └──────────┴→ STOPPING ┘
+
+What differs between `run`, `reserve`, `acquire` and batches is passed in: which processes are the job's, when its
+main work has ended, and who is told.
+"""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from gputop_lock.base import procfs
+from gputop_lock.base.failures import log_failure, surviving
+from gputop_lock.base.procfs import Process
+from gputop_lock.base.text import clean
+from gputop_lock.base.threads import start_daemon
+from gputop_lock.base.units import format_duration, format_span
+from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyError, GpulockError, shell_status
+from gputop_lock.gpu.source import Reading
+from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.lease import Applicant, Lease, unlocked_lease
+from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say
+from gputop_lock.jobs.notify import Notifier
+from gputop_lock.jobs.reports import ReportPipe
+from gputop_lock.jobs.spec import JobSpec
+from gputop_lock.jobs.termination import Termination
+from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.jobs.upkeep import JobUpkeep
+from gputop_lock.locks.live import SoFar
+from gputop_lock.locks.queue import CancelledError, WaitOverError
+from gputop_lock.locks.tickets import Pid
+from gputop_lock.model import CRITICAL, Alert, Event, EventKind, Progress, Reason
+from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records import ledger, switch
+from gputop_lock.records.killed import record_killed_jobs
+from gputop_lock.scheduling.request import Request
+
+_TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too early for the history
+_FIRST_TICK_SECONDS = 0.3
+_SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
+
+
+class State(Enum):
+    NEW = "new"
+    WAITING = "waiting"
+    RUNNING = "running"
+    LINGERING = "lingering"  # its main work has ended; processes that it left, or nested jobs, keep the GPUs
+    STOPPING = "stopping"
+    RELEASED = "released"
+    ENDED = "ended"  # and recorded
+
+
+_HOLDING = State.RUNNING, State.LINGERING, State.STOPPING
+
+
+class Stop(NamedTuple):
+    cause: str
+    exit_status: int | None  # None for a cancelled job, which keeps its own
+
+
+class Narrator:
+    """Puts a job's life into words for its user. This one has no user to tell."""
+
+    def waiting(self, life: "Lifecycle", reason: Reason, count_place: Callable[[], int]) -> None:
+        """Called again and again."""
+
+    def wait_ended(self) -> None:
+        """Called however it ended."""
+
+    def granted(self, life: "Lifecycle") -> None:
+        """Called before the job starts."""
+
+    def refusal(self, life: "Lifecycle", reason: Reason) -> tuple[str, str]:
+        """A line for the ledger, and the whole message."""
+        return "busy", "busy"
+
+    def summary(self, life: "Lifecycle", event: Event) -> list[str]:
+        return []
+
+
+class Lifecycle:
+    lease: Lease  # from `admit` on
+    upkeep: JobUpkeep  # from `start` on
+
+    def __init__(self, spec: JobSpec, monitor: Monitor, narrator: Narrator, job_id: str | None = None) -> None:
+        self.spec, self.monitor, self._narrator, self.ticket = spec, monitor, narrator, spec.ticket(job_id)
+        self.state, self.waited = State.NEW, 0.0
+        self.stop: Stop | None = None
+        self.was_stopped_directly: Callable[[], bool] = lambda: False  # by `cancel`, for lack of a ticket to mark
+        self.session: int | None = None  # a process left in it holds the GPUs for as long as it lives
+        self._reading: Reading | None = None
+        self._termination: Termination | None = None
+        self._main_ended_at: float | None = None
+        self._held_at = self._released_at = self._tick_at = 0.0
+        self._released = threading.Event()
+        self.has_thread = self.has_survivors = False
+
+    def read_gpus(self) -> Reading:
+        """The reading against which the request is resolved."""
+        if self._reading is None:
+            self.monitor.folders.prepare()
+            self.monitor.hardware.on_slow = lambda: say(SLOW_NOTICE)
+            self._reading = self.monitor.hardware.read_for_a_grant()
+            self.monitor.hardware.on_slow = None
+        return self._reading
+
+    def revise(self, request: Request) -> None:
+        """Changes what the job asks for, before it is admitted."""
+        self.spec = self.spec._replace(request=request)
+        self.ticket = self.spec.ticket(self.ticket.job.id)
+
+    def admit(self, while_waiting: Callable[[], object] | None = None, already_there: bool = False) -> Lease:
+        """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
+        if not switch.is_enabled(self.monitor.folders):
+            say(OFF_NOTICE)
+            return self.resume(unlocked_lease(self.spec, self.ticket.job))
+
+        def tell(reason: Reason, count_place: Callable[[], int]) -> None:
+            if while_waiting:
+                while_waiting()
+            self.state = State.WAITING
+            self._narrator.waiting(self, reason, count_place)
+
+        applicant, began = Applicant(self.spec, self.ticket, self.monitor, self.read_gpus(), tell), time.monotonic()
+        try:
+            lease = applicant.obtain(already_there)
+        except (Exception, KeyboardInterrupt) as error:
+            self._narrator.wait_ended()
+            raise self._refused(error, time.monotonic() - began) from None
+        self._narrator.wait_ended()
+        self.resume(lease, time.monotonic() - began if self.state is State.WAITING else 0.0)
+        with surviving("announcing a grant"):
+            self._narrator.granted(self)
+        return lease
+
+    def _refused(self, error: BaseException, waited: float) -> BaseException:
+        """Records a job that never ran, and returns what to raise."""
+        kind: EventKind = "refused"
+        if isinstance(error, CancelledError | KeyboardInterrupt):
+            kind, cause, status = "cancelled", "cancelled while waiting", BusyError.exit_status
+        elif isinstance(error, WaitOverError):
+            cause, message = self._narrator.refusal(self, error.reason)
+            error, status = BusyError(message), BusyError.exit_status
+        elif isinstance(error, GpulockError):
+            cause, status = str(error), error.exit_status
+        else:
+            kind, cause, status = "failed", f"gpulock failed: {error!r}", EXIT_FAILED
+        event = ledger.event_for(self.ticket.job, kind, clean(cause))
+        ledger.record(self.monitor.folders, event._replace(exit_status=status, waited=waited))
+        self.state = State.ENDED
+        return error
+
+    def resume(self, lease: Lease, waited: float = 0.0) -> Lease:
+        """Goes on with a lease, which another process may have obtained."""
+        self.lease, self.waited, self.state = lease, waited, State.RUNNING
+        self._notifier = Notifier(lease, self.monitor.settings.notify_command)
+        return lease
+
+    def start(
+        self,
+        tracker: Tracker,
+        reports: ReportPipe | None = None,
+        *,
+        command: Pid | None = None,
+        keeper: Pid | None = None,
+        so_far: SoFar | None = None,
+        after_tick: Callable[[], object] | None = None,
+    ) -> None:
+        """Starts the upkeep, on a thread of its own. If there is none to be had, `advance` does it."""
+        self.upkeep = JobUpkeep(self.lease, self.monitor, tracker, reports, so_far or SoFar(self.waited), self._heed)
+        self.upkeep.command, self.upkeep.keeper = command, keeper
+        self.upkeep.publish()
+        self._tick_at = time.monotonic() + _FIRST_TICK_SECONDS
+        if self.waited and so_far is None:
+            message = f"{self.lease.job.title} started after {format_duration(self.waited)}"
+            self._notifier.send("started", message, waited=self.waited)
+        try:
+            start_daemon("upkeep", lambda: self._keep_up(after_tick))
+            self.has_thread = True
+        except RuntimeError:
+            pass
+
+    def _keep_up(self, after_tick: Callable[[], object] | None) -> None:
+        while not self._released.wait(self._tick_at - time.monotonic()):
+            self._tick()
+            with surviving("following a job"):
+                if after_tick and not self._released.is_set():
+                    after_tick()
+
+    def _tick(self) -> None:
+        began = time.monotonic()
+        self.upkeep.tick(self._released.is_set)
+        self._tick_at = max(time.monotonic() + 0.1, began + _TICK_SECONDS)
+
+    def _heed(self, alert: Alert, before: Alert | None) -> None:
+        if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds:
+            self.stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
+        if alert.severity >= CRITICAL and (before is None or before.severity < CRITICAL):
+            message = alert.message + ("" if alert.job else f" · {self.lease.job.title}")
+            self._notifier.send("alert", message, kind=alert.kind, severity=alert.severity, advice=alert.advice)
+
+    @property
+    def holds(self) -> bool:
+        return self.state in _HOLDING
+
+    def own(self, processes: list[Process]) -> list[Process]:
+        """Leaves out the user's `notify_command`."""
+        return self._notifier.without_own(processes)
+
+    def seconds_left(self) -> float:
+        job = self.lease.job
+        return job.uptime + job.time_limit - procfs.uptime() if job.time_limit else float("inf")
+
+    def reason_to_stop(self) -> Stop | None:
+        """Why the job has to stop, if it does. Once there is a reason, it stays."""
+        if self.stop is None and self.lease.grant and self.lease.grant.cancelled:
+            self.stop = Stop("cancelled", None)
+        elif self.stop is None and self.seconds_left() <= 0:
+            self.stop = Stop(f"time limit of {format_span(self.lease.job.time_limit or 0)} reached", EXIT_TIME_LIMIT)
+        return self.stop
+
+    def pause(self) -> float:
+        """Seconds until `advance` is due again, unless something happens first."""
+        if self.state is State.STOPPING:
+            return 0.05
+        until_tick = float("inf") if self.has_thread else self._tick_at - time.monotonic()
+        return max(0.01, min(self.seconds_left(), until_tick)) if self.holds else float("inf")
+
+    def advance(self, members: Callable[[], Sequence[Process]], main_ended: bool) -> bool:
+        """Stops the job's processes if that is due, and releases it once nothing keeps it. False from then on."""
+        if not self.holds:
+            return False
+        if not self.has_thread and time.monotonic() >= self._tick_at:
+            self._tick()
+        if (not main_ended or self.state is State.LINGERING) and self._termination is None and self.reason_to_stop():
+            self.state, self._termination = State.STOPPING, Termination(self.monitor.settings.kill_grace)
+        if self._termination:
+            self.has_survivors = self._termination.advance(members(), self.upkeep.on_gpu)
+            kept = self.has_survivors or not main_ended
+        else:
+            kept = not main_ended or self.is_kept_by(members(), last_work=True)
+        if not kept:
+            self.release()
+        elif self.state is State.RUNNING and time.monotonic() > (self._main_ended_at or float("inf")) + _SETTLE_SECONDS:
+            self.linger()
+        return kept
+
+    def linger(self) -> None:
+        self.state, self.upkeep.lingering = State.LINGERING, True
+        self.upkeep.publish()
+
+    def is_kept_by(self, leftovers: Sequence[Process], last_work: bool) -> bool:
+        """Whether these processes, or nested jobs, keep the GPUs now that the main work has ended.
+
+        After its `last_work` the grant admits no further nested job. Otherwise it goes on to more work.
+        """
+        now, upkeep, grant = time.monotonic(), self.upkeep, self.lease.grant
+        if self._main_ended_at is None:
+            self._main_ended_at = self._held_at = now
+        on_gpu = {each.pid for each in leftovers} if upkeep.untraced_on_gpu else upkeep.on_gpu
+        hold = process_tree.hold_of(leftovers, self.session, on_gpu) if grant or not last_work else "none"
+        if hold == "firm":
+            self._held_at = now
+        # The grace ends only on a reading that shows the processes not to have reached the GPU.
+        read_at = min(now, upkeep.read_at) if grant else now
+        graced = hold == "grace" and read_at <= self._held_at + self.monitor.settings.leftover_grace
+        if hold == "firm" or graced or (grant and grant.has_nested_jobs(close=last_work)):
+            return True
+        self._main_ended_at = None
+        return False
+
+    def release(self) -> None:
+        """Frees the GPUs, for every process that shares the locks."""
+        if self.lease.locks:
+            self.lease.locks.release()
+        self.leave(State.RELEASED)
+
+    def leave(self, state: State = State.ENDED) -> None:
+        """Ends this process's part in the job, as when another has taken over."""
+        self.state, self._released_at = state, self._released_at or procfs.uptime()
+        self._released.set()
+
+    def conclude(self, status: int, cause: str = "") -> tuple[int, list[str]]:
+        """Records the end. `status` is negative for a signal. Returns gpulock's own, and what to tell the user."""
+        if self.stop is None and self.was_stopped_directly():
+            self.stop = Stop("cancelled", None)
+        if self.stop and self.stop.exit_status == EXIT_TIME_LIMIT and self.spec.kind == "reserve":
+            self.stop = None
+        lease, job, stop = self.lease, self.lease.job, self.stop
+        self.leave()
+        if stop and stop.exit_status is not None:
+            status = stop.exit_status
+        elif stop and not status and self.spec.kind != "reserve":
+            status = shell_status(-signal.SIGTERM)  # or `wait ID && next` would go on
+        told = [f"{job.id} stopped: {stop.cause}"] if stop else []
+        self.upkeep.finish(failed=bool(status))
+        if lease.grant:  # a process that is about to die with its locks must not be recorded as killed too
+            self.monitor.folders.jobs.remove(f"{job.id}.live")
+        try:
+            return status, told if lease.nested else told + self._record(status, cause)
+        except Exception as error:
+            log_failure("recording a job's end", error)
+            return status, told
+
+    def _record(self, status: int, cause: str) -> list[str]:
+        lease, usage, seconds = self.lease, self.upkeep.usage, self._released_at - self.lease.job.uptime
+        kind, cause = _ending(status, self.stop, cause, self.upkeep.progress)
+        event = ledger.event_for(lease.job, kind, cause)._replace(
+            gpus=tuple(gpu.label for gpu in lease.gpus),
+            exit_status=shell_status(status),
+            seconds=seconds,
+            waited=self.waited,
+            unlocked=lease.unlocked,
+            need_mib=lease.job.need_mib or None,
+            peak_mib=usage.peak_mib,
+            mean_util=usage.mean_util,
+            idle_seconds=usage.idle_seconds,
+        )
+        ledger.record(self.monitor.folders, event)
+        record_killed_jobs(self.monitor.board)
+        name = "finished" if kind == "ran" else kind
+        message = f"{lease.job.title} {name} after {format_duration(seconds)}" + f": {cause}" * (
+            cause not in ("", name)
+        )
+        self._notifier.send(name, message, exit_status=event.exit_status, seconds=round(seconds, 3), cause=cause)
+        return self._narrator.summary(self, event)
+
+
+def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:
+    findings = {finding.kind: finding.message for finding in progress.findings}
+    found = findings.get("oom") or findings.get("crash") or findings.get("nan") or cause
+    if stop:
+        return "cancelled" if stop.exit_status is None else "failed", stop.cause
+    if status == 0:
+        return "ran", found  # as behind `| tee`, which hides the status
+    if status == -signal.SIGINT:
+        return "cancelled", "interrupted"
+    plain = f"exit status {status}" if status > 0 else f"killed by signal {-status} ({signal.strsignal(-status)})"
+    return "failed", found or plain
