@@ -33,23 +33,27 @@ def _forms(login: str, logins: Collection[str], room: int) -> Iterator[str]:
     others = [other for other in logins if other != login]
     account, other_accounts = _without_domain(login), [*map(_without_domain, others)]
     if account not in other_accounts:
-        yield cut(account, room)
         yield from _around_the_difference(account, other_accounts, room)
     elif "\\" in login and (spare := room - width(account) - 1) > 1:
         yield f"{cut(login, spare)}\\{account}"
-    yield cut(login, room)
     yield from _around_the_difference(login, others, room)
     number = str(sorted(logins).index(login) + 1)
     yield cut(cut(account, room - len(number)) + number, room)
 
 
 def _around_the_difference(name: str, others: Collection[str], room: int) -> Iterator[str]:
-    """Leaves out the middle, up to the word that differs from the likest other name, and then up to the letter."""
+    """Yields the cuts that keep the first letter in which the name differs from the likest other one.
+
+    The end goes first, then the middle up to that letter's word, then the middle up to the letter.
+    """
     shared = (len(os.path.commonprefix([name, other])) for other in others)  # noqa: RUF071 (by letter, as meant)
     differs = min(len(name) - 1, max(shared, default=0))
+    if width(name) <= room or width(name[: differs + 1]) < room:
+        yield cut(name, room)
     word = len(re.sub(r"[^\W_]*$", "", name[:differs]))
     for start in range(word, differs + 1):
         head = max(2, room - width(name[start:]))
-        if head <= start and room > 3:
-            yield cut(name, head) + cut(name[start:], room - head)
+        tail = cut(name[start:], room - head)
+        if head <= start and room > 3 and tail.startswith(name[start : differs + 1]):
+            yield cut(name, head) + tail
     yield cut(f"…{name[differs:]}", room)

@@ -40,6 +40,8 @@ pairs = pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair[0])
         (("maria.garcia", "maria.gomez"), 8, ("m…garcia", "ma…gomez")),
         (("abel", "CAMPUS\\abel"), 8, ("abel", "CA…\\abel")),
         (PAIRS[3], 12, ("ale…hamilton", "alexa…hamill")),
+        (PAIRS[3], 8, ("a…amilt…", "a…hamill")),
+        (PAIRS[3], 16, ("alexand…hamilton", "alexander.hamill")),
         (PAIRS[4], 12, ("alexander@c…", "alexander@e…")),
         (("CAMPUS\\you",), 8, ("…you",)),
     ],
