@@ -9,7 +9,7 @@ from gputop_lock.base.units import format_size
 from gputop_lock.cli.parser import Parser
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
-from gputop_lock.guard.verdict import Verdict, classify
+from gputop_lock.guard.classify import Classification, classify
 
 MAX_LINE_BYTES = 16 << 20
 
@@ -23,8 +23,8 @@ def configure(parser: Parser) -> None:
 def main(args: argparse.Namespace) -> int:
     guard = load_settings().guard
     line = _read_stdin() if args.line == "-" else args.line
-    verdict = classify(line, guard.extra_patterns, guard.skip_patterns, Folders.locate().state.path)
-    print(json.dumps(_as_json(verdict)) if args.json else _as_text(verdict))
+    classified = classify(line, guard.extra_patterns, guard.skip_patterns, Folders.locate().state.path)
+    print(json.dumps(_as_json(classified)) if args.json else _as_text(classified))
     return 0
 
 
@@ -35,15 +35,15 @@ def _read_stdin() -> str:
     return content.decode("utf-8-sig", "replace")
 
 
-def _as_json(verdict: Verdict) -> dict[str, object]:
-    devices = [int(device) if device.isdigit() else device for device in verdict.devices]
-    return {"gpu": verdict.gpu, "why": verdict.why, "need_mib": verdict.need_mib, "devices": devices or None}
+def _as_json(classified: Classification) -> dict[str, object]:
+    devices = [int(device) if device.isdigit() else device for device in classified.devices]
+    return {"gpu": classified.gpu, "why": classified.why, "need_mib": classified.need_mib, "devices": devices or None}
 
 
-def _as_text(verdict: Verdict) -> str:
-    rows = [f"{'GPU job' if verdict.gpu else 'Not a GPU job'}: {verdict.why}"]
-    if verdict.need_mib:
-        rows.append(f"Memory: {format_size(verdict.need_mib)}")
-    if verdict.devices:
-        rows.append(f"Devices: {','.join(verdict.devices)}")
+def _as_text(classified: Classification) -> str:
+    rows = [f"{'GPU job' if classified.gpu else 'Not a GPU job'}: {classified.why}"]
+    if classified.need_mib:
+        rows.append(f"Memory: {format_size(classified.need_mib)}")
+    if classified.devices:
+        rows.append(f"Devices: {','.join(classified.devices)}")
     return "\n".join(rows)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from gputop_lock.cli.parser import Parser
-from gputop_lock.guard import protocol
+from gputop_lock.guard.agents import claude_code
 
 MAX_PAYLOAD_BYTES = 64 << 20
 
@@ -20,7 +20,7 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if args.print_settings:
-        print(json.dumps(protocol.agent_settings(_own_command()), indent=2))
+        print(json.dumps(claude_code.agent_settings(_own_command()), indent=2))
         print("Merge this into ~/.claude/settings.json, or a project's .claude/settings.json.", file=sys.stderr)
         return 0
     try:
@@ -28,9 +28,9 @@ def main(args: argparse.Namespace) -> int:
             raise ValueError("it reads an agent's JSON on stdin; `gpulock hook --print-settings` shows the set-up")
         from gputop_lock.guard.hook import answer
 
-        reply = answer(protocol.read_call(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)), _own_command())
+        reply = answer(claude_code.read_call(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)), _own_command())
     except Exception as error:  # whatever is wrong with gpulock, the agent's command has to go through
-        reply = protocol.notice(str(error) or type(error).__name__)
+        reply = claude_code.notice(str(error) or type(error).__name__)
     if reply:
         print(json.dumps(reply))
     return 0

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gputop_lock.guard.demand import ALL, Demand, id_list
-from gputop_lock.guard.words import can_requote, is_literal, shown
+from gputop_lock.guard.classify.hints import ALL, GpuHints, id_list
+from gputop_lock.guard.shell.words import can_requote, is_literal, shown
 
 
 class Ask(NamedTuple):
@@ -31,27 +31,27 @@ class Ask(NamedTuple):
         return f"GPU {shown(self.devices)}" if self.devices else "the GPUs in CUDA_VISIBLE_DEVICES"
 
 
-def ask_for(demand: Demand, set_by_shell: str | None, inherited: str | None, gpu_count: int) -> Ask:
+def ask_for(hints: GpuHints, set_by_shell: str | None, inherited: str | None, gpu_count: int) -> Ask:
     """`set_by_shell` is the CUDA_VISIBLE_DEVICES that the line sets around the command, `inherited` the one before."""
     visible = inherited if set_by_shell is None else set_by_shell
-    return _choose(demand, set_by_shell, visible, gpu_count)._replace(detached=demand.detached)
+    return _choose(hints, set_by_shell, visible, gpu_count)._replace(detached=hints.detached)
 
 
-def _choose(demand: Demand, set_by_shell: str | None, visible: str | None, gpu_count: int) -> Ask:
-    if demand.visible is not None and demand.visible == set_by_shell and not demand.blind:
-        ids = id_list(demand.visible)
+def _choose(hints: GpuHints, set_by_shell: str | None, visible: str | None, gpu_count: int) -> Ask:
+    if hints.visible is not None and hints.visible == set_by_shell and not hints.blind:
+        ids = id_list(hints.visible)
         return Ask(devices=",".join(dict.fromkeys(ids)) if ids else None, visible=visible)
-    if demand.visible is not None:
-        return _exactly(id_list(demand.visible) or [demand.visible], visible)
+    if hints.visible is not None:
+        return _exactly(id_list(hints.visible) or [hints.visible], visible)
 
-    count = demand.wanted or str(min(demand.ranks or 1, gpu_count or 1))
-    if count == ALL and demand.blind and visible is not None and gpu_count:
+    count = hints.wanted or str(min(hints.ranks or 1, gpu_count or 1))
+    if count == ALL and hints.blind and visible is not None and gpu_count:
         count = str(gpu_count)  # `--gpus all` would lock only the visible ones
-    if demand.ordinals and not (count.isdigit() and int(count) > len(demand.ordinals)):
-        return _exactly(_among(demand.ordinals, None if demand.blind else visible), visible)
-    if count == ALL or not can_requote(count) or (demand.blind and not count.isdigit()):
+    if hints.ordinals and not (count.isdigit() and int(count) > len(hints.ordinals)):
+        return _exactly(_among(hints.ordinals, None if hints.blind else visible), visible)
+    if count == ALL or not can_requote(count) or (hints.blind and not count.isdigit()):
         return Ask(ALL, visible=visible)
-    if demand.blind:  # it will take the first ones, whatever it is told
+    if hints.blind:  # it will take the first ones, whatever it is told
         return _exactly([str(index) for index in range(int(count))], visible)
     return Ask(count, visible=visible)
 

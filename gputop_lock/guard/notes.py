@@ -6,7 +6,7 @@ from gputop_lock.base.text import plural
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import Settings
 from gputop_lock.guard.asks import Ask
-from gputop_lock.guard.verdict import Verdict
+from gputop_lock.guard.classify import Classification
 from gputop_lock.model import Snapshot
 
 _MOST_LISTED = 8
@@ -39,11 +39,11 @@ def briefing(snapshot: Snapshot, settings: Settings) -> str:
     return "\n".join(rules)
 
 
-def wrapped(verdict: Verdict, asks: Sequence[Ask], snapshot: Snapshot, settings: Settings) -> str:
+def wrapped(classified: Classification, asks: Sequence[Ask], snapshot: Snapshot, settings: Settings) -> str:
     asked = ", then ".join(map(str, asks[:_MOST_LISTED]))
-    need = format_size(verdict.need_mib or settings.min_free)
+    need = format_size(classified.need_mib or settings.min_free)
     return (
-        f"gpulock wrapped this command ({verdict.why}). It asks for {asked}, with {need} on each."
+        f"gpulock wrapped this command ({classified.why}). It asks for {asked}, with {need} on each."
         f" {_free_memory(snapshot)} {_when_busy(settings)} Exit status 75 means that it never ran."
         + (_DETACHED if any(ask.detached for ask in asks) else "")
     )

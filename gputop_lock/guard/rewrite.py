@@ -4,12 +4,22 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop_lock.guard import programs, tmux, wrappers
+from gputop_lock.guard import tables
 from gputop_lock.guard.asks import Ask, ask_for
-from gputop_lock.guard.demand import ALL, VISIBLE, Demand, combine
-from gputop_lock.guard.lines import Step
-from gputop_lock.guard.verdict import Verdict, classify
-from gputop_lock.guard.words import Word, assignment, can_requote, decode, encode, is_literal, program_name, requote
+from gputop_lock.guard.classify import Classification, classify
+from gputop_lock.guard.classify.hints import ALL, VISIBLE, GpuHints, combine
+from gputop_lock.guard.classify.line import Step
+from gputop_lock.guard.shell import wrappers
+from gputop_lock.guard.shell.words import (
+    Word,
+    assignment,
+    can_requote,
+    decode,
+    encode,
+    is_literal,
+    program_name,
+    requote,
+)
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
 
@@ -32,20 +42,22 @@ class _Edit(NamedTuple):
     asks: list[Ask]
 
 
-def rewrite(line: str, verdict: Verdict, setting: Setting) -> Rewrite | None:
+def rewrite(line: str, classified: Classification, setting: Setting) -> Rewrite | None:
     """None if the line can't be wrapped safely."""
     source = encode(line)
-    if not verdict.complete or "\0" in line or decode(source) != line:
+    if not classified.complete or "\0" in line or decode(source) != line:
         return None
-    if any(step.program == "unset" and VISIBLE in _texts(step) for step in verdict.steps):
+    if any(step.program == "unset" and VISIBLE in _texts(step) for step in classified.steps):
         setting = setting._replace(inherited=None)
-    by_job = [_in_place(job, source, setting) for job in verdict.jobs]
-    if any(job.program == "tmux" and not edits for job, edits in zip(verdict.jobs, by_job, strict=True)):
+    by_job = [_in_place(job, source, setting) for job in classified.jobs]
+    if any(job.program == "tmux" and not edits for job, edits in zip(classified.jobs, by_job, strict=True)):
         return None  # a lock around tmux would end before the job starts
     edits = [edit for each in by_job for edit in each]
-    needs_profile = any(step.program in programs.PROFILE_FUNCTIONS for step in verdict.steps if not step.ruling.demand)
-    if not all(by_job) or not verdict.sound or (_compete(verdict) and not needs_profile):
-        return _as_a_whole(line, verdict, setting) if len(source) <= MAX_ARGUMENT_BYTES else None
+    needs_profile = any(
+        step.program in tables.PROFILE_FUNCTIONS for step in classified.steps if not step.decision.hints
+    )
+    if not all(by_job) or not classified.sound or (_compete(classified) and not needs_profile):
+        return _as_a_whole(line, classified, setting) if len(source) <= MAX_ARGUMENT_BYTES else None
     pieces, done = [], 0
     for edit in sorted(edits):
         pieces += [source[done : edit.start], encode(edit.text)]
@@ -57,19 +69,19 @@ def _texts(step: Step) -> list[str]:
     return [word.text for word in step.command.words]
 
 
-def _demand(job: Step) -> Demand:
-    return job.ruling.demand or Demand()
+def _hints(job: Step) -> GpuHints:
+    return job.decision.hints or GpuHints()
 
 
 def _prefix(job: Step, ask: Ask, setting: Setting, last: str = "--") -> str:
-    why = re.sub(r"[^\w .,:=#/+-]", "", job.ruling.why, flags=re.ASCII)[:80]  # safe even inside backquotes
+    why = re.sub(r"[^\w .,:=#/+-]", "", job.decision.why, flags=re.ASCII)[:80]  # safe even inside backquotes
     return " ".join(map(requote, [*setting.command, *ask.options, f"--why={why}", last])) + " "
 
 
-def _compete(verdict: Verdict) -> bool:
+def _compete(classified: Classification) -> bool:
     """Whether jobs run at the same time and may mean the same GPU. Under locks of their own, one would be refused."""
-    jobs = verdict.jobs
-    sent_off = {text for step in verdict.steps if step.command.place.background for text in _texts(step)} - {""}
+    jobs = classified.jobs
+    sent_off = {text for step in classified.steps if step.command.place.background for text in _texts(step)} - {""}
     places = [job.command.place for job in jobs]
     pipelines = [place.pipeline for place in places if place.pipeline]
     repeated = [job for job in jobs if (at := job.command.place).background and (at.in_loop or at.function)]
@@ -79,17 +91,17 @@ def _compete(verdict: Verdict) -> bool:
         len(set(pipelines)) < len(pipelines) or repeated or last_overlaps or any(at.background for at in places[:-1])
     ):
         return False
-    stated = [_demand(job).visible or ",".join(_demand(job).ordinals) for job in (*jobs, *repeated)]
+    stated = [_hints(job).visible or ",".join(_hints(job).ordinals) for job in (*jobs, *repeated)]
     ids = [device for listed in stated if is_literal(listed) for device in listed.split(",")]
     return "" in stated or len(set(ids)) < len(ids)
 
 
-def _as_a_whole(line: str, verdict: Verdict, setting: Setting) -> Rewrite:
-    demand = combine([_demand(job) for job in verdict.jobs])
-    ask = ask_for(demand, None, setting.inherited, setting.gpu_count)
+def _as_a_whole(line: str, classified: Classification, setting: Setting) -> Rewrite:
+    hints = combine([_hints(job) for job in classified.jobs])
+    ask = ask_for(hints, None, setting.inherited, setting.gpu_count)
     if not ask.known:  # the variable is set only inside
         ask = Ask(ALL, keep_visible=True, visible=setting.inherited)
-    return Rewrite(_prefix(verdict.jobs[0], ask, setting, "-c") + requote(line), [ask])
+    return Rewrite(_prefix(classified.jobs[0], ask, setting, "-c") + requote(line), [ask])
 
 
 def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
@@ -98,14 +110,14 @@ def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
     at = _command_start(texts)
     if at == len(words) or not job.program:
         return []
-    ask = ask_for(_demand(job), job.visible, setting.inherited, setting.gpu_count)
+    ask = ask_for(_hints(job), job.visible, setting.inherited, setting.gpu_count)
     if program_name(texts[at]) == "tmux":
         return _in_tmux(job, words[at:], ask._replace(detached=False), setting)
     if texts[at] in ("eval", "trap") and (found := wrappers.script_words(texts[at:])):
         rest = words[at + found :]
         if rest and job.visible is None and (texts[at] == "trap" or len(rest) == 1):
             return _inside(rest[0], setting)
-    if texts[at] in programs.BUILTINS:
+    if texts[at] in tables.BUILTINS:
         return []
     if ask.known and _would_disturb_gpulock(words[:at], source):
         return [_Edit(words[0].start, words[0].start, _prefix(job, ask, setting) + "env ", [ask])]
@@ -115,7 +127,7 @@ def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
 def _in_tmux(job: Step, words: Sequence[Word], ask: Ask, setting: Setting) -> list[_Edit]:
     """The lock goes inside each pane. Where a pane's line is known only when it runs, it is locked as a whole."""
     texts = [word.text for word in words]
-    payloads = tmux.payloads(texts)
+    payloads = wrappers.tmux_payloads(texts)
     chosen = [each for each in payloads if classify(" ".join(texts[each.start : each.end])).gpu] or payloads[-1:]
     edits = []
     for start, end, typed in chosen:
@@ -139,7 +151,7 @@ def _command_start(texts: Sequence[str]) -> int:
             at += 2
         elif assignment(texts[at]) or (texts[at] in ("time", "exec", "command", "coproc") and following[:1] != "-"):
             at += 1
-        elif program_name(texts[at]) in programs.DETACHERS and (found := wrappers.inner_start(texts[at:])):
+        elif program_name(texts[at]) in tables.DETACHERS and (found := wrappers.inner_start(texts[at:])):
             at += found
         else:
             break
@@ -157,10 +169,10 @@ def _inside(word: Word, setting: Setting) -> list[_Edit]:
     """Rewrites a word that is itself a line, for tmux or a builtin to run later."""
     if not can_requote(word.text):
         return []
-    verdict = classify(word.text)
-    if not verdict.gpu and is_literal(word.text):  # the outer line's marker or a pattern chose it
-        verdict = classify(f"{word.text}\n# gpu")
-    inner = rewrite(word.text, verdict, setting) if verdict.gpu else None
+    classified = classify(word.text)
+    if not classified.gpu and is_literal(word.text):  # the outer line's marker or a pattern chose it
+        classified = classify(f"{word.text}\n# gpu")
+    inner = rewrite(word.text, classified, setting) if classified.gpu else None
     if not inner or (
         not is_literal(word.text) and not all(map(is_literal, (o for a in inner.asks for o in a.options)))
     ):

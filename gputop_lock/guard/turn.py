@@ -9,11 +9,12 @@ from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
-from gputop_lock.guard import notes, protocol
+from gputop_lock.guard import notes
+from gputop_lock.guard.agents import claude_code
 from gputop_lock.guard.asks import Ask
-from gputop_lock.guard.demand import VISIBLE, hides_every_gpu
+from gputop_lock.guard.classify import Classification
+from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu
 from gputop_lock.guard.rewrite import Setting, rewrite
-from gputop_lock.guard.verdict import Verdict
 from gputop_lock.model import Event, Job, Snapshot
 from gputop_lock.monitor.lineup import machine_of
 from gputop_lock.monitor.offline import offline_snapshot
@@ -25,13 +26,18 @@ from gputop_lock.scheduling.request import Request, parse_count, parse_devices, 
 AGENT = "claude-code"
 
 
-def brief(settings: Settings, folders: Folders) -> protocol.Reply:
-    return protocol.briefing(notes.briefing(offline_snapshot(settings, folders), settings))
+def brief(settings: Settings, folders: Folders) -> claude_code.Reply:
+    return claude_code.briefing(notes.briefing(offline_snapshot(settings, folders), settings))
 
 
 def take_turn(
-    call: protocol.Call, line: str, verdict: Verdict, gpulock: Sequence[str], settings: Settings, folders: Folders
-) -> protocol.Reply | None:
+    call: claude_code.Call,
+    line: str,
+    verdict: Classification,
+    gpulock: Sequence[str],
+    settings: Settings,
+    folders: Folders,
+) -> claude_code.Reply | None:
     folders.prepare()  # if this fails, so would `gpulock run`
     snapshot = offline_snapshot(settings, folders)
     if any(job.id == os.environ.get("GPULOCK_JOB") for job in snapshot.running):
@@ -43,10 +49,12 @@ def take_turn(
     whole_cards = sum(gpu.instance is None and not gpu.withheld for gpu in snapshot.gpus)
     wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards))
     if wrapped is None:
-        return protocol.notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")
+        return claude_code.notice(
+            "it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`"
+        )
     if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks) and _heeds(verdict):
         return None
-    heeding = not any(job.ruling.demand and job.ruling.demand.blind for job in verdict.jobs)
+    heeding = not any(job.decision.hints and job.decision.hints.blind for job in verdict.jobs)
     if heeding and all(_is_reserved(ask, snapshot, settings) for ask in wrapped.asks):
         return None
     for ask in dict.fromkeys(wrapped.asks):
@@ -61,14 +69,14 @@ def take_turn(
             cmd = clean(mask_line(line), 200)
             event = Event(snapshot.at, "refused", cmd=cmd, session=session, cause=cause, need_mib=verdict.need_mib)
             ledger.record(folders, event)
-            return protocol.refused(f"gpulock: {told}")
-    return protocol.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
+            return claude_code.refused(f"gpulock: {told}")
+    return claude_code.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
 
 
-def _heeds(verdict: Verdict) -> bool:
+def _heeds(verdict: Classification) -> bool:
     """Whether an inherited CUDA_VISIBLE_DEVICES reaches all of the line's jobs."""
-    demands = [job.ruling.demand for job in verdict.jobs if job.ruling.demand]
-    return not any(each.blind or each.detached or not hides_every_gpu(each.visible or "") for each in demands)
+    hints = [job.decision.hints for job in verdict.jobs if job.decision.hints]
+    return not any(each.blind or each.detached or not hides_every_gpu(each.visible or "") for each in hints)
 
 
 def _label(text: str) -> str:

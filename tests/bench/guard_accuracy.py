@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from gputop_lock.guard.verdict import classify
+from gputop_lock.guard.classify import classify
 
 
 def score(path):

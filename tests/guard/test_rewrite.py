@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from gputop_lock.guard.classify import classify
 from gputop_lock.guard.rewrite import Setting, rewrite
-from gputop_lock.guard.verdict import classify
 
 
 def rewritten(line, inherited=None):

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputop_lock.guard import programs, signs
-from gputop_lock.guard.decide import decide
+from gputop_lock.guard import tables
+from gputop_lock.guard.classify import classify, classify_parsed, has_telling_word
 from gputop_lock.guard.rewrite import Setting, rewrite
-from gputop_lock.guard.verdict import classify, has_telling_word
 
 SETS = {
     path.stem: list(map(json.loads, path.read_text().splitlines())) for path in Path(__file__).parent.glob("*.jsonl")
@@ -36,21 +35,21 @@ def test_needs_and_devices(name):
 
 def test_the_word_test_hides_no_job():
     lines = [row["command"] for rows in SETS.values() for row in rows]
-    lines += [f"{name} x" for name in programs.GPU_PROGRAMS]
-    lines += [f"{name} {verb}" for name, verbs in programs.GPU_VERBS.items() for verb in verbs]
-    lines += [f"python -m {name}" for name in programs.GPU_PACKAGES]
-    lines += [f"python {word}.py" for word in signs.JOB_WORDS | signs.GPU_WORDS]
-    tables = (
-        signs.GPU_ONLY_OPTIONS,
-        signs.GPU_SWITCHES,
-        signs.GPU_LAYER_OPTIONS,
-        signs.ID_OPTIONS,
-        signs.COUNT_OPTIONS,
+    lines += [f"{name} x" for name in tables.GPU_PROGRAMS]
+    lines += [f"{name} {verb}" for name, verbs in tables.GPU_VERBS.items() for verb in verbs]
+    lines += [f"python -m {name}" for name in tables.GPU_PACKAGES]
+    lines += [f"python {word}.py" for word in tables.JOB_WORDS | tables.GPU_WORDS]
+    listed = (
+        tables.GPU_ONLY_OPTIONS,
+        tables.GPU_SWITCHES,
+        tables.GPU_LAYER_OPTIONS,
+        tables.ID_OPTIONS,
+        tables.COUNT_OPTIONS,
     )
-    keys = frozenset().union(*tables, signs.PARALLEL_OPTIONS, signs.MODEL_OPTIONS)
+    keys = frozenset().union(*listed, tables.PARALLEL_OPTIONS, tables.MODEL_OPTIONS)
     lines += [f"python eval.py --{key.replace('_', '-')} 2" for key in keys]
     lines += ['tor"ch"run x', "tor\\\nchrun x", "python fine_tune.py"]
-    assert [line for line in lines if not has_telling_word(line) and decide(line, (), (), "/lock").gpu] == []
+    assert [line for line in lines if not has_telling_word(line) and classify_parsed(line, (), (), "/lock").gpu] == []
 
 
 @pytest.mark.parametrize("line", ["ls -la", "git status", "pytest -q tests", "npm run lint", "python manage.py check"])

@@ -7,14 +7,14 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from gputop_lock.base.text import name_parts
-from gputop_lock.guard import signs
-from gputop_lock.guard.words import is_literal
+from gputop_lock.guard import tables
+from gputop_lock.guard.shell.words import is_literal
 
 ALL = "all"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-class Demand(NamedTuple):
+class GpuHints(NamedTuple):
     """The GPUs that a command states. A value may be a variable that the shell has yet to expand."""
 
     visible: str | None = None  # its CUDA_VISIBLE_DEVICES, or a container's devices
@@ -74,16 +74,16 @@ def gpu_option(options: Sequence[Option]) -> str | None:
     """The first option that puts the work on a GPU."""
     for option in options:
         key, value = option.key, option.value
-        if _turns_gpu_off(option) or re.match(signs.RENTED_GPU, value):
+        if _turns_gpu_off(option) or re.match(tables.RENTED_GPU, value):
             continue
-        names_device = key.rpartition("_")[2] in signs.DEVICE_OPTIONS
+        names_device = key.rpartition("_")[2] in tables.DEVICE_OPTIONS
         if (
             (names_device and _is_gpu_value(value))
             or (value.startswith("cuda:") and "/" not in value and _ordinals_in(value))
-            or key in signs.GPU_SWITCHES
-            or key in signs.GPU_LAYER_OPTIONS
-            or ((key in signs.ID_OPTIONS or key == "devices") and id_list(value))
-            or ("gpu" in key and (key in signs.ID_OPTIONS or key in signs.COUNT_OPTIONS))
+            or key in tables.GPU_SWITCHES
+            or key in tables.GPU_LAYER_OPTIONS
+            or ((key in tables.ID_OPTIONS or key == "devices") and id_list(value))
+            or ("gpu" in key and (key in tables.ID_OPTIONS or key in tables.COUNT_OPTIONS))
         ):
             return option.spelled
     return None
@@ -92,7 +92,7 @@ def gpu_option(options: Sequence[Option]) -> str | None:
 def cpu_option(options: Sequence[Option]) -> str | None:
     """The first option that keeps the work off the GPU. `data.device=cpu` moves only a part; gloo can use GPUs."""
     for option in options:
-        is_partial = signs.PARTS_OF_A_JOB.intersection(name_parts(option.spelled.partition(".")[0]))
+        is_partial = tables.PARTS_OF_A_JOB.intersection(name_parts(option.spelled.partition(".")[0]))
         if _turns_gpu_off(option) and not is_partial and not (option.value == "gloo" and gpu_option(options)):
             return option.spelled
     return None
@@ -100,18 +100,18 @@ def cpu_option(options: Sequence[Option]) -> str | None:
 
 def _is_gpu_value(value: str) -> bool:
     first = re.split(r"[:,_ ]|executionprovider", value.lstrip("/"), maxsplit=1)[0]
-    return first.rstrip("0123456789") in signs.GPU_VALUES
+    return first.rstrip("0123456789") in tables.GPU_VALUES
 
 
 def _turns_gpu_off(option: Option) -> bool:
     key, value = option.key, option.value
-    if key in signs.CPU_SWITCHES:
-        return value not in signs.OFF_VALUES and not (value.isdigit() and value != "1")  # `--cpu 8` counts cores
-    if key in signs.MAIN_DEVICE_OPTIONS and value in signs.CPU_VALUES:
+    if key in tables.CPU_SWITCHES:
+        return value not in tables.OFF_VALUES and not (value.isdigit() and value != "1")  # `--cpu 8` counts cores
+    if key in tables.MAIN_DEVICE_OPTIONS and value in tables.CPU_VALUES:
         return True
-    if key in signs.GPU_SWITCHES or key in signs.ID_OPTIONS:
-        return value in signs.OFF_VALUES or (value == "0" and "_" in key and key in signs.GPU_SWITCHES)
-    return value == "0" and (key in signs.GPU_LAYER_OPTIONS or ("gpu" in key and key in signs.COUNT_OPTIONS))
+    if key in tables.GPU_SWITCHES or key in tables.ID_OPTIONS:
+        return value in tables.OFF_VALUES or (value == "0" and "_" in key and key in tables.GPU_SWITCHES)
+    return value == "0" and (key in tables.GPU_LAYER_OPTIONS or ("gpu" in key and key in tables.COUNT_OPTIONS))
 
 
 def _ordinals_in(value: str) -> list[str]:
@@ -119,7 +119,7 @@ def _ordinals_in(value: str) -> list[str]:
     return [each for each in found if re.fullmatch("[0-9]{1,4}", each) or each == "{}" or not is_literal(each)]
 
 
-def read_demand(options: Sequence[Option]) -> Demand:
+def read_hints(options: Sequence[Option]) -> GpuHints:
     ordinals: list[str] = []
     count, factors = None, []
     for key, value, _, raw in options:
@@ -128,20 +128,20 @@ def read_demand(options: Sequence[Option]) -> Demand:
             ordinals += found
         elif key == "include" and value.startswith("localhost:"):
             ordinals += id_list(raw.partition(":")[2]) or []
-        elif ids and (key in signs.ID_OPTIONS or (key in ("gpus", "devices") and not _is_count(raw))):
+        elif ids and (key in tables.ID_OPTIONS or (key in ("gpus", "devices") and not _is_count(raw))):
             ordinals += ids
-        elif key in signs.ID_OPTIONS and key != "device" and not is_literal(raw):
+        elif key in tables.ID_OPTIONS and key != "device" and not is_literal(raw):
             ordinals.append(raw)
-        elif key in signs.ID_OPTIONS and value == ALL:
+        elif key in tables.ID_OPTIONS and value == ALL:
             count = count or ALL
-        elif key in signs.COUNT_OPTIONS and count is None:
+        elif key in tables.COUNT_OPTIONS and count is None:
             if value in ("gpu", "auto", "all") or (value == "-1" and key == "devices"):
                 count = ALL
             elif _is_count(raw):
                 count = raw
             elif not is_literal(raw):
                 count = ALL if key in ("gpus", "devices") else raw  # those two may hold a count or a list
-        elif key in signs.PARALLEL_OPTIONS and _is_count(raw):
+        elif key in tables.PARALLEL_OPTIONS and _is_count(raw):
             factors.append(int(raw))
         elif key == "model_args":
             factors += map(int, re.findall(r"parallel_size=([1-9][0-9]?)", value))
@@ -149,7 +149,7 @@ def read_demand(options: Sequence[Option]) -> Demand:
         count = str(math.prod(factors[:4]))
     if count is None and any(option.key == "multi_gpu" for option in options):
         count = ALL
-    return Demand(ordinals=tuple(dict.fromkeys(ordinals)), wanted=count)
+    return GpuHints(ordinals=tuple(dict.fromkeys(ordinals)), wanted=count)
 
 
 def read_ranks(options: Sequence[Option]) -> int | None:
@@ -160,24 +160,24 @@ def _is_count(text: str) -> bool:
     return bool(re.fullmatch("[1-9][0-9]{0,3}", text))
 
 
-def combine(demands: Sequence[Demand]) -> Demand:
-    """One demand for several commands under one grant."""
-    if len(set(demands)) == 1:
-        return demands[0]
-    return _together(demands)._replace(
-        blind=any(each.blind for each in demands), detached=any(each.detached for each in demands)
+def combine(hints: Sequence[GpuHints]) -> GpuHints:
+    """One set of hints for several commands under one grant."""
+    if len(set(hints)) == 1:
+        return hints[0]
+    return _together(hints)._replace(
+        blind=any(each.blind for each in hints), detached=any(each.detached for each in hints)
     )
 
 
-def _together(demands: Sequence[Demand]) -> Demand:
+def _together(hints: Sequence[GpuHints]) -> GpuHints:
     # A command that names no device, beside one that does, lands on the first.
-    lists = [each.visible or ",".join(each.ordinals) for each in demands]
-    counts = {each.wanted for each in demands if each.wanted}
+    lists = [each.visible or ",".join(each.ordinals) for each in hints]
+    counts = {each.wanted for each in hints if each.wanted}
     if ALL in counts or not all(map(is_literal, [*lists, *counts])):
-        return Demand(wanted=ALL)
+        return GpuHints(wanted=ALL)
     count = max(map(int, counts), default=1)
     if not any(lists):
-        return Demand(wanted=str(count), ranks=max(each.ranks or 0 for each in demands) or None)
-    unnamed = [int(each.wanted or 1) for each, named in zip(demands, lists, strict=True) if not named]
+        return GpuHints(wanted=str(count), ranks=max(each.ranks or 0 for each in hints) or None)
+    unnamed = [int(each.wanted or 1) for each, named in zip(hints, lists, strict=True) if not named]
     ids = [*",".join(filter(None, lists)).split(","), *map(str, range(max(unnamed, default=0)))]
-    return Demand(visible=",".join(dict.fromkeys(ids)))
+    return GpuHints(visible=",".join(dict.fromkeys(ids)))

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from gputop_lock.guard.demand import VISIBLE, hides_every_gpu
-from gputop_lock.guard.shell import Command, Place
-from gputop_lock.guard.words import UNKNOWN, assignment
+from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu
+from gputop_lock.guard.shell.parse import Command, Place
+from gputop_lock.guard.shell.words import UNKNOWN, assignment
 
 _DECLARERS = ("export", "declare", "typeset", "local", "readonly")
 
@@ -16,12 +16,12 @@ class Variables:
         self._line = line
         self._scopes: dict[tuple[int, ...], dict[str, str]] = {(): dict(inherited)}
         # By the end of a branch that may not run: the scope, name and earlier value of each variable that it set.
-        self._doubts: dict[int, list[tuple[dict[str, str], str, str | None]]] = {}
+        self._uncertain: dict[int, list[tuple[dict[str, str], str, str | None]]] = {}
 
     def before(self, command: Command) -> dict[str, str]:
         """Commands must come in the line's order."""
-        for end in [end for end in self._doubts if end <= command.words[0].start]:
-            for scope, name, earlier in reversed(self._doubts.pop(end)):
+        for end in [end for end in self._uncertain if end <= command.words[0].start]:
+            for scope, name, earlier in reversed(self._uncertain.pop(end)):
                 if earlier is None and hides_every_gpu(scope.get(name, "")):
                     scope.pop(name, None)
                 elif scope.get(name) != earlier:
@@ -37,7 +37,7 @@ class Variables:
             changes = dict.fromkeys(argv[1:])
         for name, value in changes.items():
             if place.branch_end:
-                self._doubts.setdefault(place.branch_end, []).append((scope, name, scope.get(name)))
+                self._uncertain.setdefault(place.branch_end, []).append((scope, name, scope.get(name)))
             if value is None:
                 scope.pop(name, None)
             elif name != VISIBLE or argv or name in scope or not hides_every_gpu(value) or self._exports:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop_lock.guard import programs
-from gputop_lock.guard.demand import ALL, Demand, hides_every_gpu, id_list
-from gputop_lock.guard.evidence import name_sign
-from gputop_lock.guard.words import assignment, is_literal, program_name
+from gputop_lock.guard import tables
+from gputop_lock.guard.classify.hints import ALL, GpuHints, hides_every_gpu, id_list
+from gputop_lock.guard.classify.signs import name_sign
+from gputop_lock.guard.shell.words import assignment, is_literal, program_name
 
 _STARTING_VERBS = ("run", "exec", "up", "start", "shell")
 _GROUPS = ("compose", "container", "instance")
@@ -15,7 +15,7 @@ _GROUPS = ("compose", "container", "instance")
 
 class Container(NamedTuple):
     given: str | None  # the option that gives it GPUs
-    demand: Demand
+    hints: GpuHints
     environment: dict[str, str]
     command: Sequence[str]
     existing: bool  # it may have been given GPUs before
@@ -41,7 +41,7 @@ def read_container(tool: str, args: Sequence[str]) -> Container | None:
         return None
     verb = rest[0]
     more, rest = _split(rest[1:], inherits)
-    given, demand = (tool if tool == "nvidia-docker" else None), Demand(blind=not inherits)
+    given, hints = (tool if tool == "nvidia-docker" else None), GpuHints(blind=not inherits)
     environment: dict[str, str] = {}
     entrypoint = []
     for option, value in options + more:
@@ -49,32 +49,32 @@ def read_container(tool: str, args: Sequence[str]) -> Container | None:
         if option in ("-e", "--env") and (pair := assignment(value)):
             environment[pair[0]] = pair[1]
         elif option == "--detach" or re.fullmatch("-[it]*d[it]*", option):
-            demand = demand._replace(detached=True)
+            hints = hints._replace(detached=True)
         elif option == "--entrypoint":
             entrypoint = [value]
         elif option == "--gpus" or (option == "--device" and value.startswith(("nvidia.com/gpu=", "/dev/nvidia"))):
-            given, demand = f"{option} {value}", _add_devices(demand, value, by_count=option == "--gpus")
+            given, hints = f"{option} {value}", _add_devices(hints, value, by_count=option == "--gpus")
         elif option in ("--nv", "--nvccli") or (option, value) == ("--runtime", "nvidia"):
             given = f"{option} {value}".strip()
         elif composed and option in ("-f", "--file", "--profile") and name_sign(program_name(value)):
             given = value
-    if given and demand.visible is None and (listed := environment.get("NVIDIA_VISIBLE_DEVICES")) is not None:
-        given, demand = (None, demand) if hides_every_gpu(listed) else (given, _add_devices(demand, listed, False))
+    if given and hints.visible is None and (listed := environment.get("NVIDIA_VISIBLE_DEVICES")) is not None:
+        given, hints = (None, hints) if hides_every_gpu(listed) else (given, _add_devices(hints, listed, False))
     if composed and verb != "exec" and not given:
         given = next((service for service in rest[: 1 if verb == "run" else None] if name_sign(service)), None)
     command = [] if verb in ("up", "start") else [*entrypoint, *rest[1:]]
-    return Container(given, demand, environment, command, composed or (verb == "exec" and not inherits))
+    return Container(given, hints, environment, command, composed or (verb == "exec" and not inherits))
 
 
-def _add_devices(demand: Demand, value: str, by_count: bool) -> Demand:
+def _add_devices(hints: GpuHints, value: str, by_count: bool) -> GpuHints:
     listed = value.partition(",capabilities")[0].rpartition("=")[2].removeprefix("/dev/nvidia")
     if listed in (ALL, "-1"):
-        return demand._replace(wanted=ALL)
+        return hints._replace(wanted=ALL)
     if by_count and "device=" not in value:
-        return demand._replace(wanted=listed if listed.isdecimal() and len(listed) < 5 else ALL)
+        return hints._replace(wanted=listed if listed.isdecimal() and len(listed) < 5 else ALL)
     if id_list(listed) or not is_literal(listed):
-        return demand._replace(visible=f"{demand.visible},{listed}" if demand.visible else listed)
-    return demand
+        return hints._replace(visible=f"{hints.visible},{listed}" if hints.visible else listed)
+    return hints
 
 
 def _split(args: Sequence[str], apptainer: bool) -> tuple[list[tuple[str, str]], Sequence[str]]:
@@ -83,7 +83,7 @@ def _split(args: Sequence[str], apptainer: bool) -> tuple[list[tuple[str, str]],
     while at < len(args) and args[at].startswith("-"):
         option, equals, value = args[at].partition("=")
         at += 1
-        is_switch = option in programs.CONTAINER_SWITCHES or not option[1:].strip("ecCfw" if apptainer else "itdTPq")
+        is_switch = option in tables.CONTAINER_SWITCHES or not option[1:].strip("ecCfw" if apptainer else "itdTPq")
         if not equals and not is_switch and at < len(args) and not args[at].startswith("-"):
             value, at = args[at], at + 1
         options.append((option, value))

@@ -3,13 +3,12 @@
 import re
 from typing import NamedTuple
 
-from gputop_lock.guard import shell
-from gputop_lock.guard.demand import VISIBLE
-from gputop_lock.guard.judge import LOCKED, Context, Ruling, judge, sum_up
-from gputop_lock.guard.shell import Command, Script
-from gputop_lock.guard.variables import Variables
-from gputop_lock.guard.words import assignment, encode, expand, is_literal, program_name, variable_name
-from gputop_lock.guard.wrappers import is_lock_file
+from gputop_lock.guard.classify.command import LOCKED, Context, Decision, decide, sum_up
+from gputop_lock.guard.classify.hints import VISIBLE
+from gputop_lock.guard.classify.variables import Variables
+from gputop_lock.guard.shell.parse import Command, Script, check_time, parse
+from gputop_lock.guard.shell.words import assignment, encode, expand, is_literal, program_name, variable_name
+from gputop_lock.guard.shell.wrappers import is_lock_file
 
 # Past these, variables are left as they are: filling them in could multiply a line's size.
 MAX_EXPANDED_WORDS, MAX_VALUE_CHARACTERS = 200, 1000
@@ -17,18 +16,18 @@ MAX_EXPANDED_WORDS, MAX_VALUE_CHARACTERS = 200, 1000
 
 class Step(NamedTuple):
     command: Command
-    ruling: Ruling
+    decision: Decision
     program: str  # empty for bare assignments, and for a function that the line defines
     visible: str | None  # the CUDA_VISIBLE_DEVICES that the shell itself gives the command
 
 
 def read_line(line: str, lock_folder: str, deadline: float) -> tuple[Script, list[Step]]:
-    def judge_line(inner: str, context: Context) -> Ruling:
-        steps = _follow(inner, shell.parse(inner, deadline, nested=True), context, deadline)
-        return sum_up([step.ruling for step in steps])
+    def decide_line(inner: str, context: Context) -> Decision:
+        steps = _follow(inner, parse(inner, deadline, nested=True), context, deadline)
+        return sum_up([step.decision for step in steps])
 
-    script = shell.parse(line, deadline)
-    return script, _follow(line, script, Context({}, None, {}, lock_folder, judge_line), deadline)
+    script = parse(line, deadline)
+    return script, _follow(line, script, Context({}, None, {}, lock_folder, decide_line), deadline)
 
 
 def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[Step]:
@@ -39,7 +38,7 @@ def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[
     locked_in: tuple[int, ...] | None = None  # the subshell that holds the lock file on a descriptor
     steps: list[Step] = []
     for command in script.commands:
-        shell.check_time(deadline)
+        check_time(deadline)
         place, scope = command.place, variables.before(command)
         words = [word.text for word in command.words]
         start = next((at for at, word in enumerate(words) if not assignment(word)), len(words))
@@ -55,15 +54,15 @@ def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[
         if argv[:1] == ["flock"] and argv[-1].isdigit() and _opens_lock_file(line, argv[-1], outer.lock_folder):
             locked_in = None if {"-u", "--unlock"} & set(argv) else place.subshells
         if locked_in is not None and place.subshells[: len(locked_in)] == locked_in:
-            ruling = Ruling(LOCKED, settled=True)
+            decision = Decision(LOCKED, settled=True)
         elif place.function and place.function not in mentioned:
-            ruling = Ruling(settled=True)
+            decision = Decision(settled=True)
         elif calls_function:
-            ruling = _judge_call(argv, steps, context.with_variables(own))
+            decision = _decide_call(argv, steps, context.with_variables(own))
         else:
-            ruling = _judge_rounds(words, place.loop_values, context)
+            decision = _decide_rounds(words, place.loop_values, context)
         program = program_name(argv[0]) if argv and not calls_function else ""
-        steps.append(Step(command, ruling, program, own.get(VISIBLE, scope.get(VISIBLE))))
+        steps.append(Step(command, decision, program, own.get(VISIBLE, scope.get(VISIBLE))))
         variables.note(words, argv, place)
         printed = _printed(argv, stdin)
         _note_files(argv, command.output, printed, outer.files)
@@ -90,34 +89,34 @@ def _opens_lock_file(line: str, descriptor: str, folder: str) -> bool:
     return any(is_lock_file(re.sub("[\"'}]", "", path), folder) for path in paths)
 
 
-def _judge_rounds(words: list[str], loop_values: tuple[tuple[str, str], ...], context: Context) -> Ruling:
+def _decide_rounds(words: list[str], loop_values: tuple[tuple[str, str], ...], context: Context) -> Decision:
     """A loop's values count where only they show a GPU job, or its device."""
-    ruling = judge(words, context)
-    if ruling.settled or len(words) > MAX_EXPANDED_WORDS:
-        return ruling
+    decision = decide(words, context)
+    if decision.settled or len(words) > MAX_EXPANDED_WORDS:
+        return decision
     rounds = [
-        judge(filled, context)
+        decide(filled, context)
         for name, value in loop_values
-        if (not ruling.demand or "cuda:" in value)
+        if (not decision.hints or "cuda:" in value)
         and (filled := [expand(word, {name: value[:MAX_VALUE_CHARACTERS]}) for word in words]) != words
     ]
-    return sum_up(rounds) if any(each.demand for each in rounds) else ruling
+    return sum_up(rounds) if any(each.hints for each in rounds) else decision
 
 
-def _judge_call(argv: list[str], steps: list[Step], context: Context) -> Ruling:
+def _decide_call(argv: list[str], steps: list[Step], context: Context) -> Decision:
     """A function whose own commands show no GPU job can be made one by its arguments, as in `retry python train.py`."""
     body = [step for step in steps if step.command.place.function == argv[0]][:50]
-    if len(argv) > MAX_EXPANDED_WORDS or any(step.ruling.demand for step in body):
-        return Ruling(settled=True)
+    if len(argv) > MAX_EXPANDED_WORDS or any(step.decision.hints for step in body):
+        return Decision(settled=True)
     values = {str(at): value[:MAX_VALUE_CHARACTERS] for at, value in enumerate(argv[:10])}
-    rulings = []
+    decisions = []
     for step in body:
         words = []
         for word in step.command.words[:MAX_EXPANDED_WORDS]:
             words += argv[1:] if variable_name(word.text) == "@" else [expand(word.text, values)]
-        rulings.append(judge(words[:MAX_EXPANDED_WORDS], context))
-    ruling = sum_up(rulings)
-    return ruling if ruling.demand else Ruling(settled=True)
+        decisions.append(decide(words[:MAX_EXPANDED_WORDS], context))
+    decision = sum_up(decisions)
+    return decision if decision.hints else Decision(settled=True)
 
 
 def _assignments_end(words: list[str], start: int) -> int:

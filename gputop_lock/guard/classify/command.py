@@ -7,28 +7,29 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gputop_lock.guard import containers, evidence, inline, programs, signs, tmux, wrappers
-from gputop_lock.guard.demand import (
+from gputop_lock.guard import tables
+from gputop_lock.guard.classify import containers, signs
+from gputop_lock.guard.classify.hints import (
     VISIBLE,
-    Demand,
+    GpuHints,
     combine,
     cpu_option,
     gpu_option,
     hides_every_gpu,
-    read_demand,
+    read_hints,
     read_options,
     read_ranks,
 )
-from gputop_lock.guard.kinds import Sign, program_sign, script_sign
-from gputop_lock.guard.words import assignment, is_literal, program_name, shown, variable_name
+from gputop_lock.guard.shell import wrappers
+from gputop_lock.guard.shell.words import assignment, is_literal, program_name, shown, variable_name
 
 LOCKED = "already under the lock"
 MAX_WRAPPERS = 40
 
 
-class Ruling(NamedTuple):
+class Decision(NamedTuple):
     why: str = ""  # empty if nothing speaks for or against
-    demand: Demand | None = None  # None: no GPU job
+    hints: GpuHints | None = None  # None: no GPU job
     settled: bool = False  # known to be no GPU job, as opposed to merely showing no sign of one
 
 
@@ -39,7 +40,7 @@ class Context(NamedTuple):
     stdin: str | None
     files: dict[str, str | None]  # written earlier in the line, by name; None for a program that nvcc built
     lock_folder: str
-    judge_line: Callable[[str, Context], Ruling]
+    decide_line: Callable[[str, Context], Decision]
     depth: int = 0
 
     def with_variables(self, variables: dict[str, str]) -> Context:
@@ -49,11 +50,11 @@ class Context(NamedTuple):
         return self._replace(environment={key: value for key, value in self.environment.items() if key != name})
 
 
-def _no(why: str = "") -> Ruling:
-    return Ruling(why, settled=True)
+def _no(why: str = "") -> Decision:
+    return Decision(why, settled=True)
 
 
-def judge(argv: Sequence[str], context: Context) -> Ruling:
+def decide(argv: Sequence[str], context: Context) -> Decision:
     """`argv` may start with assignments."""
     at = 0
     while at < len(argv) and assignment(argv[at]):
@@ -67,24 +68,26 @@ def judge(argv: Sequence[str], context: Context) -> Ruling:
         name == "flock" and any(wrappers.is_lock_file(shown(word), context.lock_folder) for word in argv[:6])
     ):
         return _no(LOCKED if name == "flock" or {"run", "batch", "sweep"} & set(argv[1:2]) else "")
-    if name in programs.REMOTE:
+    if name in tables.REMOTE:
         return _no(f"{name} does its work elsewhere")
     if name == "nvcc" and {"-run", "--run"} & set(argv):
-        return Ruling("nvcc --run", Demand())
-    if name in programs.HARMLESS:
+        return Decision("nvcc --run", GpuHints())
+    if name in tables.HARMLESS:
         return _no()
     return _through_wrapper(name, argv, context) or _by_kind(name, argv, context)
 
 
-def _in_tmux(argv: Sequence[str], context: Context) -> Ruling:
+def _in_tmux(argv: Sequence[str], context: Context) -> Decision:
     if hides_every_gpu(context.environment.get(VISIBLE, "0")):  # a server that is already running won't hear of it
         context = context.without(VISIBLE)
-    commands = [argv[start:end] for start, end, _ in tmux.payloads(argv)]
-    ruling = sum_up([judge(each, context) if each[1:] else context.judge_line(each[0], context) for each in commands])
-    return ruling._replace(demand=ruling.demand and ruling.demand._replace(detached=True))
+    commands = [argv[start:end] for start, end, _ in wrappers.tmux_payloads(argv)]
+    decision = sum_up(
+        [decide(each, context) if each[1:] else context.decide_line(each[0], context) for each in commands]
+    )
+    return decision._replace(hints=decision.hints and decision.hints._replace(detached=True))
 
 
-def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling | None:
+def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Decision | None:
     if name == "tmux":
         return _in_tmux(argv, context)
     if found := wrappers.script_words(argv):
@@ -94,73 +97,73 @@ def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Ruling
         if name == "trap":
             words = words[:1]
         if name == "parallel" and (not words or words[0] == ":::"):
-            return context.judge_line("\n".join(words[1:]) or context.stdin or "", context)
-        return context.judge_line(("\n" if name == "hyperfine" else " ").join(words), context)
+            return context.decide_line("\n".join(words[1:]) or context.stdin or "", context)
+        return context.decide_line(("\n" if name == "hyperfine" else " ").join(words), context)
     if name in ("find", "fd"):
         starts = [at for at, word in enumerate(argv) if word in ("-exec", "-execdir", "-x", "--exec")]
-        return sum_up([judge(argv[start + 1 : end], context) for start, end in pairwise([*starts, len(argv)])])
+        return sum_up([decide(argv[start + 1 : end], context) for start, end in pairwise([*starts, len(argv)])])
     found = wrappers.inner_start(argv)
     own, inner = (argv[:found], argv[found:]) if found else (argv, ())
-    resets = name in programs.RESET_ENVIRONMENT and not any(re.match("-[A-Za-z]*E|--preserve-env", arg) for arg in own)
+    resets = name in tables.RESET_ENVIRONMENT and not any(re.match("-[A-Za-z]*E|--preserve-env", arg) for arg in own)
     if blind := resets or (name == "env" and bool({"-i", "-", VISIBLE} & set(own))):
         visible = context.environment.get(VISIBLE)
         # The command won't see the devices that were named around it, but they show that it wants a GPU.
         context = context.without(VISIBLE)
         if resets and visible and not hides_every_gpu(visible):
             context = context.with_variables({VISIBLE: ",".join(map(str, range(visible.count(",") + 1)))})
-    if name in programs.TAKE_COMMAND_STRING or (name in ("flock", "runuser") and "-c" in argv[: len(own) + 1]):
+    if name in tables.TAKE_COMMAND_STRING or (name in ("flock", "runuser") and "-c" in argv[: len(own) + 1]):
         flags = (at for at, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c|--command|--run", word))
-        ruling = context.judge_line(next((argv[at + 1] for at in flags), ""), context)
+        decision = context.decide_line(next((argv[at + 1] for at in flags), ""), context)
     elif not found:
         return None
-    elif signs.QUERY_OPTIONS.get(name, frozenset()) & set(own) or {"--help", "--version"} & set(own):
+    elif tables.QUERY_OPTIONS.get(name, frozenset()) & set(own) or {"--help", "--version"} & set(own):
         return _no(f"{name} only looks something up")
     else:
         context = context.with_variables(dict(pair for word in own if (pair := assignment(word))))
-        ruling = judge(["python", "-m", *inner] if own[-1] in ("-m", "--module") else inner, context)
-    if not ruling.demand:
-        return ruling
+        decision = decide(["python", "-m", *inner] if own[-1] in ("-m", "--module") else inner, context)
+    if not decision.hints:
+        return decision
     if blind:
-        return ruling._replace(demand=ruling.demand._replace(blind=True))
-    if name in programs.MPI_LAUNCHERS:
-        return ruling._replace(demand=ruling.demand._replace(ranks=read_ranks(read_options(own))))
-    return ruling
+        return decision._replace(hints=decision.hints._replace(blind=True))
+    if name in tables.MPI_LAUNCHERS:
+        return decision._replace(hints=decision.hints._replace(ranks=read_ranks(read_options(own))))
+    return decision
 
 
-def _by_kind(name: str, argv: Sequence[str], context: Context) -> Ruling:
+def _by_kind(name: str, argv: Sequence[str], context: Context) -> Decision:
     args = argv[1:]
-    if name in programs.CONTAINER_TOOLS:
+    if name in tables.CONTAINER_TOOLS:
         return _container(name, args, context)
-    if name in programs.SHELLS:
+    if name in tables.SHELLS:
         return _shell(args, context)
     language = (variable_name(name) or name).rstrip("0123456789.").removesuffix("_bin")
-    if language in programs.INTERPRETERS or (language == "py" and not is_literal(name)):
+    if language in tables.INTERPRETERS or (language == "py" and not is_literal(name)):
         return _interpreter(language, args, context)
     if (content := context.files.get(name)) is not None:
         if name.endswith(".py") or "python" in content.partition("\n")[0]:
             return _code(content, args, context)
-        return context.judge_line(content, context)
+        return context.decide_line(content, context)
     if name in ("make", "gmake"):  # it exports the variables among its arguments
         context = context.with_variables(dict(pair for arg in args if (pair := assignment(arg))))
-    if name not in programs.KNOWN and (inner := _inside_unknown_wrapper(args, context)):
+    if name not in tables.KNOWN and (inner := _inside_unknown_wrapper(args, context)):
         return inner
-    return _weigh(name, args, context, lambda: program_sign(argv[0], args, name in context.files))
+    return _weigh(name, args, context, lambda: signs.program_sign(argv[0], args, name in context.files))
 
 
-def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Ruling | None:
+def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Decision | None:
     """An unknown program followed by a whole command, as in `retry 3 python train.py`, is taken to run it."""
     for at, arg in enumerate(args[:-1][:20]):
         if arg in ("ssh", "submit"):
             return _no(f"{arg} does its work elsewhere")
         if re.fullmatch(r"python[0-9.]*|torchrun|accelerate|vllm", program_name(arg)):
-            ruling = judge(args[at:], context)
-            return ruling if ruling.demand else None
+            decision = decide(args[at:], context)
+            return decision if decision.hints else None
     return None
 
 
-def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable[[], Sign]) -> Ruling:
+def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable[[], signs.Sign]) -> Decision:
     """The rules common to all programs."""
-    queries = signs.HELP_OPTIONS | signs.QUERY_OPTIONS.get(name, frozenset())
+    queries = tables.HELP_OPTIONS | tables.QUERY_OPTIONS.get(name, frozenset())
     if asked := next((arg for arg in args if arg in queries or arg.startswith("--help=")), None):
         following = args[args.index(asked) + 1 :][:1]
         takes_value = asked in ("-h", "--version") and name != "ffmpeg"  # as in `-h HOST` and `--version 2`
@@ -173,7 +176,7 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
     options = read_options(args)
     flag = gpu_option(options)
     on_cpu = cpu_option(options) or next(
-        (f"{key}=cpu" for key in signs.CPU_VARIABLES if environment.get(key, "").lower() == "cpu"), None
+        (f"{key}=cpu" for key in tables.CPU_VARIABLES if environment.get(key, "").lower() == "cpu"), None
     )
     if on_cpu and not (flag and "cuda" in flag):
         return _no(f"{on_cpu} keeps it off the GPU")
@@ -184,42 +187,42 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
         key
         for key, value in environment.items()
         if key == VISIBLE
-        or key.startswith(signs.GPU_VARIABLE_STARTS)
-        or (key in signs.CPU_VARIABLES and "cuda" in value)
+        or key.startswith(tables.GPU_VARIABLE_STARTS)
+        or (key in tables.CPU_VARIABLES and "cuda" in value)
     )
     why = sign or (flag and f"{name} with {flag}") or next((f"{name} with {key} set" for key in variables), None)
     if not why:
-        return Ruling()
-    devices = [f"device={environment[key]}" for key in signs.CPU_VARIABLES if "cuda:" in environment.get(key, "")]
-    demand = read_demand([*options, *read_options(devices)])._replace(visible=visible)
-    if name in programs.MPI_LAUNCHERS:
-        demand = demand._replace(ranks=read_ranks(options))
-    if name == "deepspeed" and (demand.wanted or demand.ordinals) and visible is None:
-        demand = demand._replace(blind=True)  # given a count or a list, its launcher sets the variable afresh
-    return Ruling(str(why), demand)
+        return Decision()
+    devices = [f"device={environment[key]}" for key in tables.CPU_VARIABLES if "cuda:" in environment.get(key, "")]
+    hints = read_hints([*options, *read_options(devices)])._replace(visible=visible)
+    if name in tables.MPI_LAUNCHERS:
+        hints = hints._replace(ranks=read_ranks(options))
+    if name == "deepspeed" and (hints.wanted or hints.ordinals) and visible is None:
+        hints = hints._replace(blind=True)  # given a count or a list, its launcher sets the variable afresh
+    return Decision(str(why), hints)
 
 
-def _script(path: str, args: Sequence[str], context: Context) -> Ruling:
-    return _weigh(path.rpartition("/")[2], args, context, lambda: script_sign(path, args))
+def _script(path: str, args: Sequence[str], context: Context) -> Decision:
+    return _weigh(path.rpartition("/")[2], args, context, lambda: signs.script_sign(path, args))
 
 
-def _shell(args: Sequence[str], context: Context) -> Ruling:
+def _shell(args: Sequence[str], context: Context) -> Decision:
     at = wrappers.skip_options(["", *args], 1, frozenset(("-o", "-O", "-eo", "-euo", "-euxo", "--rcfile"))) - 1
     letters = "".join(arg for arg in args[:at] if re.fullmatch("-[a-zA-Z]+", arg))
     if "n" in letters or "--version" in args[:at]:
         return _no("the shell runs nothing")
     if at == len(args) or "s" in letters:
-        return context.judge_line(context.stdin, context._replace(stdin=None)) if context.stdin else Ruling()
+        return context.decide_line(context.stdin, context._replace(stdin=None)) if context.stdin else Decision()
     if "c" in letters:
-        return context.judge_line(args[at], context)
+        return context.decide_line(args[at], context)
     if content := context.files.get(program_name(args[at])):
-        return context.judge_line(content, context)
+        return context.decide_line(content, context)
     if re.search(r"activate|rc$|profile$|env(\.sh)?$|conda\.sh$|\.run$", args[at]):
         return _no()
     return _script(args[at], args[at + 1 :], context)
 
 
-def _interpreter(language: str, args: Sequence[str], context: Context) -> Ruling:
+def _interpreter(language: str, args: Sequence[str], context: Context) -> Decision:
     at = 0
     while at < len(args) and args[at].startswith("-") and args[at] != "-":
         option, rest = args[at], args[at + 1 :]
@@ -233,37 +236,37 @@ def _interpreter(language: str, args: Sequence[str], context: Context) -> Ruling
     if at == len(args) or args[at] == "-":
         return _code(context.stdin or "", args[at + 1 :], context)
     name = program_name(args[at])
-    if (content := context.files.get(name)) and (ruling := _code(content, args[at + 1 :], context)).demand:
-        return ruling
+    if (content := context.files.get(name)) and (decision := _code(content, args[at + 1 :], context)).hints:
+        return decision
     if "." not in name and language == "python":
-        return judge(args[at:], context)
+        return decide(args[at:], context)
     return _script(args[at], args[at + 1 :], context)
 
 
-def _code(code: str, args: Sequence[str], context: Context) -> Ruling:
-    use = inline.gpu_use(code)
-    ruling = _weigh("inline code", args, context, lambda: use[0] if use else False if inline.is_query(code) else None)
-    if use and (demand := ruling.demand):
+def _code(code: str, args: Sequence[str], context: Context) -> Decision:
+    use = signs.code_sign(code)
+    decision = _weigh("inline code", args, context, lambda: use[0] if use else False if signs.is_query(code) else None)
+    if use and (hints := decision.hints):
         stated = {key: value for key, value in use[1]._asdict().items() if value}
-        return ruling._replace(demand=demand._replace(**stated))
-    return ruling
+        return decision._replace(hints=hints._replace(**stated))
+    return decision
 
 
-def _module(module: str, args: Sequence[str], context: Context) -> Ruling:
+def _module(module: str, args: Sequence[str], context: Context) -> Decision:
     name = module.lower()
     package = name.partition(".")[0]
-    if name in programs.HARMLESS or package in ("pip", "json", "tensorboard", "huggingface_hub", "gputop_lock"):
+    if name in tables.HARMLESS or package in ("pip", "json", "tensorboard", "huggingface_hub", "gputop_lock"):
         return _no()
-    if name in programs.KNOWN:
-        return judge([name, *args], context)
+    if name in tables.KNOWN:
+        return decide([name, *args], context)
     if name == "timeit":
         return _code("\n".join(args), (), context)
-    if package in programs.GPU_PACKAGES | programs.GPU_VERBS.keys():
-        return _weigh(module, args, context, lambda: not evidence.is_chore(name.rpartition(".")[2]) and module)
+    if package in tables.GPU_PACKAGES | tables.GPU_VERBS.keys():
+        return _weigh(module, args, context, lambda: not signs.is_chore(name.rpartition(".")[2]) and module)
     return _script(module, args, context)
 
 
-def _container(tool: str, args: Sequence[str], context: Context) -> Ruling:
+def _container(tool: str, args: Sequence[str], context: Context) -> Decision:
     if containers.is_remote(args, context.environment):
         return _no(f"{tool} does its work elsewhere")
     container = containers.read_container(tool, args)
@@ -271,28 +274,28 @@ def _container(tool: str, args: Sequence[str], context: Context) -> Ruling:
         return _no()
     if not container.given and not container.existing:
         return _no("the container is given no GPU")
-    environment = container.environment if container.demand.blind else context.environment | container.environment
+    environment = container.environment if container.hints.blind else context.environment | container.environment
     command = container.command
     if command and command[0].startswith("-"):  # options for the image's own program
         command = [tool + "-image", *command]
-    inside = judge(command, context._replace(environment=environment)) if command else Ruling()
+    inside = decide(command, context._replace(environment=environment)) if command else Decision()
     # An idle container is started to be used later, so only a command that ends by itself clears it.
     idle = any(word in ("infinity", "/dev/null") for word in command)
-    if (inside.settled and not idle) or not (container.given or inside.demand):
+    if (inside.settled and not idle) or not (container.given or inside.hints):
         return inside
-    demand = container.demand
-    if demand.visible is None and demand.wanted is None:
-        demand = (inside.demand or Demand(environment.get(VISIBLE)))._replace(
-            blind=demand.blind, detached=demand.detached
+    hints = container.hints
+    if hints.visible is None and hints.wanted is None:
+        hints = (inside.hints or GpuHints(environment.get(VISIBLE)))._replace(
+            blind=hints.blind, detached=hints.detached
         )
-    elif demand.visible is None and inside.demand and inside.demand.visible:
-        demand = demand._replace(visible=inside.demand.visible, wanted=None)
-    return Ruling(f"{tool} with {container.given}" if container.given else inside.why, demand)
+    elif hints.visible is None and inside.hints and inside.hints.visible:
+        hints = hints._replace(visible=inside.hints.visible, wanted=None)
+    return Decision(f"{tool} with {container.given}" if container.given else inside.why, hints)
 
 
-def sum_up(rulings: Sequence[Ruling]) -> Ruling:
-    """One ruling for all the commands of a line that runs inside another command."""
-    if jobs := [ruling for ruling in rulings if ruling.demand]:
-        return Ruling(jobs[0].why, combine([job.demand for job in jobs if job.demand]))
-    why = next((ruling.why for ruling in rulings if ruling.why), "")
-    return Ruling(why, settled=all(ruling.settled for ruling in rulings))
+def sum_up(decisions: Sequence[Decision]) -> Decision:
+    """One decision for all the commands of a line that runs inside another command."""
+    if jobs := [decision for decision in decisions if decision.hints]:
+        return Decision(jobs[0].why, combine([job.hints for job in jobs if job.hints]))
+    why = next((decision.why for decision in decisions if decision.why), "")
+    return Decision(why, settled=all(decision.settled for decision in decisions))

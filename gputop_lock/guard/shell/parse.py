@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tree_sitter import Language, Node, Parser
 
 from gputop_lock.errors import GpulockError
-from gputop_lock.guard.words import Word, decode, encode, read_word
+from gputop_lock.guard.shell.words import Word, decode, encode, read_word
 
 MAX_HEREDOC_REPAIRS = 8
 MAX_PIPES = 200  # later ones are read as `;`: the parser needs quadratic time for a long pipeline with an error

@@ -1,0 +1,1 @@
+"""The hook format of each coding agent."""

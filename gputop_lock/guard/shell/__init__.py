@@ -1,0 +1,1 @@
+"""Reads bash: its commands, their words, and the commands inside wrappers."""
