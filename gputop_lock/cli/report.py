@@ -9,9 +9,9 @@ from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.records.gpu_time import sum_up
 from gputop_lock.records.ledger import KEPT_DAYS, events_since
 from gputop_lock.render.report_data import report_csv, report_json
-from gputop_lock.render.report_sums import sum_up
 from gputop_lock.render.report_text import report_text
 
 _DAY = 86400.0

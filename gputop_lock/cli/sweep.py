@@ -37,11 +37,10 @@ def main(args: argparse.Namespace) -> int:
     if not (find_spec("optuna") and find_spec("simpleeval")):
         raise UsageError(f"sweeps need Optuna and simpleeval: run `{_install_command()}`")
 
-    from gputop_lock.batch.sweep.doubts import doubts
     from gputop_lock.batch.sweep.records import sweep_report
     from gputop_lock.batch.sweep.search import Search
     from gputop_lock.batch.sweep.setup import setup_schedule
-    from gputop_lock.batch.sweep.spec import read_spec
+    from gputop_lock.batch.sweep.spec import read_spec, spec_warnings
 
     options.check_shared_options(args, args.spec)
     settings, spec, folder = load_settings(), read_spec(args.spec), state_folder(args.spec, args.state_dir)
@@ -53,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
     site, runtime = Site(executor, Journal(folder), settings.kill_grace), executor.describe()
     with sole_runner(folder, args.fresh):
         search = Search(spec, folder, settings.alerts.loss_pattern)
-        for notice in (*doubts(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):
+        for notice in (*spec_warnings(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):
             say(notice)
         setup = setup_schedule(spec, folder, site)
         ending = Runner(setup, site).run()

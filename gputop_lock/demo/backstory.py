@@ -1,8 +1,8 @@
 """Ten made-up minutes before the demo began, so that its charts and its log are full from the start."""
 
 from gputop_lock.base.folders import Folders
-from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PAST, Past
 from gputop_lock.demo.gpus import Load, gpus_at
+from gputop_lock.demo.scenario import IN_THE_WAY, PARTS, PAST, PastJob
 from gputop_lock.errors import EXIT_BUSY
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.records import ledger
@@ -32,7 +32,7 @@ def write_backstory(folders: Folders, opening: Snapshot, loads: list[Load]) -> N
         writer.append(opening._replace(at=at, gpus=gpus_at(at, active), running=running, alerts=()))
 
 
-def _ending(past: Past, job: Job, at: float) -> Event:
+def _ending(past: PastJob, job: Job, at: float) -> Event:
     part = PARTS[past.part]
     gpus = tuple(map(str, part.devices))
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)

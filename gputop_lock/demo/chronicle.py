@@ -4,8 +4,8 @@ import math
 import random
 from collections.abc import Iterator
 
-from gputop_lock.demo.cast import PARTS
 from gputop_lock.demo.gpus import Load, gpus_at
+from gputop_lock.demo.scenario import PARTS
 from gputop_lock.model import GpuProcess, Job, Sample, Snapshot
 from gputop_lock.records.samples import sample_of
 

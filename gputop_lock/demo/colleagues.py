@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gputop_lock.autopilot.evidence import called
 from gputop_lock.base import procfs
-from gputop_lock.demo.cast import IN_THE_WAY, PARTS, PEOPLE, VIEWER
+from gputop_lock.demo.scenario import IN_THE_WAY, PARTS, PEOPLE, VIEWER
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details, ProcessFacts
 

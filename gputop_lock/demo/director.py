@@ -13,8 +13,8 @@ from functools import partial
 
 from gputop_lock.base import procfs
 from gputop_lock.demo.backstory import write_backstory
-from gputop_lock.demo.cast import OUTSIDE_THE_LOCK, PART_VARIABLE, PARTS, TERMINALS, Terminal
 from gputop_lock.demo.gpus import SimulatedGpus
+from gputop_lock.demo.scenario import OUTSIDE_THE_LOCK, PART_VARIABLE, PARTS, TERMINALS, Terminal
 from gputop_lock.demo.stage import READY, SETTINGS, folders_in
 from gputop_lock.demo.workload import PRESENT
 from gputop_lock.errors import GpulockError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from gputop_lock.base import procfs
-from gputop_lock.demo.cast import GIB, PARTS, Part
+from gputop_lock.demo.scenario import GIB, PARTS, Part
 from gputop_lock.demo.workload import PRESENT
 from gputop_lock.gpu.source import PATIENCE_SECONDS, Reading
 from gputop_lock.model import Driver, Gpu, GpuProcess

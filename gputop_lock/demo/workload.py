@@ -6,7 +6,7 @@ import random
 import sys
 import time
 
-from gputop_lock.demo.cast import PART_VARIABLE, PARTS, Part
+from gputop_lock.demo.scenario import PART_VARIABLE, PARTS, Part
 
 PRESENT = "present"
 

@@ -9,7 +9,7 @@ import plotext
 from gputop_lock.base.text import pad
 from gputop_lock.model import Gpu, GpuSample
 from gputop_lock.records.archive import Past
-from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS
+from gputop_lock.render.dashboard.style import GREY, JOB_COLOURS
 from gputop_lock.render.history_axis import level_marks, time_marks
 from gputop_lock.render.wording import DASH, EIGHTHS
 

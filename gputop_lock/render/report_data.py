@@ -5,7 +5,7 @@ import io
 import re
 from typing import Any
 
-from gputop_lock.render.report_sums import Report, Tally
+from gputop_lock.records.gpu_time import Report, Tally
 
 VERSION = 1
 # Where the list separator is a semicolon, a spreadsheet starts a new cell there too, quoted or not.

@@ -6,7 +6,7 @@ from gputop_lock.base.logins import short_logins
 from gputop_lock.base.text import plural, width
 from gputop_lock.base.titles import short_title
 from gputop_lock.base.units import format_duration, format_size, format_span
-from gputop_lock.render.report_sums import Report, Tally
+from gputop_lock.records.gpu_time import Report, Tally
 from gputop_lock.render.tables import table
 from gputop_lock.render.wording import DASH, reading
 

@@ -16,7 +16,7 @@ from gputop_lock.base.threads import start_daemon
 from gputop_lock.errors import GpulockError
 from gputop_lock.render.dashboard import targets
 from gputop_lock.render.dashboard.changes import Toast
-from gputop_lock.render.dashboard.rows import ink_at
+from gputop_lock.render.dashboard.rows import style_at
 from gputop_lock.render.dashboard.view import Page, PageKind, Placed, Question, pane_at
 from gputop_lock.tui import keys
 from gputop_lock.tui.feed import READ_ONLY
@@ -198,7 +198,7 @@ class Dashboard(Viewer):
     def on_click(self, event: events.Click) -> None:
         if event.widget not in (self.canvas, self.canvas.screen) or event.screen_y >= len(self.canvas.rows):
             return
-        match ink_at(self.canvas.rows[event.screen_y], event.screen_x).click.split():
+        match style_at(self.canvas.rows[event.screen_y], event.screen_x).click.split():
             case ["key", key]:
                 self.simulate_key(key)
             case ["sort", column]:

@@ -10,8 +10,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_lock.render.dashboard.changes import patches
-from gputop_lock.render.dashboard.ink import ACCENT, BAD, GOOD, WARN
 from gputop_lock.render.dashboard.rows import Row
+from gputop_lock.render.dashboard.style import ACCENT, BAD, GOOD, WARN
 from gputop_lock.tui.styles import Styles
 
 # A theme sets the text and the colours that say how things stand. Jobs keep their own.
@@ -36,17 +36,17 @@ class Canvas(Widget):
         self._forgotten = False
 
     @cached_property
-    def _inks(self) -> Styles:
+    def _cell_styles(self) -> Styles:
         colour, system, theme = not self.app.no_color, self.app.console.color_system, self.app.current_theme
         if theme.ansi or not colour:
             return Styles(colour, system)
         shades = theme.to_color_system().generate()
-        paper = Color.parse(shades["background"])
-        themed = {ink: (paper + Color.parse(shades[role])).rich_color for ink, role in _THEMED.items()}
-        return Styles(colour, system, paper.rich_color, themed)
+        background = Color.parse(shades["background"])
+        themed = {number: (background + Color.parse(shades[role])).rich_color for number, role in _THEMED.items()}
+        return Styles(colour, system, background.rich_color, themed)
 
     def restyle(self) -> None:
-        vars(self).pop("_inks", None)
+        vars(self).pop("_cell_styles", None)
         self.refresh()
 
     def show(self, rows: list[Row]) -> None:
@@ -60,7 +60,9 @@ class Canvas(Widget):
             return
         if self.terminal and self._is_uncovered():
             # Textual resends a line from its left edge for any change, which is several times the bytes and the work.
-            self.terminal.write(self._inks.written((y, *each) for y in changed for each in patches(old[y], rows[y])))
+            self.terminal.write(
+                self._cell_styles.written((y, *each) for y in changed for each in patches(old[y], rows[y]))
+            )
         else:
             self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
 
@@ -74,7 +76,7 @@ class Canvas(Widget):
 
     def render_line(self, y: int) -> Strip:
         row = self.rows[y] if y < len(self.rows) else []
-        return Strip([Segment(text, self._inks[ink]) for text, ink in row if text])
+        return Strip([Segment(text, self._cell_styles[style]) for text, style in row if text])
 
     def _is_uncovered(self) -> bool:
         """Toasts are the only widgets that are ever inside another on this screen."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LOOK_MILLISECONDS, _LOOKS = 20, 100
 
 
-class _Bell(threading.Event):
+class _PollableEvent(threading.Event):
     """An Event that can be polled along with the terminal."""
 
     def __init__(self) -> None:
@@ -31,12 +31,12 @@ class _Bell(threading.Event):
 
 
 class QuietDriver(LinuxDriver):
-    exit_event: _Bell
+    exit_event: _PollableEvent
 
     def __init__(self, app: "Viewer", **options: Any) -> None:
         super().__init__(app, **options)
         app.canvas.terminal = self
-        self.exit_event = _Bell()
+        self.exit_event = _PollableEvent()
 
     def start_application_mode(self) -> None:
         super().start_application_mode()  # type: ignore[no-untyped-call]

@@ -16,7 +16,7 @@ from gputop_lock.monitor.details import Details, Wish
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
 from gputop_lock.records.archive import Past, read_archive
-from gputop_lock.tui.errand import Errand
+from gputop_lock.tui.background_fetch import BackgroundFetch
 
 if TYPE_CHECKING:
     from gputop_lock.monitor.inspection import Inspector
@@ -77,8 +77,8 @@ class LocalFeed(Feed):
         self._monitor, self._extend, self._recast = monitor, extend, recast
         self._switched: tuple[float, bool] | None = None
         self._guard = threading.Lock()
-        self._pasts: Errand[Past] = Errand("history", lambda error: self._wake(error))
-        self._details: Errand[Details] = Errand("details", lambda error: self._wake(error))
+        self._pasts: BackgroundFetch[Past] = BackgroundFetch("history", lambda error: self._wake(error))
+        self._details: BackgroundFetch[Details] = BackgroundFetch("details", lambda error: self._wake(error))
         self._inspector: Inspector | None = None
 
     def refresh(self) -> None:

@@ -1,4 +1,4 @@
-"""Turns the dashboard's inks into styles and escape codes. It does without Textual, for the opening frame."""
+"""Turns the dashboard's cell styles into Rich's and escape codes. It does without Textual, for the opening frame."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,44 +6,44 @@ from rich.color import Color
 from rich.console import COLOR_SYSTEMS
 from rich.style import Style
 
-from gputop_lock.render.dashboard.ink import GREY, Ink
+from gputop_lock.render.dashboard.style import GREY, CellStyle
 
 
-class Styles(dict[Ink, Style]):
+class Styles(dict[CellStyle, Style]):
     def __init__(
         self,
         colour: bool,
         colour_system: str | None,
-        paper: Color | None = None,
+        background: Color | None = None,
         themed: Mapping[int | None, Color] | None = None,
     ) -> None:
-        """A theme brings its own `paper`, and colours in place of some inks'."""
-        self._colour, self._paper, self._themed = colour, paper, themed or {}
+        """A theme brings its own `background`, and colours in place of some styles' own."""
+        self._colour, self._background, self._themed = colour, background, themed or {}
         self._system = COLOR_SYSTEMS.get(colour_system or "standard")
-        self._codes: dict[Ink, str] = {}
+        self._codes: dict[CellStyle, str] = {}
 
-    def __missing__(self, ink: Ink) -> Style:
-        front, back = (Color.from_ansi(each) if self._colour and each is not None else None for each in ink[:2])
-        self[ink] = Style(
-            color=self._themed.get(ink.colour, front),
-            bgcolor=back or self._paper,
-            bold=ink.bold or None,
-            dim=ink.dim or (not self._colour and ink.colour == GREY) or None,
-            reverse=ink.reverse or None,
+    def __missing__(self, style: CellStyle) -> Style:
+        front, back = (Color.from_ansi(each) if self._colour and each is not None else None for each in style[:2])
+        self[style] = Style(
+            color=self._themed.get(style.colour, front),
+            bgcolor=back or self._background,
+            bold=style.bold or None,
+            dim=style.dim or (not self._colour and style.colour == GREY) or None,
+            reverse=style.reverse or None,
         )
-        return self[ink]
+        return self[style]
 
-    def written(self, pieces: Iterable[tuple[int, int, str, Ink]]) -> str:
+    def written(self, pieces: Iterable[tuple[int, int, str, CellStyle]]) -> str:
         """What puts each text at its line and column. At column -1 it follows the one before."""
         output, current = [], None
-        for y, x, text, ink in pieces:
+        for y, x, text, style in pieces:
             if x >= 0:
                 output.append(f"\x1b[{y + 1};{x + 1}H")
-            if ink != current:
-                output.append(self._codes.get(current := ink) or self._code(ink))
+            if style != current:
+                output.append(self._codes.get(current := style) or self._code(style))
             output.append(text)
         return "".join(output) + "\x1b[m"
 
-    def _code(self, ink: Ink) -> str:
-        start = self[ink].render("|", color_system=self._system).partition("|")[0]
-        return self._codes.setdefault(ink, start.replace("[", "[0;") or "\x1b[m")
+    def _code(self, style: CellStyle) -> str:
+        start = self[style].render("|", color_system=self._system).partition("|")[0]
+        return self._codes.setdefault(style, start.replace("[", "[0;") or "\x1b[m")

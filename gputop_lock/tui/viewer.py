@@ -23,9 +23,9 @@ from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import Frame, draw, notice
 from gputop_lock.render.dashboard.targets import wish_for
 from gputop_lock.render.dashboard.view import Page, Placed, View
+from gputop_lock.tui.background_fetch import BackgroundFetch
 from gputop_lock.tui.canvas import Canvas
 from gputop_lock.tui.driver import QuietDriver
-from gputop_lock.tui.errand import Errand
 from gputop_lock.tui.feed import Feed
 from gputop_lock.tui.lifetime import stop_until_in_front
 
@@ -61,7 +61,7 @@ class Viewer(App[None]):
         self.panes: list[Placed] = []
         self.canvas = Canvas()
         self._memo = Memo()
-        self._plots: Errand[list[Row]] = Errand("plots", self._wake)
+        self._plots: BackgroundFetch[list[Row]] = BackgroundFetch("plots", self._wake)
         self._arrived = asyncio.Event()  # any number of arrivals cost one frame
 
     def compose(self) -> ComposeResult:

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gputop_lock.batch.sweep.doubts import doubts
 from gputop_lock.batch.sweep.objective import Metric, Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
-from gputop_lock.batch.sweep.spec import read_spec
+from gputop_lock.batch.sweep.spec import read_spec, spec_warnings
 from gputop_lock.batch.sweep.study import Study
 from gputop_lock.errors import UsageError
 from gputop_lock.render.sweep_plot import sweep_plot
@@ -121,7 +120,7 @@ def test_other_braces_stay():
 
 def test_likely_slips_are_pointed_out(read, tmp_path):
     (tmp_path / "in").write_text("{x} {y}")
-    assert list(doubts(read(START.replace("run", "sh in {spec_dir}/in out") + "[templates]\nout = 'in'"))) == [
+    assert list(spec_warnings(read(START.replace("run", "sh in {spec_dir}/in out") + "[templates]\nout = 'in'"))) == [
         "template out: {y}: no such value, left as it is",
         "each trial runs in a folder of its own: for in, you may want {spec_dir}/in",
     ]

@@ -3,10 +3,10 @@
 from gputop_lock.model import Driver, JobLabel
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard import colours
-from gputop_lock.render.dashboard.ink import JOB_COLOURS, Ink
 from gputop_lock.render.dashboard.plot import plot
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
+from gputop_lock.render.dashboard.style import JOB_COLOURS, CellStyle
 from gputop_lock.render.dashboard.view import View
 from tests.dashboard.machines import TOTAL, busy_machine, gpu, job, line_with, machine, sample, screen_of
 
@@ -41,12 +41,12 @@ def test_jobs_stack_in_order_of_first_appearance_and_share_a_cell():
     drawn = chart(history, 10)
     a, z = JOB_COLOURS[:2]
     assert drawn.jobs == ["z", "a"]
-    assert ("▃", Ink(z, behind=a)) in drawn.rows[0]
+    assert ("▃", CellStyle(z, behind=a)) in drawn.rows[0]
 
 
 def test_a_nearly_full_cell_still_shows_both_jobs():
     drawn = chart([sample(50, a=4 * EIGHTH, z=3 * EIGHTH)], 10)
-    assert ("▄", Ink(*JOB_COLOURS[:2])) in drawn.rows[0]
+    assert ("▄", CellStyle(*JOB_COLOURS[:2])) in drawn.rows[0]
 
 
 def test_the_cap_is_dashed_where_jobs_may_share():

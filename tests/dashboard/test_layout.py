@@ -169,10 +169,10 @@ def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame():
         rows = draw(snapshot, view, 120, 36, memo).rows
         assert rows == draw(snapshot, view, 120, 36).rows
         for old, new in zip(shown or rows, rows, strict=True):
-            cells = [(glyph, ink) for text, ink in old for glyph in text]
-            for x, text, ink in patches(old, new):
-                cells[x : x + len(text)] = [(glyph, ink) for glyph in text]
-            assert cells == [(glyph, ink) for text, ink in new for glyph in text]
+            cells = [(glyph, style) for text, style in old for glyph in text]
+            for x, text, style in patches(old, new):
+                cells[x : x + len(text)] = [(glyph, style) for glyph in text]
+            assert cells == [(glyph, style) for text, style in new for glyph in text]
         shown = rows
 
 

@@ -9,9 +9,9 @@ from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabe
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
-from gputop_lock.render.dashboard.ink import BAD, JOB_COLOURS, JOB_TEXTURES, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
+from gputop_lock.render.dashboard.style import BAD, JOB_COLOURS, JOB_TEXTURES, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.view import Page, View
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.wording import loss_figure, short_model
@@ -33,8 +33,8 @@ def test_a_meter_is_split_by_job_in_the_colours_of_the_queue():
         running=(job("a", 0, shared=True, cap_percent=75), job("b", 0, shared=True)),
     )
     rows = frame_of(snapshot).rows
-    bar = [(len(text), ink.colour) for text, ink in rows[2] if "▆" in text]
-    marks = [ink.colour for row in rows[4:] for text, ink in row if "◐" in text]
+    bar = [(len(text), style.colour) for text, style in rows[2] if "▆" in text]
+    marks = [style.colour for row in rows[4:] for text, style in row if "◐" in text]
     assert [colour for _, colour in bar] == [*marks, MUTED.colour]
     assert bar[0][0] == pytest.approx(2 * bar[1][0], abs=2)
     assert "╎" in row_text(rows[2])
@@ -300,7 +300,7 @@ def test_a_need_that_nobody_declared_is_never_shown():
 def test_a_job_that_has_its_gpu_alone_may_fill_it():
     snapshot = machine(gpus=(gpu(0, ("a", 12288)),), running=(job("a", 0, need_mib=8192),))
     rows = frame_of(snapshot, page=Page("job", "a")).rows
-    assert not {ink for row in rows for _, ink in row} & {BAD, WARN}
+    assert not {style for row in rows for _, style in row} & {BAD, WARN}
     assert "12.0G · 8.0G declared" in line_with("\n".join(map(row_text, rows)), "Memory  ")
 
 

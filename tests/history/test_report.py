@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gputop_lock.base.text import width
 from gputop_lock.model import Event, Gpu, Job, Snapshot
+from gputop_lock.records.gpu_time import sum_up
 from gputop_lock.render.report_data import report_csv, report_json
-from gputop_lock.render.report_sums import sum_up
 from gputop_lock.render.report_text import report_text
 from tests.support import wait_for
 from tests.support.machine import ML1

@@ -18,7 +18,7 @@ LOG, RECORD = "trial.log", "trial.json"
 OWN_FILES = LOG, RECORD
 
 
-def furnish(folder: str, files: Mapping[str, str]) -> None:
+def prepare_folder(folder: str, files: Mapping[str, str]) -> None:
     """What an interrupted attempt left is moved aside: its half results would pass for the next one's."""
     try:
         if os.path.exists(os.path.join(folder, LOG)):
@@ -34,7 +34,7 @@ def furnish(folder: str, files: Mapping[str, str]) -> None:
         raise GpulockError(clean(f"can't prepare a trial's folder: {describe(error)}")) from None
 
 
-def last_words(folder: str) -> str:
+def last_line(folder: str) -> str:
     """The last line that the trial printed."""
     with suppress(OSError), closing(os.open(os.path.join(folder, LOG), os.O_RDONLY | os.O_NONBLOCK)) as fd:
         lines = map(str.strip, reversed(tail(fd, 4096).decode(errors="replace").splitlines()))

@@ -9,7 +9,7 @@ from gputop_lock.batch.engine.work import Count
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.state import TRIALS
 from gputop_lock.batch.sweep.expressions import Value
-from gputop_lock.batch.sweep.folder import LOG, furnish, last_words, leave_record
+from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder
 from gputop_lock.batch.sweep.objective import Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
 from gputop_lock.batch.sweep.records import best_of, restore, trial_json, write_trial
@@ -52,7 +52,7 @@ class Search:
             values = self._values(trial)
             write_trial(self._journal, self._digest, trial)
             files = {name: fill_template(text, values) for name, text in self._spec.templates.items()}
-            furnish(self._folder_of(trial), files)
+            prepare_folder(self._folder_of(trial), files)
             leave_record(self._folder_of(trial), trial_json(trial))
             self._taken[_id(trial)] = trial
             return self._task(trial)
@@ -91,7 +91,7 @@ class Search:
         elif outcome.state != "done":
             trial.reason = outcome.cause or objective.fault
             if trial.reason == f"exit status {outcome.exit_status}":  # which alone tells nothing
-                trial.reason = ": ".join(filter(None, (trial.reason, last_words(self._folder_of(trial)))))
+                trial.reason = ": ".join(filter(None, (trial.reason, last_line(self._folder_of(trial)))))
             self._close(trial, "failed")
         elif isinstance(result := objective.result(outcome.loss), str):
             trial.reason = result

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from gputop_lock.batch.sweep import placeholders
 from gputop_lock.batch.sweep.expressions import check_expression, scalar
 from gputop_lock.batch.sweep.folder import OWN_FILES
 from gputop_lock.batch.sweep.objective import Metric
+from gputop_lock.batch.sweep.placeholders import names_in_template
 from gputop_lock.batch.sweep.space import Space, parse_parameter
 from gputop_lock.batch.tasks import Needs, digest_of
 from gputop_lock.batch.values import FieldError, under
@@ -22,6 +23,7 @@ from gputop_lock.errors import UsageError
 MAX_TRIALS = 100_000
 _MAX_TEMPLATE_BYTES = 16 << 20
 _BUILT_IN = ("spec_dir", "trial", "trial_dir")
+_RELATIVE_PATH = re.compile(r"(?<![^\s=])[\w.][\w./-]*(?!\S)")
 
 
 class Spec(NamedTuple):
@@ -183,3 +185,15 @@ _KEYS: values.Parsers = {
     **dict.fromkeys(("constants", "parameters", "derived", "templates"), _table),
     "metric": _metric,
 }
+
+
+def spec_warnings(spec: Spec) -> Iterator[str]:
+    """What looks like a slip in a spec, but may be meant."""
+    for name, text in spec.templates.items():
+        if unknown := sorted(set(names_in_template(text)).difference(spec.names)):
+            listed = ", ".join(f"{{{each}}}" for each in unknown)
+            yield clean(f"template {name}: {listed}: no such value, left as it is")
+    if not re.search(r"\b(cd|cp|ln)\s", spec.command):
+        for word in _RELATIVE_PATH.findall(spec.command):
+            if os.path.normpath(word) not in spec.templates and os.path.isfile(os.path.join(spec.folder, word)):
+                yield clean(f"each trial runs in a folder of its own: for {word}, you may want {{spec_dir}}/{word}")

@@ -41,15 +41,15 @@ class Link:
         self.span = 0.0  # of the long history that is wanted
         self._command, self._interval, self._timing, self._changed = command, interval, timing, changed
         self._stopped = False
-        self._bell: int | None = None
+        self._wakeup: int | None = None
         self._guard = threading.Lock()
         self._woken = threading.Event()
 
     def refresh(self) -> None:
         self._woken.set()
         with self._guard:
-            if self._bell is not None:
-                os.eventfd_write(self._bell, 1)
+            if self._wakeup is not None:
+                os.eventfd_write(self._wakeup, 1)
 
     def stop(self) -> None:
         self._stopped = True
@@ -86,18 +86,18 @@ class Link:
         option = "--once" if self._interval is None else f"--interval {self._interval:.3f}"
         ssh = Ssh(self.host.name, f"{self._command} stream {option}")
         try:
-            self._bell = bell = os.eventfd(1)
-            return self._follow(ssh, bell)
+            self._wakeup = wakeup = os.eventfd(1)
+            return self._follow(ssh, wakeup)
         finally:
             ssh.close()
             with self._guard:
-                if self._bell is not None:
-                    os.close(self._bell)
-                self._bell = None
+                if self._wakeup is not None:
+                    os.close(self._wakeup)
+                self._wakeup = None
 
-    def _follow(self, ssh: Ssh, bell: int) -> Failure | None:
+    def _follow(self, ssh: Ssh, wakeup: int) -> Failure | None:
         poller, pipes = select.poll(), {ssh.output, ssh.errors}
-        for fd in (*pipes, bell):
+        for fd in (*pipes, wakeup):
             poller.register(fd, select.POLLIN)
         decoder, unfinished, errors, noise = Decoder(), bytearray(), b"", 0
         due = spoke = time.monotonic()
@@ -105,8 +105,8 @@ class Link:
         while not self._stopped:
             ready = dict(poller.poll(1000 * min(1.0, self._timing.slow / 2) if pipes else 10))
             now, worked = time.monotonic(), time.thread_time()
-            if bell in ready or now - spoke >= _HEARTBEAT_SECONDS:
-                self._request(ssh, bell in ready and bool(os.eventfd_read(bell)) and self.host.state == "ok")
+            if wakeup in ready or now - spoke >= _HEARTBEAT_SECONDS:
+                self._request(ssh, wakeup in ready and bool(os.eventfd_read(wakeup)) and self.host.state == "ok")
                 spoke = now
             for fd in pipes & ready.keys():
                 if not (chunk := os.read(fd, 1 << 16)):

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from gputop_lock.base.text import index_ranges, plural
 from gputop_lock.model import CRITICAL, WARNING, Alert
-from gputop_lock.render.dashboard.ink import GOOD, MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, severity_mark
 
 _OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
 
@@ -55,10 +55,10 @@ def alerts_pane(scene: Scene, alerts: list[Alert], width: int, lines: int) -> Pa
     room = full_length(alerts, width) if scene.view.focus == "alerts" else lines
     rows: list[Row] = []
     for alert, (message_lines, advice_lines) in zip(alerts, _allot(alerts, width - 2, room), strict=True):
-        mark, ink = severity_mark(alert.severity)
-        text_ink = PLAIN if WARNING <= alert.severity < CRITICAL else ink
+        mark, style = severity_mark(alert.severity)
+        text_style = PLAIN if WARNING <= alert.severity < CRITICAL else style
         message = _within(alert.message, width - 2, message_lines) or [""]
-        rows += [[gap(2) if at else (f"{mark} ", ink), (line, text_ink)] for at, line in enumerate(message)]
+        rows += [[gap(2) if at else (f"{mark} ", style), (line, text_style)] for at, line in enumerate(message)]
         rows += [[gap(2), (line, MUTED)] for line in _within(alert.advice, width - 2, advice_lines)]
         if alert.advice and not advice_lines and width - row_width(rows[-1]) >= 24:
             rows[-1].append((f" – {alert.advice}", MUTED))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import Gpu
-from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, STRONG
 from gputop_lock.render.dashboard.legend import legend
 from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG
 from gputop_lock.render.dashboard.view import SPANS
 from gputop_lock.render.wording import gib
 

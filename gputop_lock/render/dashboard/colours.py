@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gputop_lock.model import Job, JobLabel, Sample, Snapshot
 from gputop_lock.records.archive import Past
-from gputop_lock.render.dashboard.ink import JOB_COLOURS, JOB_TEXTURES
+from gputop_lock.render.dashboard.style import JOB_COLOURS, JOB_TEXTURES
 
 _REMEMBERED = 500  # jobs that have left the charts, which a longer span would show again
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable
 
 from gputop_lock.model import Gpu, Job
-from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, PLAIN, Ink, badge
 from gputop_lock.render.dashboard.pane import Pane, listing, remark
 from gputop_lock.render.dashboard.rows import Row, runs
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import ACCENT, FAINT, MUTED, PLAIN, CellStyle, badge
 from gputop_lock.render.dashboard.view import SPANS
 from gputop_lock.render.wording import loss_figure
 
@@ -24,11 +24,13 @@ def history_pane(scene: Scene, title: str, gpu: Gpu, width: int, lines: int) -> 
         assert past is not None
         rows = []
         for line in Text.from_ansi(history_plot(past, gpu, end, width, lines, colour=True)).split():
-            inks = [PLAIN] * len(line)
-            for start, stop, style in line.spans:
-                if not isinstance(style, str):
-                    inks[start:stop] = [Ink(style.color and style.color.number, bold=bool(style.bold))] * (stop - start)
-            rows.append(runs(list(zip(line.plain, inks, strict=True))))
+            styles = [PLAIN] * len(line)
+            for start, stop, found in line.spans:
+                if not isinstance(found, str):
+                    styles[start:stop] = [CellStyle(found.color and found.color.number, bold=bool(found.bold))] * (
+                        stop - start
+                    )
+            rows.append(runs(list(zip(line.plain, styles, strict=True))))
         return rows
 
     if past is None:
@@ -42,29 +44,29 @@ def history_pane(scene: Scene, title: str, gpu: Gpu, width: int, lines: int) -> 
         pane = _plotted(scene, title, (gpu.uuid, view.span, width, lines), stamp, paint)
     tabs: Row = []
     for span, name in SPANS.items():
-        ink = badge(ACCENT) if span == view.span else MUTED
-        tabs.append((f" {name} ", ink._replace(click=f"span {span}")))
+        style = badge(ACCENT) if span == view.span else MUTED
+        tabs.append((f" {name} ", style._replace(click=f"span {span}")))
     return pane._replace(note=tabs, inert=True)
 
 
 def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
-    progress, ink = job.progress, scene.ink(job.id)
+    progress, style = job.progress, scene.style(job.id)
 
     def paint() -> list[Row]:
         from gputop_lock.render.loss_plot import loss_plot
 
         heading, *plot = loss_plot(progress.curve, width, lines + 1, False, progress.curve_ends_at).split("\n")
-        rows = [runs([(glyph, _ink_of(glyph, ink)) for glyph in line]) for line in plot]
+        rows = [runs([(glyph, _style_of(glyph, style)) for glyph in line]) for line in plot]
         if "log" in heading and width >= 30:
             rows[0] = [(plot[0][:-13], FAINT), (" log scale ", MUTED), (plot[0][-2:], FAINT)]
         return rows or [[("No room for the curve", MUTED)]]
 
-    pane = _plotted(scene, "Loss", (job.id, width, lines, ink), (progress.curve, progress.curve_ends_at), paint)
+    pane = _plotted(scene, "Loss", (job.id, width, lines, style), (progress.curve, progress.curve_ends_at), paint)
     ends = [loss_figure(loss) for loss in (progress.first_loss, progress.loss) if loss is not None]
     return pane._replace(note=[(" → ".join(ends), PLAIN)], inert=True)
 
 
-def _ink_of(glyph: str, curve: Ink) -> Ink:
+def _style_of(glyph: str, curve: CellStyle) -> CellStyle:
     return curve if ord(glyph) in _BRAILLE else MUTED if glyph.isascii() else FAINT
 
 

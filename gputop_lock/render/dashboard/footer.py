@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from gputop_lock.render.dashboard.ink import ACCENT, MUTED, PLAIN, STRONG, badge
 from gputop_lock.render.dashboard.rows import Row, cells, fit, gap, join, row_width, spread
+from gputop_lock.render.dashboard.style import ACCENT, MUTED, PLAIN, STRONG, badge
 from gputop_lock.render.dashboard.view import SPANS, View
 
 # What Textual calls the keys that are shown otherwise.

@@ -3,9 +3,9 @@
 from gputop_lock.base.text import cut
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import CRITICAL
-from gputop_lock.render.dashboard.ink import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
 from gputop_lock.render.wording import gib
 
 _LEFT = ("brand", "host", "simulated", "remote", "driver", "cpu", "ram")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_size
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN
 from gputop_lock.render.dashboard.plot import Plot
 from gputop_lock.render.dashboard.rows import Row, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN
 
 _LEAST_UNOWNED_MIB = 256
 _MOST_SWATCHES = 3

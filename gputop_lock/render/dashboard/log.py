@@ -7,10 +7,10 @@ from gputop_lock.base.text import pad
 from gputop_lock.base.titles import short_title
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import WARNING, Event
-from gputop_lock.render.dashboard.ink import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
 from gputop_lock.render.dashboard.targets import event_key
 from gputop_lock.render.wording import ago
 
@@ -76,20 +76,20 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
     cause = scene.prose(event.cause)
     if event.kind == "alert":
         severity = event.severity or 0
-        mark, ink = severity_mark(severity)
-        return spread([(f"{mark} ", ink), (cause, PLAIN if severity >= WARNING else MUTED)], when, width)
-    mark, ink = mark_of(event)
-    row: Row = [(f"{mark} ", ink)]
+        mark, style = severity_mark(severity)
+        return spread([(f"{mark} ", style), (cause, PLAIN if severity >= WARNING else MUTED)], when, width)
+    mark, style = mark_of(event)
+    row: Row = [(f"{mark} ", style)]
     if who:
-        name, name_ink = scene.person(event.uid, event.user, room=who)
-        row += [(pad(name, who), name_ink), gap(1)]
+        name, name_style = scene.person(event.uid, event.user, room=who)
+        row += [(pad(name, who), name_style), gap(1)]
     cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "failed" and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
     seconds = event.seconds if event.kind != "refused" and times == 1 else None
     facts = [
         (f"{times} times" if times > 1 else "", PLAIN),
-        (cause, ink if event.kind in ("ran", "failed") else MUTED),
+        (cause, style if event.kind in ("ran", "failed") else MUTED),
         ("" if seconds is None else format_duration(seconds), MUTED),
         ("unlocked" if event.unlocked else "", WARN),
     ]

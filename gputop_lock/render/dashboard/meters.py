@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gputop_lock.base.text import pad, plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
-from gputop_lock.render.dashboard.ink import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, Ink, severity_mark
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, CellStyle, severity_mark
 from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, LOGIN_CELLS, OUTSIDE_MIB, gib, reading, short_model
 from gputop_lock.scheduling.fit import is_worked_unlisted
@@ -63,7 +63,7 @@ def _no_readings(scene: Scene, width: int) -> list[Row]:
         (f"No readings: {scene.snapshot.driver.message or 'the driver lists no GPU'}", PLAIN),
         ("The queue works as one slot. To see a simulated server, run gpulock-tui --demo" * for_good, MUTED),
     )
-    return [[(line, ink)] for prose, ink in paragraphs for line in fold(prose, width)]
+    return [[(line, style)] for prose, style in paragraphs for line in fold(prose, width)]
 
 
 def _plan(scene: Scene, width: int) -> Columns:
@@ -114,7 +114,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
         if not size:
             return []
         now, slash, limit = text.rjust(size).partition("/")
-        row = [space, (now, _alert_ink(alerts, kinds) if live and text != DASH else MUTED)]
+        row = [space, (now, _alert_style(alerts, kinds) if live and text != DASH else MUTED)]
         return [*row, (slash + limit, MUTED)] if slash else row
 
     if gpu.split:
@@ -143,7 +143,7 @@ def _used(gpu: Gpu, plan: Columns) -> str:
     return f"{gib(gpu.used_mib)}/{gib(gpu.total_mib)}G" if gpu.total_mib else gib(gpu.used_mib) + "G"
 
 
-def _alert_ink(alerts: list[Alert], kinds: tuple[str, ...]) -> Ink:
+def _alert_style(alerts: list[Alert], kinds: tuple[str, ...]) -> CellStyle:
     """A reading takes colour only from the autopilot, so the two never disagree."""
     for alert in alerts:
         if alert.kind in kinds:
@@ -162,8 +162,8 @@ def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
         if mib > 0:
             stacked += mib
             end = min(width, max(round(width * stacked / gpu.total_mib), filled + (job is not None)))
-            glyph, ink = scene.swatch(job, BAR)
-            row.append((glyph * (end - filled), ink))
+            glyph, style = scene.swatch(job, BAR)
+            row.append((glyph * (end - filled), style))
             filled = end
     cap = scene.cap_percent(gpu) if scene.holders[gpu.uuid] else None
     mark = width if cap is None else round(width * cap / 100)
@@ -211,8 +211,8 @@ def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:
     """Who they are matters more than what they run."""
     by_person: dict[Span, list[Row]] = {}
     for job in holders:
-        ink = WARN if job.stalled else scene.ink(job.id)
-        by_person.setdefault(scene.person(job.uid, job.user), []).append([(nickname(job.name, job.cmd, 14), ink)])
+        style = WARN if job.stalled else scene.style(job.id)
+        by_person.setdefault(scene.person(job.uid, job.user), []).append([(nickname(job.name, job.cmd, 14), style)])
     mark, plus, people = ("◐ ", PLAIN), (" + ", MUTED), [[person] for person in by_person]
 
     def forms() -> Iterator[Row]:
@@ -227,12 +227,12 @@ def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:
 
 
 def _sole_holder(scene: Scene, job: Job, width: int) -> Row:
-    ink = scene.ink(job.id)
-    row: Row = [("◐ " if job.shared else "● ", ink), scene.owner(job)]
+    style = scene.style(job.id)
+    row: Row = [("◐ " if job.shared else "● ", style), scene.owner(job)]
     if row_width(row) > width - 8:
         row[1] = scene.person(job.uid, job.user, room=min(width - 2, LOGIN_CELLS))
     room = width - row_width(row) - 1
     if job.stalled and room >= 7:
         row, room = [*row, (" stopped", WARN)], room - 8
     title = job.title or job.kind
-    return [*row, gap(1), (nickname(job.name, title, room), ink)] if room >= 7 else row
+    return [*row, gap(1), (nickname(job.name, title, room), style)] if room >= 7 else row

@@ -5,8 +5,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, STRONG, badge
 from gputop_lock.render.dashboard.rows import Row, Span, clip, fit, fold, gap, row_width
+from gputop_lock.render.dashboard.style import ACCENT, FAINT, MUTED, STRONG, badge
 from gputop_lock.render.dashboard.view import FAR, PaneName, Placed, View
 
 COLUMN_GAP = 2
@@ -40,7 +40,7 @@ class Pane(NamedTuple):
 
 
 # Panes that stand side by side, each with its width, and the lines of content that they get.
-Shelf = tuple[list[tuple[Pane, int]], int]
+PaneRow = tuple[list[tuple[Pane, int]], int]
 
 
 class Area(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from gputop_lock.model import Gpu, GpuSample, Sample
 from gputop_lock.records.history import STEP_SECONDS
-from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, Ink
 from gputop_lock.render.dashboard.rows import Row, Span, runs
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, CellStyle
 from gputop_lock.render.wording import EIGHTHS
 
 _at = attrgetter("at")
@@ -141,4 +141,4 @@ def _cell(eighths: list[Span]) -> Span:
         return main
     # A cell has two colours, so a third, thinnest layer is drawn as part of the one below.
     lower, upper = sorted((main, max(others, key=others.count)), key=eighths.index)
-    return EIGHTHS[eighths.index(upper)], Ink(lower[1].colour, upper[1].colour)
+    return EIGHTHS[eighths.index(upper)], CellStyle(lower[1].colour, upper[1].colour)

@@ -8,10 +8,10 @@ from gputop_lock.base.titles import nickname, plain_command, short_command
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Gpu, GpuProcess, Job
 from gputop_lock.monitor.details import ProcessFacts
-from gputop_lock.render.dashboard.ink import ACCENT, FAINT, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, cells
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import ACCENT, FAINT, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.table import Column, Table
 from gputop_lock.render.dashboard.targets import process_key, uses_of
 from gputop_lock.render.wording import DASH, reading
@@ -123,7 +123,7 @@ def _labels(each: Listed) -> str:
 
 def _job(scene: Scene, each: Listed) -> Row:
     if job := each.job:
-        return [(f"{'◐' if job.shared else '●'} {nickname(job.name, job.cmd or job.kind, 14)}", scene.ink(job.id))]
+        return [(f"{'◐' if job.shared else '●'} {nickname(job.name, job.cmd or job.kind, 14)}", scene.style(job.id))]
     return [("◇ no lock", WARN) if any(use.compute for _, use in each.uses) else ("graphics", MUTED)]
 
 

@@ -2,9 +2,9 @@
 
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import CRITICAL, WARNING, Alert, Job
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN, severity_mark
 from gputop_lock.render.dashboard.rows import DOT, Row, clip, first_fitting, gap, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN, severity_mark
 from gputop_lock.render.wording import KINDS, loss_figure, short_count, sparkline
 
 _TROUBLES = {
@@ -52,7 +52,7 @@ def _trend(scene: Scene, job: Job, room: int) -> tuple[Row, Row]:
     if progress.loss is None or any(finding.kind == "nan" for finding in progress.findings):
         return [], []
     curve = sparkline(progress.curve, room).ljust(room)
-    return [("loss ", MUTED), (loss_figure(progress.loss).ljust(5), PLAIN)], [(curve, scene.ink(job.id))]
+    return [("loss ", MUTED), (loss_figure(progress.loss).ljust(5), PLAIN)], [(curve, scene.style(job.id))]
 
 
 def _flag(scene: Scene, job: Job) -> Row:
@@ -67,8 +67,8 @@ def _flag(scene: Scene, job: Job) -> Row:
     if not troubles:
         return []
     kind, severity = troubles[0]
-    mark, ink = severity_mark(severity)
-    return [(mark, ink), (f" {_TROUBLES.get(kind, kind)}", ink)]
+    mark, style = severity_mark(severity)
+    return [(mark, style), (f" {_TROUBLES.get(kind, kind)}", style)]
 
 
 def _kind_of(alert: Alert, job: Job) -> str:

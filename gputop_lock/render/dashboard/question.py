@@ -1,8 +1,8 @@
 """A question in a box, over the page, which fades."""
 
 from gputop_lock.render.dashboard.footer import hints
-from gputop_lock.render.dashboard.ink import FAINT, MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.rows import Row, fit, fold, gap, row_text, row_width
+from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.view import Question
 
 _WIDEST = 72

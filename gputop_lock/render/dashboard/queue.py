@@ -10,11 +10,11 @@ from gputop_lock.base.text import cut, index_ranges, pad, plural
 from gputop_lock.base.titles import nickname, short_command, short_title
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import WARNING, GpuProcess, Job
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN, Ink
 from gputop_lock.render.dashboard.pane import Pane, remark
 from gputop_lock.render.dashboard.progress import brief_progress, progress_row
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, first_fitting, fit, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN, STRONG, WARN, CellStyle
 from gputop_lock.render.dashboard.targets import process_key
 from gputop_lock.render.wording import DASH, KINDS, LOGIN_CELLS
 from gputop_lock.scheduling.admission import STOPPED
@@ -179,14 +179,14 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
         room = sum(size + plan.space for size in (plan.id, plan.who, plan.gpus, plan.memory, plan.time) if size)
         return [gap(plan.mark + plan.space), ("└ ", MUTED), *_reason(scene, job, room + words - 2)]
     snapshot = scene.snapshot
-    ink = scene.ink(job.id)
+    style = scene.style(job.id)
     if entry.place:
-        ink = MUTED if job.stalled else PLAIN
+        style = MUTED if job.stalled else PLAIN
         mark = (f"#{entry.place}", MUTED if job.stalled else STRONG)
         gpus = _wanted(scene, job)
         memory = (format_size(job.need_mib) if job.declared and job.need_mib else "", MUTED)
     else:
-        mark = ("◐" if job.shared else "●", ink)
+        mark = ("◐" if job.shared else "●", style)
         held = snapshot.gpus_of(job)
         gpus = (index_ranges([gpu.label for gpu in held]) if job.gpus else "all", PLAIN)
         used = sum(gpu.used_by(job.id) for gpu in held)
@@ -198,24 +198,24 @@ def _line(scene: Scene, entry: Entry, plan: Columns) -> Row:
     row = _lead(plan, mark, job.id, who, gpus, memory, elapsed)
     command = job.cmd or KINDS.get(job.kind, "")
     if entry.place and not entry.line and not plan.detail:
-        title_span = (nickname(job.name, command, max(plan.title // 2, 12)), ink)
+        title_span = (nickname(job.name, command, max(plan.title // 2, 12)), style)
         reason = _reason(scene, job, words - row_width([title_span, DOT]))
         return [*row, title_span, DOT, *[(text, MUTED) for text, _ in reason]]
     if not plan.detail:
         brief = [] if entry.place else brief_progress(scene, job, min(plan.title - 10, 18))
         room = plan.title - (row_width(brief) + 1 if brief else 0)
-        return [*row, (pad(short_title(job.name, command, room), room), ink), gap(bool(brief)), *brief]
+        return [*row, (pad(short_title(job.name, command, room), room), style), gap(bool(brief)), *brief]
     detail = _reason(scene, job) if entry.place else progress_row(scene, job, plan.detail, plan.stepped)
     if (excess := row_width(detail) - plan.detail) > 0:
         room = plan.title + plan.space - excess - len(DOT[0])
-        lead = [(nickname(job.name, command, max(room, 12)), ink), DOT]
+        lead = [(nickname(job.name, command, max(room, 12)), style), DOT]
         return [*row, *lead, *(_reason(scene, job, words - row_width(lead)) if entry.place else detail)]
-    return [*row, *_title(plan, job.name, command, ink), *detail]
+    return [*row, *_title(plan, job.name, command, style), *detail]
 
 
 @lru_cache(maxsize=256)
-def _title(plan: Columns, name: str, command: str, ink: Ink) -> Row:
-    title: Row = [(short_title(name, command, plan.title), ink)]
+def _title(plan: Columns, name: str, command: str, style: CellStyle) -> Row:
+    title: Row = [(short_title(name, command, plan.title), style)]
     if name and cells(name) <= plan.name:
         title = [*fit(title, plan.name + 2), (short_command(command, plan.title - plan.name - 2), MUTED)]
     return [*fit(title, plan.title), gap(plan.space)]
@@ -229,7 +229,7 @@ def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory:
 @lru_cache(maxsize=256)
 def _steady_lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory: Span) -> Row:
     space, names = " " * plan.space, (((job_id, MUTED), plan.id), (who, plan.who), (gpus, plan.gpus))
-    padded = [(pad(text, size) + space, ink) for (text, ink), size in names if size]
+    padded = [(pad(text, size) + space, style) for (text, style), size in names if size]
     padded += [(cut(memory[0], plan.memory).rjust(plan.memory) + space, memory[1])] * bool(plan.memory)
     return [(mark[0].rjust(plan.mark) + space, mark[1]), *padded]
 

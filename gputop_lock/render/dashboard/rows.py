@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 from operator import itemgetter
 
 from gputop_lock.base import text
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN, Ink
+from gputop_lock.render.dashboard.style import MUTED, PLAIN, CellStyle
 
-Span = tuple[str, Ink]
+Span = tuple[str, CellStyle]
 Row = list[Span]
 
 DOT = (" · ", MUTED)
@@ -25,10 +25,10 @@ def row_text(row: Iterable[Span]) -> str:
     return "".join(map(_text_of, row))
 
 
-def ink_at(row: Row, x: int) -> Ink:
-    for piece, ink in row:
+def style_at(row: Row, x: int) -> CellStyle:
+    for piece, style in row:
         if (x := x - cells(piece)) < 0:
-            return ink
+            return style
     return PLAIN
 
 
@@ -42,10 +42,10 @@ def clip(row: Row, width: int) -> Row:
     if row_width(row) <= width:
         return row
     kept: Row = []
-    for piece, ink in row:
+    for piece, style in row:
         if cells(piece) >= width:
-            return [*kept, (text.cut(piece + " ", width), ink)]
-        kept.append((piece, ink))
+            return [*kept, (text.cut(piece + " ", width), style)]
+        kept.append((piece, style))
         width -= cells(piece)
     return kept
 
@@ -78,13 +78,13 @@ def first_fitting(choices: Iterable[Row], width: int) -> Row:
 
 
 def runs(glyphs: Sequence[Span]) -> Row:
-    """Single cells, merged wherever neighbours have the same ink."""
+    """Single cells, merged wherever neighbours have the same style."""
     row: Row = []
-    for glyph, ink in glyphs:
-        if row and row[-1][1] == ink:
-            row[-1] = (row[-1][0] + glyph, ink)
+    for glyph, style in glyphs:
+        if row and row[-1][1] == style:
+            row[-1] = (row[-1][0] + glyph, style)
         else:
-            row.append((glyph, ink))
+            row.append((glyph, style))
     return row
 
 

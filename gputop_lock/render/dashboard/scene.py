@@ -11,14 +11,22 @@ from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.monitor.details import Details
 from gputop_lock.records.archive import Past
 from gputop_lock.records.history import SPAN_SECONDS
-from gputop_lock.render.dashboard.ink import GREY, JOB_COLOURS, JOB_TEXTURES, PLAIN, STRONG, UNOWNED_TEXTURE, Ink
 from gputop_lock.render.dashboard.rows import Row, Span, cells
+from gputop_lock.render.dashboard.style import (
+    GREY,
+    JOB_COLOURS,
+    JOB_TEXTURES,
+    PLAIN,
+    STRONG,
+    UNOWNED_TEXTURE,
+    CellStyle,
+)
 from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.wording import LOGIN_CELLS, addressed, logins_in, short_session, viewer_login, with_short_logins
 
 T = TypeVar("T")
 
-_JOB_INKS = [Ink(colour) for colour in JOB_COLOURS]
+_JOB_STYLES = [CellStyle(colour) for colour in JOB_COLOURS]
 
 
 class Memo:
@@ -102,14 +110,14 @@ class Scene:
         several = job.session and len(self._sessions[job.user]) > 1
         return self.person(job.uid, job.user, f"·{short_session(job.session)}" if several else "")
 
-    def ink(self, job_id: str | None) -> Ink:
+    def style(self, job_id: str | None) -> CellStyle:
         place = self.view.job_colours.get(job_id or "")
-        return Ink(GREY) if place is None else _JOB_INKS[place]
+        return CellStyle(GREY) if place is None else _JOB_STYLES[place]
 
     def swatch(self, job_id: str | None, glyph: str) -> Span:
         """The cell that stands for a job's memory: `glyph` in its colour, or else its texture."""
         if self.view.colour:
-            return glyph, self.ink(job_id)
+            return glyph, self.style(job_id)
         place = self.view.job_colours.get(job_id or "")
         return UNOWNED_TEXTURE if place is None else JOB_TEXTURES[place % len(JOB_TEXTURES)], PLAIN
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from gputop_lock.model import Snapshot
 from gputop_lock.render.dashboard.footer import footer
 from gputop_lock.render.dashboard.header import header
-from gputop_lock.render.dashboard.ink import MUTED
 from gputop_lock.render.dashboard.pages.help import help_page
-from gputop_lock.render.dashboard.pane import Area, Chrome, Shelf, frame
+from gputop_lock.render.dashboard.pane import Area, Chrome, PaneRow, frame
 from gputop_lock.render.dashboard.question import with_question
 from gputop_lock.render.dashboard.rows import Row, fit
 from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
+from gputop_lock.render.dashboard.style import MUTED
 from gputop_lock.render.dashboard.view import Placed, View
 
 SMALLEST = (20, 5)
@@ -30,22 +30,22 @@ def draw(
         return notice("Too small", width, height)
     scene, kind = Scene(snapshot, view, memo or Memo(), extras), view.page.kind
     if kind == "help":
-        chrome, shelves = help_page(width, height)
+        chrome, pane_rows = help_page(width, height)
     else:  # a page is loaded when it is first shown, so the first frame waits for no other
         page = getattr(import_module(f"gputop_lock.render.dashboard.pages.{kind}"), f"{kind}_page")
-        chrome, shelves = page(scene, width, height)
+        chrome, pane_rows = page(scene, width, height)
     keys = scene.memo.get("footer", (view, snapshot.enabled, width), lambda: footer(view, snapshot.enabled, width))
-    drawn = assembled((header(scene, width), keys), chrome, shelves, view)
+    drawn = assembled((header(scene, width), keys), chrome, pane_rows, view)
     return drawn._replace(rows=with_question(drawn.rows, view.question, width)) if view.question else drawn
 
 
-def assembled(bars: tuple[Row, Row], chrome: Chrome, shelves: list[Shelf], view: View) -> Frame:
-    """The shelves, between a header and a footer."""
-    names = [pane.name for panes, _ in shelves for pane, _ in panes if not pane.inert]
+def assembled(bars: tuple[Row, Row], chrome: Chrome, pane_rows: list[PaneRow], view: View) -> Frame:
+    """The rows of panes, between a header and a footer."""
+    names = [pane.name for panes, _ in pane_rows for pane, _ in panes if not pane.inert]
     focus = view.focus if view.focus in names else next(iter(names), None)
     rows = [bars[0]]
     placed = []
-    for panes, lines in shelves:
+    for panes, lines in pane_rows:
         x, y = 0, len(rows)
         rows += [[] for _ in range(lines + chrome)]
         for pane, pane_width in panes:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rich.cells import chop_cells
 
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN
 from gputop_lock.render.dashboard.rows import DOT, Row, cells, clip, fit, fold, gap, join, row_width
+from gputop_lock.render.dashboard.style import MUTED, PLAIN
 
 Facts = list[tuple[str, Row | str]]
 

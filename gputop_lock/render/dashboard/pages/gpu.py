@@ -5,13 +5,13 @@ from gputop_lock.base.text import plural
 from gputop_lock.base.units import format_size
 from gputop_lock.model import Gpu
 from gputop_lock.render.dashboard.figures import history_pane
-from gputop_lock.render.dashboard.ink import BAD, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.meters import holder_of, memory_bar
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, halves, ready, stacked, warnings
-from gputop_lock.render.dashboard.pane import Chrome, Shelf, listing, remark
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, ready, stacked, warnings
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, sorted_pane
 from gputop_lock.render.dashboard.rows import Row, fit, gap
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import BAD, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
 from gputop_lock.render.dashboard.targets import gpu_key
 from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, reading, short_model
@@ -26,7 +26,7 @@ _ALARMING = {
 _HARMLESS = {0x1: "idle", 0x2: "clocks set by an admin", 0x4: "power cap", 0x10: "sync boost", 0x100: "display clock"}
 
 
-def gpu_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def gpu_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, snapshot = chrome_for(width, height), scene.snapshot
     inner = chrome.inner(width)
     gpu = next((each for each in snapshot.gpus if gpu_key(each) == scene.view.page.key), None)
@@ -48,13 +48,13 @@ def gpu_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]
     processes = [each for each in here if each.uses]
     table = sorted_pane(scene, "Processes", processes, inner) if processes else None
     alerts = [alert for alert in snapshot.alerts if alert.gpu == gpu.index]
-    shelves = [
+    pane_rows = [
         [ready(facts, width, 14)],
         warnings(scene, alerts, chrome, width),
         [ready(table or remark("processes", "Processes", "None", inner), width, 5)],
         [Part(lambda lines: history_pane(scene, "History", gpu, inner, lines), width, (4, 8, 16))],
     ]
-    return chrome, stacked(shelves, chrome, height - 2)
+    return chrome, stacked(pane_rows, chrome, height - 2)
 
 
 def _of(value: str, limit: float | None, words: str) -> Row:

@@ -1,8 +1,8 @@
 """The help page: keys, marks, and how to start a job."""
 
-from gputop_lock.render.dashboard.ink import ACCENT, PLAIN, STRONG
-from gputop_lock.render.dashboard.pane import Chrome, Shelf, listing
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow, listing
 from gputop_lock.render.dashboard.rows import Row, fold, gap
+from gputop_lock.render.dashboard.style import ACCENT, PLAIN, STRONG
 
 _SECTIONS: dict[str, list[tuple[str, str]]] = {
     "Keys": [
@@ -39,7 +39,7 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
 _MARGIN = 9
 
 
-def help_page(width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def help_page(width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome = Chrome.BOX if width >= 60 else Chrome.RULE
     rows: list[Row] = []
     for section, entries in _SECTIONS.items():

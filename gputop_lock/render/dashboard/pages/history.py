@@ -2,13 +2,13 @@
 
 from gputop_lock.render.dashboard.figures import history_pane
 from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, ready, stacked
-from gputop_lock.render.dashboard.pane import Chrome, Shelf
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, ready, stacked
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.targets import gpu_key
 
 
-def history_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def history_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, gpus = chrome_for(width, height), scene.snapshot.gpus
     inner = chrome.inner(width)
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))

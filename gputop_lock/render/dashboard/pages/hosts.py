@@ -9,15 +9,15 @@ from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.alerts import shown_alerts
 from gputop_lock.render.dashboard.footer import footer
-from gputop_lock.render.dashboard.ink import ACCENT, BAD, GOOD, MUTED, PLAIN, STRONG, WARN, badge, severity_mark
 from gputop_lock.render.dashboard.meters import common_model, meter_columns, meters_pane
 from gputop_lock.render.dashboard.pages.help import help_page
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, ready, stacked, warnings
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, remark
 from gputop_lock.render.dashboard.queue import queue_entries, queue_pane
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width, spread
 from gputop_lock.render.dashboard.scene import Memo, Scene
 from gputop_lock.render.dashboard.screen import SMALLEST, Frame, assembled, notice
+from gputop_lock.render.dashboard.style import ACCENT, BAD, GOOD, MUTED, PLAIN, STRONG, WARN, badge, severity_mark
 from gputop_lock.render.dashboard.table import Column, Table, dotted
 from gputop_lock.render.dashboard.view import View
 from gputop_lock.render.hosts import free_gpus, most_room
@@ -57,9 +57,9 @@ def draw_hosts(hosts: Sequence[Host], view: View, now: float, own_release: str, 
     chosen = next((host for host in shown if host.name == view.cursors.get("hosts")), shown[0] if shown else None)
     table = _table(shown, title, now, inner) if shown else remark("hosts", title, "Nothing matches", inner)
     lines = table.length + bool(table.head)
-    shelves = [[Part(lambda _: table, width, (min(lines, max(1, height - 10)), lines, lines))]]
-    shelves += _preview(chosen, view, now, chrome, width, height) if chosen else []
-    return assembled(bars, chrome, stacked(shelves, chrome, height - 2), view)
+    pane_rows = [[Part(lambda _: table, width, (min(lines, max(1, height - 10)), lines, lines))]]
+    pane_rows += _preview(chosen, view, now, chrome, width, height) if chosen else []
+    return assembled(bars, chrome, stacked(pane_rows, chrome, height - 2), view)
 
 
 def _header(hosts: Sequence[Host], width: int) -> Row:
@@ -98,13 +98,13 @@ def _table(hosts: Sequence[Host], title: str, now: float, width: int) -> Pane:
         host = hosts[at]
         if host.snapshot and host.state == "ok":
             return table.line(_live(host, host.snapshot, spaced, table.rest))
-        mark, ink = {"connecting": ("…", MUTED), "slow": ("▲", WARN)}.get(host.state, ("✗", BAD))
+        mark, style = {"connecting": ("…", MUTED), "slow": ("▲", WARN)}.get(host.state, ("✗", BAD))
         age = f"last heard {format_duration(now - host.heard_at)} ago" if host.heard_at else ""
         name = fit([(host.name, STRONG)], table.columns[0].width)
         return [
             *name,
             gap(2),
-            *dotted([(f"{mark} {host.state}", ink)], *([(each, MUTED)] for each in (age, host.cause) if each)),
+            *dotted([(f"{mark} {host.state}", style)], *([(each, MUTED)] for each in (age, host.cause) if each)),
         ]
 
     return Pane("hosts", title, len(hosts), line, [host.name for host in hosts], head=table.head())
@@ -115,12 +115,12 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
     marks = [span for gpu in gpus[:_MOST_MARKS] for span in (_mark(snapshot, gpu, gpu in free), gap(spaced))][:-1]
     utils = [gpu.util for gpu in gpus if gpu.util is not None]
     alerts = [alert for alert in snapshot.alerts if alert.severity >= WARNING]
-    mark, ink = severity_mark(max((alert.severity for alert in alerts), default=0))
+    mark, style = severity_mark(max((alert.severity for alert in alerts), default=0))
     spelled = len(alerts) == 1 and spare >= 30 and not host.release
     trouble = for_viewer(alerts[0].message, snapshot) if spelled else plural(len(alerts), "alert")
     notes: list[Row] = [
         [("▲ no readings", WARN)] if snapshot.driver.state != "ok" else [],
-        [(f"{mark} {trouble}", ink)] if alerts else [],
+        [(f"{mark} {trouble}", style)] if alerts else [],
         [(f"gpulock {host.release}", MUTED)] if host.release else [],
     ]
     room = most_room(free)

@@ -6,19 +6,19 @@ from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import CRITICAL, Alert, Event, Job
 from gputop_lock.render.dashboard.charts import charts_pane
 from gputop_lock.render.dashboard.figures import loss_pane
-from gputop_lock.render.dashboard.ink import BAD, FAINT, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.log import mark_of
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, halves, ready, stacked, warnings
-from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, ready, stacked, warnings
+from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, tree_pane
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
 from gputop_lock.render.wording import KINDS, loss_figure, reading
 
 
-def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, snapshot = chrome_for(width, height), scene.snapshot
     inner, output = chrome.inner(width), _output(scene, chrome, width)
     if (job := job_of(snapshot, scene.view.page.key)) is None:
@@ -55,7 +55,7 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     labels = index_ranges([gpu.label for gpu in snapshot.gpus_of(job)])
     sharing = f"shared up to {job.cap_percent}%" if job.shared else "alone"
     if holds:
-        mark = ("◐ " if job.shared else "● ", scene.ink(job.id))
+        mark = ("◐ " if job.shared else "● ", scene.style(job.id))
         state = [mark, ("lingering" if job.lingering else KINDS.get(job.kind, "running"), PLAIN), (age, PLAIN)]
         if job.stalled:
             state = dotted([mark, ("stopped", WARN)], f"holding{age}")
@@ -100,12 +100,12 @@ def _memory(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
         promise = declared or "none declared" * job.shared
         return [("Memory", dotted(f"{format_size(used)}{each}", promise, peak))]
     over = used > job.need_mib
-    ink = BAD if over else PLAIN
-    figures = [(format_size(used), ink), (f" of {declared}{each}", PLAIN)]
+    style = BAD if over else PLAIN
+    figures = [(format_size(used), style), (f" of {declared}{each}", PLAIN)]
     cells = max(0, min(16, width - 42))
     filled = min(cells, round(cells * used / job.need_mib))
-    bar = [("━" * filled, ink if over else scene.ink(job.id)), ("─" * (cells - filled), FAINT), gap(bool(cells))]
-    return [("Memory", figures), ("", dotted([*bar, (f"{used / job.need_mib:.0%}", ink)], peak))]
+    bar = [("━" * filled, style if over else scene.style(job.id)), ("─" * (cells - filled), FAINT), gap(bool(cells))]
+    return [("Memory", figures), ("", dotted([*bar, (f"{used / job.need_mib:.0%}", style)], peak))]
 
 
 def _ended(scene: Scene, width: int) -> Pane:
@@ -121,13 +121,13 @@ def _ending(scene: Scene, event: Event) -> Facts:
     def spell(seconds: float | None, words: str) -> str:
         return "" if seconds is None else f"{words} {format_duration(seconds)}"
 
-    mark, ink = mark_of(event)
+    mark, style = mark_of(event)
     status = "" if event.exit_status is None else f"exit {event.exit_status}"
     busy = "" if event.mean_util is None else f"{reading(event.mean_util, '%')} busy"
     return [
         (
             "State",
-            dotted([(f"{mark} {event.kind}", ink)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
+            dotted([(f"{mark} {event.kind}", style)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
         ),
         ("Cause", "" if event.cause == event.kind else scene.prose(event.cause)),
         ("Owner", dotted([scene.in_full(event.uid, event.user)], event.session and f"session {event.session}")),

@@ -5,12 +5,12 @@ from gputop_lock.render.dashboard.budget import Needs, share_out
 from gputop_lock.render.dashboard.charts import charts_pane, lines_used, wanted_lines
 from gputop_lock.render.dashboard.log import log_pane, shown_events
 from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
-from gputop_lock.render.dashboard.pane import Chrome, Shelf
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow
 from gputop_lock.render.dashboard.queue import queue_entries, queue_pane
 from gputop_lock.render.dashboard.scene import Scene
 
 
-def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     count = len(scene.snapshot.gpus)
     columns = meter_columns(scene, width, height)
     beside_meters = height - -(-count // columns)
@@ -38,15 +38,15 @@ def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf
         lambda: share_out(height - 2, needs, chrome, paired, lambda offer: lines_used(charted, inner, offer, chrome)),
     )
 
-    shelves: list[Shelf] = [([(meters, width)], lines["gpus"])]
+    pane_rows: list[PaneRow] = [([(meters, width)], lines["gpus"])]
     if "charts" in lines:
-        shelves.append(([(charts_pane(scene, inner, lines["charts"], chrome), width)], lines["charts"]))
+        pane_rows.append(([(charts_pane(scene, inner, lines["charts"], chrome), width)], lines["charts"]))
     if "queue" in lines:
-        shelves.append(([(queue_pane(scene, entries, inner, lines["queue"]), width)], lines["queue"]))
+        pane_rows.append(([(queue_pane(scene, entries, inner, lines["queue"]), width)], lines["queue"]))
     if "alerts" in lines:
-        shelves.append(([(alerts_pane(scene, alerts, chrome.inner(left), lines["alerts"]), left)], lines["alerts"]))
+        pane_rows.append(([(alerts_pane(scene, alerts, chrome.inner(left), lines["alerts"]), left)], lines["alerts"]))
         if paired:
-            shelves[-1][0].append((log_pane(scene, events, chrome.inner(right)), right))
+            pane_rows[-1][0].append((log_pane(scene, events, chrome.inner(right)), right))
     if "log" in lines:
-        shelves.append(([(log_pane(scene, events, inner), width)], lines["log"]))
-    return chrome, shelves
+        pane_rows.append(([(log_pane(scene, events, inner), width)], lines["log"]))
+    return chrome, pane_rows

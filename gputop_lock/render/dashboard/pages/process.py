@@ -3,12 +3,12 @@
 from gputop_lock.base.text import plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_duration, format_size
-from gputop_lock.render.dashboard.ink import MUTED, PLAIN, STRONG, WARN
-from gputop_lock.render.dashboard.pages.sheet import chrome_for, ready, stacked
-from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf, listing, remark
+from gputop_lock.render.dashboard.pages.layout import chrome_for, ready, stacked
+from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import Listed, listed, tree_pane
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.wording import reading
 
@@ -16,7 +16,7 @@ from gputop_lock.render.wording import reading
 _FOREMOST = ("CUDA", "GPULOCK", "NCCL", "NVIDIA", "PYTORCH", "TORCH")
 
 
-def process_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def process_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, everyone = chrome_for(width, height), listed(scene)
     inner = chrome.inner(width)
     this = next((each for each in everyone if each.key == scene.view.page.key), None)
@@ -25,19 +25,19 @@ def process_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Sh
         pane = remark("facts", "Process", "Reading…" if pending else "It has ended.", inner)
         return chrome, stacked([[ready(pane, width, 1)]], chrome, height - 2)
     family = [each for each in everyone if each.facts]
-    shelves = [
+    pane_rows = [
         [ready(listing("facts", f"Process {this.process.pid}", fact_rows(_facts(scene, this), inner)), width, 12)],
         [ready(tree_pane(scene, family, inner), width, 5)] if len(family) > 1 else [],
         [ready(_environment(scene, this, inner), width, 8)],
     ]
-    return chrome, stacked(shelves, chrome, height - 2)
+    return chrome, stacked(pane_rows, chrome, height - 2)
 
 
 def _facts(scene: Scene, this: Listed) -> Facts:
     process, facts, job, details = this.process, this.facts, this.job, scene.extras.details
     found: Facts = [("Owner", [scene.in_full(process.uid, process.user)])]
     if job:
-        found.append(("Job", dotted([(nickname(job.name, job.cmd or job.kind, 40), scene.ink(job.id))], job.id)))
+        found.append(("Job", dotted([(nickname(job.name, job.cmd or job.kind, 40), scene.style(job.id))], job.id)))
     elif this.uses:
         found.append(("Job", [("◇ outside the lock", WARN)]))
     for gpu, use in this.uses:

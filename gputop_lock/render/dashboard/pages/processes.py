@@ -2,13 +2,13 @@
 
 from gputop_lock.render.dashboard.charts import charts_pane, lines_used
 from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, stacked
-from gputop_lock.render.dashboard.pane import Chrome, Shelf, remark
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, stacked
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow, remark
 from gputop_lock.render.dashboard.process_table import Listed, listed, sorted_pane
 from gputop_lock.render.dashboard.scene import Scene
 
 
-def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome = chrome_for(width, height)
     inner, title = chrome.inner(width), scene.titled("Processes")
     if processes := [each for each in listed(scene) if each.uses and _passes(scene, each)]:

@@ -53,7 +53,7 @@ class Terminal(NamedTuple):
     head_start: float = 0.0  # how long that job is said to have run already
 
 
-class Past(NamedTuple):
+class PastJob(NamedTuple):
     """A job that ended before the demo began."""
 
     part: str
@@ -91,12 +91,12 @@ TERMINALS = (
 )
 
 PAST = (
-    Past("dpo", 560, 150),
-    Past("slow", 470, 105),
-    Past("pretrain", 425, 110),
-    Past("eval", 400, 130),
-    Past("big", 330, 95),
-    Past("tests", 250, 0),
-    Past("score", 190, 120),
-    Past("slow", 110, 160),
+    PastJob("dpo", 560, 150),
+    PastJob("slow", 470, 105),
+    PastJob("pretrain", 425, 110),
+    PastJob("eval", 400, 130),
+    PastJob("big", 330, 95),
+    PastJob("tests", 250, 0),
+    PastJob("score", 190, 120),
+    PastJob("slow", 110, 160),
 )

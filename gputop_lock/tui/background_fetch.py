@@ -1,4 +1,4 @@
-"""Slow work that the screen wants done again and again, but never waits for."""
+"""Does slow work on a thread, for a screen that wants it again and again but never waits for it."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -9,7 +9,7 @@ from gputop_lock.base.threads import start_daemon
 T = TypeVar("T")
 
 
-class Errand(Generic[T]):
+class BackgroundFetch(Generic[T]):
     """One daemon thread, started on first use, which only ever takes up the newest request."""
 
     def __init__(self, name: str, done: Callable[[Exception | None], object]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop_lock.model import Alert
 from gputop_lock.render.dashboard.alerts import alerts_pane, as_addressed, full_length
-from gputop_lock.render.dashboard.pane import Chrome, Pane, Shelf
+from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow
 from gputop_lock.render.dashboard.scene import Scene
 
 
@@ -38,7 +38,7 @@ def warnings(scene: Scene, alerts: list[Alert], chrome: Chrome, width: int) -> l
     return [Part(lambda lines: alerts_pane(scene, alerts, inner, lines), width, wants)] if alerts else []
 
 
-def stacked(rows: Sequence[Sequence[Part]], chrome: Chrome, height: int, stretch: int = -1) -> list[Shelf]:
+def stacked(rows: Sequence[Sequence[Part]], chrome: Chrome, height: int, stretch: int = -1) -> list[PaneRow]:
     """Each of `rows` stands side by side. What is left over goes to the row at `stretch`, or else to the last."""
     lines = [0] * len(rows)
     for level in range(3):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gputop_lock.model import CRITICAL, WARNING
 
 
-class Ink(NamedTuple):
+class CellStyle(NamedTuple):
     colour: int | None = None  # None is the terminal's own
     behind: int | None = None
     bold: bool = False
@@ -19,15 +19,15 @@ class Ink(NamedTuple):
 
 GREY = 244
 
-PLAIN = Ink()
-STRONG = Ink(bold=True)
-MUTED = Ink(GREY)
-FAINT = Ink(GREY, dim=True)
-ACCENT = Ink(32, bold=True)
-GOOD = Ink(35)
-WARN = Ink(172)
-BAD = Ink(203)
-ALARM = Ink(203, bold=True)
+PLAIN = CellStyle()
+STRONG = CellStyle(bold=True)
+MUTED = CellStyle(GREY)
+FAINT = CellStyle(GREY, dim=True)
+ACCENT = CellStyle(32, bold=True)
+GOOD = CellStyle(35)
+WARN = CellStyle(172)
+BAD = CellStyle(203)
+ALARM = CellStyle(203, bold=True)
 
 # No green, amber or red: those say how things stand, these say whose they are.
 JOB_COLOURS = (69, 37, 134, 168, 137, 106, 103, 173, 66, 170, 31, 98)
@@ -36,11 +36,11 @@ JOB_TEXTURES = "█▓▒▚"
 UNOWNED_TEXTURE = "░"
 
 
-def badge(ink: Ink) -> Ink:
-    return Ink(ink.colour, bold=True, reverse=True)
+def badge(style: CellStyle) -> CellStyle:
+    return CellStyle(style.colour, bold=True, reverse=True)
 
 
-def severity_mark(severity: int) -> tuple[str, Ink]:
+def severity_mark(severity: int) -> tuple[str, CellStyle]:
     """A shape as well as a colour for each level."""
     if severity >= CRITICAL:
         return "◆", ALARM
