@@ -56,7 +56,7 @@ def _read(path: str, loss_pattern: str) -> Progress:
 
 
 def _plot(progress: Progress) -> str:
-    from gputop_lock.render.loss_plot import loss_plot  # plotext is slow to import
+    from gputop_lock.render.value_plots import loss_plot  # plotext is slow to import
 
     colour = shows_colour()
     return loss_plot(

@@ -38,8 +38,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(f"sweeps need Optuna and simpleeval: run `{_install_command()}`")
 
     from gputop_lock.batch.sweep.records import sweep_report
-    from gputop_lock.batch.sweep.search import Search
-    from gputop_lock.batch.sweep.setup import setup_schedule
+    from gputop_lock.batch.sweep.search import Search, setup_schedule
     from gputop_lock.batch.sweep.spec import read_spec, spec_warnings
 
     options.check_shared_options(args, args.spec)
@@ -75,7 +74,7 @@ def _install_command() -> str:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    from gputop_lock.render.sweep_plot import sweep_plot
+    from gputop_lock.render.value_plots import sweep_plot
 
     values = {trial["number"]: trial["value"] for trial in report["trials"] if trial["state"] == "complete"}
     width = min(_WIDEST_PLOT, shutil.get_terminal_size().columns)

@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import partial
 
 from gputop_lock.base import procfs
-from gputop_lock.demo.backstory import write_backstory
 from gputop_lock.demo.gpus import SimulatedGpus
+from gputop_lock.demo.history import write_recent_history
 from gputop_lock.demo.scenario import OUTSIDE_THE_LOCK, PART_VARIABLE, PARTS, TERMINALS, Terminal
 from gputop_lock.demo.stage import READY, SETTINGS, folders_in
 from gputop_lock.demo.workload import PRESENT
@@ -67,7 +67,7 @@ def _direct(folder: str) -> None:
     for terminal in TERMINALS:
         if terminal.delay:
             _fork(partial(_play, terminal, folder))
-    write_backstory(folders, Monitor(SETTINGS, folders, gpus).snapshot(), gpus.loads())
+    write_recent_history(folders, Monitor(SETTINGS, folders, gpus).snapshot(), gpus.loads())
     print(READY, flush=True)
     _dismissed(None)
 

@@ -12,9 +12,9 @@ from typing import IO
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.config import AlertSettings, Settings
-from gputop_lock.demo.chronicle import made_up_samples
 from gputop_lock.demo.colleagues import as_seen_by_viewer, retold, with_owners
 from gputop_lock.demo.gpus import SimulatedGpus
+from gputop_lock.demo.history import made_up_samples
 from gputop_lock.demo.scenario import PARTS, TERMINALS
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS

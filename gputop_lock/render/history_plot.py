@@ -1,6 +1,7 @@
 """One GPU's memory, utilisation, power and temperature over time, as plots with axes."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,13 +11,19 @@ from gputop_lock.base.text import pad
 from gputop_lock.model import Gpu, GpuSample
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard.style import GREY, JOB_COLOURS
-from gputop_lock.render.history_axis import level_marks, time_marks
 from gputop_lock.render.wording import DASH, EIGHTHS
 
 _GAP = 2
 _SCALE_CELLS = 5
 _LEAST_WIDTH, _LEAST_HEIGHT, _FRAMED_HEIGHT = 18, 4, 9
 _LATE_SECONDS = 3.0  # samples come a little later than they are due; that is no gap
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_TIME_STEPS = (
+    *(1, 2, 5, 10, 15, 30),
+    *(_MINUTE * each for each in (1, 2, 5, 10, 15, 30)),
+    *(_HOUR * each for each in (1, 2, 3, 6, 12)),
+    *(_DAY * each for each in (1, 2, 3, 7, 14)),
+)
 
 
 class _Measure(NamedTuple):
@@ -152,7 +159,7 @@ def _panel(
     for glyph, places in _area([None if peak is None else (peak - low) / (high - low) for peak in peaks], rows).items():
         marker = plotext.marker(glyph, plotext.pixel(measure.colour))
         figure.draw(figure.signal(*zip(*places, strict=True), marker=marker).fillx(glyph == EIGHTHS[8]).density("full"))
-    marks, levels = time_marks(start, end, cells), level_marks(rows) if values else [0.0]
+    marks, levels = time_marks(start, end, cells), _level_marks(rows) if values else [0.0]
     figures = [f"{low + (high - low) * level:.0f}{measure.unit[0]}" if values else DASH for level in levels]
     scale = [(each + " " * (not framed)).rjust(_SCALE_CELLS)[-_SCALE_CELLS:] for each in figures]
     # plotext computes in single precision, too coarse for epoch seconds, so it sees only shares from 0 to 1.
@@ -170,3 +177,25 @@ def _panel(
     indent = " " * (_SCALE_CELLS + framed if width >= 32 else 0)
     caption = pad(indent + _caption(measure, points), width)
     return [caption.replace(measure.name, f"\x1b[1m{measure.name}\x1b[0m") if colour else caption, *lines]
+
+
+def time_marks(start: float, end: float, cells: int) -> list[tuple[float, str]]:
+    """Round times of the local clock, as many as fit. Midnight is marked with its date."""
+    span = end - start
+    step = next((each for each in _TIME_STEPS if each / span * cells >= (11 if each < _MINUTE else 8)), _TIME_STEPS[-1])
+    # Every zone's offset is a multiple of a quarter of an hour, also across a change to summer time.
+    probe = min(step, 15 * _MINUTE)
+    marks = []
+    for at in range(math.ceil(start / probe) * probe, int(end) + 1, probe):
+        local = time.localtime(at)
+        if (at + local.tm_gmtoff) % step == 0:
+            midnight = (at + local.tm_gmtoff) % _DAY == 0
+            form = "%b %-d" if midnight else "%H:%M:%S" if step < _MINUTE else "%H:%M"
+            marks.append((float(at), time.strftime(form, local)))
+    return marks or [(end, "now")]
+
+
+def _level_marks(rows: int) -> list[float]:
+    """The shares of the scale that get a figure."""
+    parts = 4 if rows >= 9 else 2 if rows >= 5 else 1
+    return [at / parts for at in range(parts + 1)]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from textual import events
 from textual.app import SystemCommand
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from gputop_lock.base.text import clean
@@ -17,11 +17,41 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.render.dashboard import targets
 from gputop_lock.render.dashboard.changes import Toast
 from gputop_lock.render.dashboard.rows import style_at
-from gputop_lock.render.dashboard.view import Page, PageKind, Placed, Question, pane_at
-from gputop_lock.tui import keys
+from gputop_lock.render.dashboard.view import FAR, Page, PageKind, Placed, Question, pane_at
 from gputop_lock.tui.feed import READ_ONLY
 from gputop_lock.tui.viewer import Viewer
 
+# What each key does. Those with a description are also commands of the palette.
+_BINDINGS: list[BindingType] = [
+    Binding("q,c", "quit"),
+    Binding("ctrl+c", "quit", priority=True),
+    Binding("ctrl+z", "suspend_process", priority=True),
+    Binding("enter", "open", "Details", tooltip="of the job, GPU or process under the cursor"),
+    Binding("p", "toggle_page('processes')", "Processes", tooltip="all that use a GPU"),
+    Binding("h", "toggle_page('history')", "History", tooltip="a GPU's memory, utilisation, power and temperature"),
+    Binding("z", "zoom", "Span", tooltip="10 minutes, an hour, a day or a week"),
+    Binding("x", "end", "Cancel or signal", tooltip="your job or process, after asking"),
+    Binding("slash", "filter", "Filter", key_display="/", tooltip="only rows with these words"),
+    Binding("m", "mine_only", "Mine only", tooltip="your jobs and processes, or everyone's"),
+    Binding("t", "switch_lock", "Lock on or off", tooltip="for you alone"),
+    Binding("r", "read_now", "Refresh", tooltip="read the GPUs now"),
+    Binding("question_mark", "toggle_page('help')", "Help", key_display="?", tooltip="keys and marks"),
+    Binding("ctrl+j", "open"),  # an Enter that was typed ahead
+    Binding("s", "sort(1)"),
+    Binding("S", "sort(0)"),
+    Binding("escape", "step_back"),
+    Binding("tab", "cycle(1)", priority=True),
+    Binding("shift+tab", "cycle(-1)", priority=True),
+    Binding("right", "cycle(1)"),
+    Binding("left", "cycle(-1)"),
+    Binding("down,j", "move(1)"),
+    Binding("up,k", "move(-1)"),
+    Binding("pagedown", "page(1)"),
+    Binding("pageup", "page(-1)"),
+    Binding("end", f"move({FAR})"),
+    Binding("home", f"move(-{FAR})"),
+]
+_COMMANDS = [binding for binding in _BINDINGS if isinstance(binding, Binding) and binding.description]
 _LONGEST_FILTER = 100
 _PALETTE_CLOSING_SECONDS = 0.1
 
@@ -29,14 +59,14 @@ _PALETTE_CLOSING_SECONDS = 0.1
 class Dashboard(Viewer):
     CSS_PATH = "app.tcss"
     TITLE = "gpulock"
-    BINDINGS: ClassVar[list[BindingType]] = keys.BINDINGS
+    BINDINGS: ClassVar[list[BindingType]] = _BINDINGS
 
     @property
     def _in_front(self) -> bool:
         return self.canvas.is_attached and self.screen is self.canvas.screen
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for command in keys.COMMANDS:
+        for command in _COMMANDS:
             said = f"{command.key_display or command.key} · {command.tooltip}"
             yield SystemCommand(command.description, said, partial(self.run_action, command.action))
         later = partial(self.set_timer, _PALETTE_CLOSING_SECONDS, self._save_picture)

@@ -11,7 +11,7 @@ from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
 from gputop_lock.batch.sweep.spec import read_spec, spec_warnings
 from gputop_lock.batch.sweep.study import Study
 from gputop_lock.errors import UsageError
-from gputop_lock.render.sweep_plot import sweep_plot
+from gputop_lock.render.value_plots import sweep_plot
 
 START = 'command = "run {x}"\n[parameters]\nx = { low = 1, high = 9 }\n'
 

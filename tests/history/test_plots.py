@@ -5,8 +5,7 @@ import pytest
 
 from gputop_lock.model import Gpu, GpuSample, Sample
 from gputop_lock.records.archive import Archive, Past
-from gputop_lock.render.history_axis import time_marks
-from gputop_lock.render.history_plot import history_plot, peaks_across
+from gputop_lock.render.history_plot import history_plot, peaks_across, time_marks
 from tests.history.week import DAY, busy
 from tests.support import wait_for
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from gputop_lock.render.loss_plot import loss_plot
+from gputop_lock.render.value_plots import loss_plot
 
 
 @pytest.mark.parametrize("curve", [[3, 2, 1], [1, 1], [-1, 0, 1], [1e308, -1e308], [5e-324, 1.7e308], [2, math.nan, 1]])

@@ -6,8 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from gputop_lock.batch.engine.work import Count
+from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
-from gputop_lock.batch.state import TRIALS
+from gputop_lock.batch.manifest.reader import Entry
+from gputop_lock.batch.manifest.schedule import Schedule
+from gputop_lock.batch.state import LOGS, TRIALS
 from gputop_lock.batch.sweep.expressions import Value
 from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder
 from gputop_lock.batch.sweep.objective import Objective
@@ -15,7 +18,7 @@ from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
 from gputop_lock.batch.sweep.records import best_of, restore, trial_json, write_trial
 from gputop_lock.batch.sweep.spec import Spec
 from gputop_lock.batch.sweep.study import State, Trial
-from gputop_lock.batch.tasks import Needs, Outcome, Task
+from gputop_lock.batch.tasks import NO_GPU, Needs, Outcome, Task, digest_of
 from gputop_lock.render.sweep_report import trial_line
 
 _WATCH_SECONDS = 0.2
@@ -135,3 +138,11 @@ class Search:
 
 def _id(trial: Trial) -> str:
     return f"trial-{trial.number}"
+
+
+def setup_schedule(spec: Spec, folder: str, site: Site) -> Schedule:
+    """The set-up command, as a manifest of one task: it runs once, and again only if it failed or has changed."""
+    command = fill_command(spec.setup, spec.space.constants | {"spec_dir": spec.folder})
+    task = Task("setup", command, spec.folder, os.path.join(folder, LOGS, "setup.log"), digest_of(command), NO_GPU)
+    entries = [Entry(task, 0, (), ())] if spec.setup.strip() else []
+    return Schedule(entries, site.journal.latest(), lambda _needs: "", lambda _entry: "", retries=0)

@@ -53,7 +53,7 @@ def loss_pane(scene: Scene, job: Job, width: int, lines: int) -> Pane:
     progress, style = job.progress, scene.style(job.id)
 
     def paint() -> list[Row]:
-        from gputop_lock.render.loss_plot import loss_plot
+        from gputop_lock.render.value_plots import loss_plot
 
         heading, *plot = loss_plot(progress.curve, width, lines + 1, False, progress.curve_ends_at).split("\n")
         rows = [runs([(glyph, _style_of(glyph, style)) for glyph in line]) for line in plot]

@@ -38,6 +38,11 @@ class Pane(NamedTuple):
     head: Sequence[Span] = ()  # a table's headings: its first line, which stays while the rest scrolls
     inert: bool = False  # only to be looked at: it takes neither the focus nor the mouse
 
+    @property
+    def height(self) -> int:
+        """The lines that its content fills, once it is spread over its columns."""
+        return -(-self.length // self.columns)
+
 
 # Panes that stand side by side, each with its width, and the lines of content that they get.
 PaneRow = tuple[list[tuple[Pane, int]], int]
@@ -64,7 +69,7 @@ def column_width(inner: int, columns: int) -> int:
 
 
 def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> tuple[list[Row], Placed]:
-    lines = -(-pane.length // pane.columns)
+    lines = pane.height
     headed = bool(pane.head) and area.lines > 1
     area = area._replace(y=area.y + headed, lines=area.lines - headed)
     top = view.tops.get(pane.name, FAR if pane.name == "output" else 0)

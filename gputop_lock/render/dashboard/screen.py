@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import NamedTuple
 
 from gputop_lock.model import Snapshot
-from gputop_lock.render.dashboard.footer import footer
+from gputop_lock.render.dashboard.footer import footer, hints
 from gputop_lock.render.dashboard.header import header
 from gputop_lock.render.dashboard.pages.help import help_page
 from gputop_lock.render.dashboard.pane import Area, Chrome, PaneRow, frame
-from gputop_lock.render.dashboard.question import with_question
-from gputop_lock.render.dashboard.rows import Row, fit
+from gputop_lock.render.dashboard.rows import Row, fit, fold, gap, row_text, row_width
 from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
-from gputop_lock.render.dashboard.style import MUTED
-from gputop_lock.render.dashboard.view import Placed, View
+from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG, WARN
+from gputop_lock.render.dashboard.view import Placed, Question, View
 
 SMALLEST = (20, 5)
+_WIDEST_QUESTION = 72
 
 
 class Frame(NamedTuple):
@@ -36,7 +36,7 @@ def draw(
         chrome, pane_rows = page(scene, width, height)
     keys = scene.memo.get("footer", (view, snapshot.enabled, width), lambda: footer(view, snapshot.enabled, width))
     drawn = assembled((header(scene, width), keys), chrome, pane_rows, view)
-    return drawn._replace(rows=with_question(drawn.rows, view.question, width)) if view.question else drawn
+    return drawn._replace(rows=_with_question(drawn.rows, view.question, width)) if view.question else drawn
 
 
 def assembled(bars: tuple[Row, Row], chrome: Chrome, pane_rows: list[PaneRow], view: View) -> Frame:
@@ -60,3 +60,24 @@ def assembled(bars: tuple[Row, Row], chrome: Chrome, pane_rows: list[PaneRow], v
 
 def notice(words: str, width: int, height: int) -> Frame:
     return Frame([fit([(f" {words}", MUTED)] if y == 0 else [], width) for y in range(height)], [])
+
+
+def _with_question(rows: list[Row], question: Question, width: int) -> list[Row]:
+    """Puts a question in a box over the page, which fades. The header stays as it is, for its alarms."""
+    inner = min(width, _WIDEST_QUESTION) - 4
+    keys = [*question.choices.items(), ("esc", "leave it")]
+    choices = [hints(keys)] if row_width(hints(keys)) <= inner else [hints(keys[:-1]), hints(keys[-1:])]
+    said: list[Row] = [
+        [(line, MUTED if at else PLAIN)] for at, prose in enumerate(question.lines) for line in fold(prose, inner)
+    ]
+    room = len(rows) - 2
+    body = [[(question.title, STRONG)], *[*said, []][: max(0, room - 1 - len(choices))], *choices][:room]
+    box = [
+        [(f"╭{'─' * (inner + 2)}╮", WARN)],
+        *([("│ ", WARN), *fit(line, inner), (" │", WARN)] for line in body),
+        [(f"╰{'─' * (inner + 2)}╯", WARN)],
+    ]
+    faded = [rows[0], *([(row_text(row), FAINT)] for row in rows[1:-1]), [gap(width)]]
+    top = (len(rows) - len(box)) // 2
+    faded[top : top + len(box)] = [fit([gap((width - inner - 4) // 2), *line], width) for line in box]
+    return faded

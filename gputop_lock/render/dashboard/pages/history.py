@@ -16,6 +16,6 @@ def history_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Pa
         return chrome, stacked([[ready(meters, width, 4)]], chrome, height - 2)
     gpu = next((each for each in gpus if gpu_key(each) == scene.view.cursors.get("gpus")), gpus[0])
     title = f"History of GPU {gpu.label}" if width >= 60 else f"GPU {gpu.label}"
-    lines = min(-(-meters.length // meters.columns), max(1, min(height // 4, height - 20)))
+    lines = min(meters.height, max(1, min(height // 4, height - 20)))
     plots = Part(lambda lines: history_pane(scene, title, gpu, inner, lines), width, (1, 1, 1))
     return chrome, stacked([[Part(lambda _: meters, width, (1, lines, lines))], [plots]], chrome, height - 2)

@@ -27,7 +27,7 @@ def halves(width: int) -> tuple[int, int] | None:
 
 def ready(pane: Pane, width: int, enough: int) -> Part:
     """A pane whose lines don't depend on its height."""
-    lines = max(1, -(-pane.length // pane.columns)) + bool(pane.head)
+    lines = max(1, pane.height) + bool(pane.head)
     return Part(lambda _: pane, width, (min(lines, 2), min(lines, enough), lines))
 
 

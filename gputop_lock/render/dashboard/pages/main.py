@@ -25,7 +25,7 @@ def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneR
     alerts, events = shown_alerts(scene), shown_events(scene)
     charted = len(scene.usable)
     needs = Needs(
-        gpus=-(-meters.length // columns),
+        gpus=meters.height,
         charts=wanted_lines(charted, inner) if charted else (0, 0, 0, 0),
         queue=len(entries),
         alerts=len(alerts),

@@ -17,7 +17,7 @@ def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[
         narrowed = scene.view.filter or scene.view.mine_only
         table = remark("processes", title, "Nothing matches" if narrowed else "No process uses a GPU", inner)
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
-    lines = -(-meters.length // meters.columns)
+    lines = meters.height
     spare = height - 2 - (table.length + 1 + chrome) - (lines + chrome)
     above = [Part(lambda _: meters, width, (lines,) * 3)] if spare >= 0 or lines + chrome <= height // 3 else []
     spare -= chrome
