@@ -26,7 +26,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "log", nargs="?", metavar="LOG", help="a training log, or - for stdin; without it, the live GPUs"
     )
-    parser.examples("gpulock analyze", "gpulock analyze train.log", "gpulock logs k3f | gpulock analyze -")
+    parser.examples("gpulock analyze", "gpulock analyze train.log", "gpulock logs --raw k3f | gpulock analyze -")
 
 
 def main(args: argparse.Namespace) -> int:
