@@ -93,6 +93,21 @@ def test_only_a_plain_program_is_looked_for(read, cmd):
     assert Preflight(programs_are_here=True).missing(read(json.dumps({"cmd": cmd}))[0]) == ""
 
 
+@pytest.mark.parametrize(
+    ("cmd", "missing"),
+    [
+        ("module load cuda && x", ""),
+        ("ml; x", ""),
+        ("A=1 conda activate 'my env' && x", ""),
+        ("conda run x", "missing program: conda"),
+        ("pythn x; module purge", "missing program: pythn"),
+    ],
+)
+def test_a_shell_function_that_we_set_up_is_no_missing_program(read, tmp_path, cmd, missing):
+    entry = read(json.dumps({"cmd": cmd, "env": {"PATH": str(tmp_path)}}))[0]
+    assert Preflight(programs_are_here=True).missing(entry) == missing
+
+
 def test_a_failure_blocks_a_chain_of_any_length(read):
     chain = read("\n".join(json.dumps({"id": n, "cmd": "x", "after": [n - 1] * bool(n)}) for n in range(5000)[::-1]))
     schedule = Schedule(chain, {}, lambda _needs: "", lambda _entry: "", retries=0)

@@ -6,6 +6,7 @@ import shutil
 
 from gputop_lock.base.text import clean
 from gputop_lock.batch.manifest.reader import Entry
+from gputop_lock.jobs.commands.shell_lines import function_called, split_line
 
 # Only a plain first word is judged. Quotes, expansions and definitions are left to the shell.
 _PROGRAM = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,@%+-]*[ \t]+)*([\w./+-]+)(?=[ \t]+[^\s(]|\s*$|[;&|\n])")
@@ -33,6 +34,8 @@ class Preflight:
                 return clean(f"missing input: {name}")
         found = _PROGRAM.match(task.cmd) if self._checks_programs else None
         if found and not self._can_run(found[1], task.cwd, task.env.get("PATH", self._path)):
+            if any(map(function_called, split_line(task.cmd[found.start(1) :])[:1])):
+                return ""  # such as `module load`: the task's shell is given that function
             there = "/" in found[1] and os.path.exists(os.path.join(task.cwd, found[1]))
             return clean(f"{'not executable' if there else 'missing program'}: {found[1]}")
         return ""
