@@ -26,7 +26,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "log", nargs="?", metavar="LOG", help="a training log, or - for stdin; without it, the live GPUs"
     )
-    parser.examples("gpulock analyze", "gpulock analyze train.log", "gpulock logs k3f | gpulock analyze -")
+    parser.examples("gpulock analyze", "gpulock analyze train.log", "gpulock logs --raw k3f | gpulock analyze -")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -56,7 +56,7 @@ def _read(path: str, loss_pattern: str) -> Progress:
 
 
 def _plot(progress: Progress) -> str:
-    from gputop_lock.render.loss_plot import loss_plot  # plotext is slow to import
+    from gputop_lock.render.value_plots import loss_plot  # plotext is slow to import
 
     colour = shows_colour()
     return loss_plot(

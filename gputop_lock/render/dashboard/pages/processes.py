@@ -2,13 +2,13 @@
 
 from gputop_lock.render.dashboard.charts import charts_pane, lines_used
 from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
-from gputop_lock.render.dashboard.pages.sheet import Part, chrome_for, stacked
-from gputop_lock.render.dashboard.pane import Chrome, Shelf, remark
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, stacked
+from gputop_lock.render.dashboard.pane import Chrome, PaneRow, remark
 from gputop_lock.render.dashboard.process_table import Listed, listed, sorted_pane
 from gputop_lock.render.dashboard.scene import Scene
 
 
-def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Shelf]]:
+def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome = chrome_for(width, height)
     inner, title = chrome.inner(width), scene.titled("Processes")
     if processes := [each for each in listed(scene) if each.uses and _passes(scene, each)]:
@@ -17,7 +17,7 @@ def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[
         narrowed = scene.view.filter or scene.view.mine_only
         table = remark("processes", title, "Nothing matches" if narrowed else "No process uses a GPU", inner)
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
-    lines = -(-meters.length // meters.columns)
+    lines = meters.height
     spare = height - 2 - (table.length + 1 + chrome) - (lines + chrome)
     above = [Part(lambda _: meters, width, (lines,) * 3)] if spare >= 0 or lines + chrome <= height // 3 else []
     spare -= chrome
