@@ -261,3 +261,13 @@ def test_doctor_reads_whether_logout_ends_jobs(tmp_path, monkeypatch):
     assert logout_kills_processes([tmp_path])
     (tmp_path / "logind.conf.d/20-mine.conf").write_text(f"[Login]\nKillExcludeUsers=root {ML1}\n")
     assert not logout_kills_processes([tmp_path])
+
+
+def test_a_waiter_gives_a_killed_holders_unlisted_memory_time_to_go(one_gpu):
+    holder = one_gpu.hold().running()
+    waiter = one_gpu.spawn("gpulock", "run", "--", "gpulock", "status", "--json")
+    assert "is waiting" in waiter.stderr.readline()
+    one_gpu.driver.gpus("base=70000")
+    holder.finish()
+    one_gpu.driver.gpus(1)
+    assert "in use" not in waiter.communicate(timeout=PATIENCE)[1]

@@ -6,10 +6,19 @@ job's own files and pipes, and wraps or diverts whatever is printed while a bar 
 """
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+
+from gputop_lock.jobs.commands.scripts import scripts_of
 
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "python_startup")
 _RICH_SETTINGS = ("TTY_COMPATIBLE", "TTY_INTERACTIVE")
+_PYTHON = r"python|\.py\b|\b(torchrun|accelerate|deepspeed|lightning|fabric|uvx?|poetry|pixi|pdm|conda|mamba|make)\b"
+
+
+def names_python(argv: Sequence[str]) -> bool:
+    """Whether the command, or a script that it names, may start Python."""
+    return any(re.search(_PYTHON, text) for text in (*argv, *(os.fsdecode(each.head) for each in scripts_of(argv, ""))))
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -177,21 +177,22 @@ class _Run:
         # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         process_tree.adopt_orphans()
-        lease = self._life.lease
+        lease, command = self._life.lease, self._life.spec.command
         environment = dict(self._life.spec.environment) | lease.variables
         pipe = None if lease.nested else reports.ReportPipe()
         if pipe:
             environment[reports.VARIABLE] = pipe.address
         if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
             environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
-        if self._channels:
+        # In the foreground, other programs get their caller's PYTHONPATH as it was.
+        if self._channels and (self._caller.has_log or command.stop_on or live_bars.names_python(command.argv)):
             environment |= live_bars.variables(environment)
         outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
         outputs |= dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
         pid, status, cause = None, None, ""
         process_tree.rename_process(process_tree.KEEPER_NAME)
         try:
-            pid = spawn(self._life.spec.command.argv, environment, outputs, lease.descriptors, self._mask)
+            pid = spawn(command.argv, environment, outputs, lease.descriptors, self._mask)
             self._tell("started", pid)
         except SpawnError as error:
             status, cause = error.exit_status, str(error)
