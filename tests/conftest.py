@@ -1,11 +1,14 @@
+import compileall
 import functools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import gputop_lock
 from tests.support import driver, need
 from tests.support.machine import Machine, install_for_everyone, open_folder
 from tests.support.released import install_release
@@ -18,6 +21,11 @@ settings.load_profile("seeded")
 # A shell ignores these for what it starts in the background, and every process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each of thousands of processes would compile the package anew."""
+    compileall.compile_dir(Path(gputop_lock.__file__).parent, quiet=1)
 
 
 @pytest.hookimpl(wrapper=True)
