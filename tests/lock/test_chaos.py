@@ -32,6 +32,7 @@ def test_the_check_sees_a_stuck_queue_and_a_swallowed_failure(one_gpu):
     (log := one_gpu.work / "state-2002/gpulock/failures.log").parent.mkdir(parents=True)
     log.write_text("KeyError\n")
     faults = Chaos(one_gpu, CALM._replace(in_flight=1, stuck_after=1)).run()["faults"]
+    log.unlink()
     assert "squatter" in faults["stuck queue"][0] and "KeyError" in faults["swallowed failure"][0]
 
 

@@ -19,6 +19,12 @@ def _is_work(process):
     return False
 
 
+def _name(process):
+    with contextlib.suppress(psutil.Error):
+        return process.name()
+    return ""
+
+
 class Mischief:
     """Each act returns whether it was done: its victim may have ended by itself."""
 
@@ -26,6 +32,7 @@ class Mischief:
         self.done, self.wiped_at = Counter(), []
         self._machine, self._chance, self._census, self._records = machine, chance, census, records
         self._stopped = {}  # by process: until when
+        self._lost_a_standby = set()
 
     def kill(self, clients):
         client, victims = self._victims(clients)
@@ -73,7 +80,7 @@ class Mischief:
         return client, self._chance.sample(processes, min(count, len(processes)))
 
     def _kill(self, client, victims):
-        if victims and client.kind == "reserve":  # a reservation ends with its holder, and stops no process
+        if victims and self._may_end_the_grant(client, victims):
             self._records.uncertain_from.setdefault(min(client.owed), time.time())
         for victim in victims:
             self._record_for(victim)
@@ -81,6 +88,15 @@ class Mischief:
         client.killed.update(victim.pid for victim in hit)
         self.done["kills"] += bool(hit)
         return bool(hit)
+
+    def _may_end_the_grant(self, client, victims):
+        """Whether killing these can rightly free the GPUs under work that has no descriptor of the locks."""
+        if client.kind != "acquire with a subprocess":
+            return client.kind == "reserve"  # which ends with its holder, and stops no process
+        script = client.process.pid
+        if any(each.pid != script and _name(each) not in ("bash", "sleep") for each in victims):
+            self._lost_a_standby.add(client)
+        return client in self._lost_a_standby and script in client.killed | {each.pid for each in victims}
 
     def _stop(self, client, victims, seconds):
         hit = self._signal(client, victims, f"stopped for {seconds} s", psutil.Process.suspend)

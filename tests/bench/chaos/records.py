@@ -49,6 +49,7 @@ class Records:
         self.by_kind, self.nested, self.done = Counter(), Counter(), Counter()
         self.last_seen = {}  # by ask
         self.uncertain_from = {}  # by ask: when its grant may have been given up under its work
+        self.queued = set()  # asks that were made inside a job, but got a grant of their own
         self._guests, self._misplaced = set(), {}
 
     def read(self, lines):
@@ -66,7 +67,9 @@ class Records:
             self._guests.add(number)
         elif not (grant := self.grants.get((number, job))):
             grant = self.grants[number, job] = Grant(number, ask, job, devices, at, at)
-            self.by_kind[ask.kind if ask.host is None else "nested, but queued"] += 1
+            self.by_kind[ask.kind if ask.host is None else "nested, after its host was killed"] += 1
+            if ask.host is not None:
+                self.queued.add(number)
         grant.began, grant.ended = min(grant.began, at), max(grant.ended, at)
         self.last_seen[grant.number] = at
         if len(devices) != ask.count or not devices <= grant.devices:

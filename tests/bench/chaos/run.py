@@ -112,6 +112,8 @@ class Chaos:
             done = {ask: self._records.done[ask] for ask in client.owed}
             if not client.killed and (client.process.returncode or done != client.owed):
                 self._note("dropped", f"did {done} of {client.owed}, though none of it was killed\n{client}")
+            elif not client.killed and not self._records.queued.isdisjoint(client.owed):
+                self._note("nested job queued", str(client))
             elif "Traceback" in (client.folder / "output").read_text(errors="replace"):
                 self._note("traceback", str(client))
             shutil.rmtree(client.folder)
