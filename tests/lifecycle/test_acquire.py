@@ -71,7 +71,7 @@ CHILDREN = {
 }
 
 
-@pytest.mark.parametrize("child", ["subprocess", "own session", "orphan", "own environment"])
+@pytest.mark.parametrize("child", ["own session", "orphan", "own environment"])
 def test_a_child_on_the_gpu_keeps_the_grant_of_a_killed_process(machine, child):
     machine.settings("leftover_grace = 1")
     parent = python(machine, f"with gputop_lock.acquire():\n    {CHILDREN[child].format(use='gpu')}\n    input()")

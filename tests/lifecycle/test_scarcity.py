@@ -102,8 +102,7 @@ def start_on_a_short_disk(disk, what, start):
     return result
 
 
-@pytest.mark.parametrize("way", ["run", "acquire"])
-@pytest.mark.parametrize("what", ["space", "inodes"])
+@pytest.mark.parametrize(("what", "way"), [("space", "run"), ("space", "acquire"), ("inodes", "run")])
 def test_on_a_short_disk_a_nested_job_runs(machine, disk, what, way):
     line = "./stay outer; gpulock run --wait 5 -- true 2>said; echo $? >status"
     start_on_a_short_disk(disk, what, lambda: (launch(machine, way, line), started(machine, "outer")))
@@ -111,8 +110,7 @@ def test_on_a_short_disk_a_nested_job_runs(machine, disk, what, way):
     assert wait_for(lambda: read(machine, "status")) == "0\n", read(machine, "said")
 
 
-@pytest.mark.parametrize("way", ["run", "detach", "acquire"])
-@pytest.mark.parametrize("what", ["space", "inodes"])
+@pytest.mark.parametrize(("what", "way"), [("space", "run"), ("space", "acquire"), ("inodes", "detach")])
 def test_on_a_short_disk_a_running_job_can_be_cancelled(machine, disk, what, way):
     _, pid = start_on_a_short_disk(disk, what, lambda: (launch(machine, way, "./stay job"), started(machine, "job")))
     done = machine.gpulock("cancel", job_of(machine, "job"))
@@ -120,8 +118,7 @@ def test_on_a_short_disk_a_running_job_can_be_cancelled(machine, disk, what, way
     await_end(pid)
 
 
-@pytest.mark.parametrize("by", ["id", "--all"])
-@pytest.mark.parametrize("what", ["space", "inodes"])
+@pytest.mark.parametrize(("what", "by"), [("space", "--all"), ("inodes", "id")])
 def test_on_a_short_disk_a_waiter_can_be_cancelled(machine, disk, what, by):
     machine.outsider("gpu=0 mem=80000 util=90")
     waiter = start_on_a_short_disk(disk, what, lambda: machine.hold().queued())

@@ -10,6 +10,7 @@ import pytest
 
 from tests.lifecycle.scenes import await_end, comes_free, job_of, launch, python, read, send, started, touch, write
 from tests.support import PATIENCE, wait_for
+from tests.support.machine import is_alive
 
 LIMIT = 3
 SCRIPTS = {
@@ -29,22 +30,21 @@ LINES = {
     "python train.py": False,
     "python train.py | tee log": True,
     "python train.py 2>&1 | grep --line-buffered . | tee log": True,
-    "python train.py > >(tee log)": True,
     "python train.py && touch next": False,
     "(python train.py; touch next) | tee log": True,
     "bash plain.sh": False,
     "./plain.sh": False,
-    "./plain.sh | tee log": True,
     "./tee.sh": True,
     "sh outer.sh": True,
     "bash logged.sh": True,
     "bash loop.sh": False,
     "bash waits.sh": False,
     "bash forwards.sh": False,
-    "sh forwards.sh": False,
     "bash tidies.sh": False,
     "bash traps.sh": False,
     "python launcher.py": False,
+    "yes | python train.py | tee log": True,
+    "seq 2 | while read seed; do python train.py; done | tee log": True,
     "gpulock run -- python train.py": False,
 }
 
@@ -91,13 +91,23 @@ def test_a_trainer_that_is_the_command_itself_saves_at_the_time_limit(machine, c
     assert process.wait(PATIENCE) == 124
 
 
-@pytest.mark.parametrize("line", ["python train.py | tee log", "./plain.sh"])
 @pytest.mark.parametrize("by", ["cancel", "time"])
 @pytest.mark.parametrize("way", ["detach", "acquire", "batch"])
-def test_a_trainer_saves_under_every_way_of_holding_a_gpu(machine, way, by, line):
-    launch(machine, way, line, LIMIT if by == "time" else None)
+def test_a_trainer_saves_under_every_way_of_holding_a_gpu(machine, way, by):
+    launch(machine, way, "./tee.sh", LIMIT if by == "time" else None)
     stop_the_trainer(machine, by)
-    assert_saved(machine, LINES[line])
+    assert_saved(machine, through_tee=True)
+
+
+def test_the_program_on_the_gpu_keeps_the_one_that_feeds_it(machine):
+    feed = "sh -c 'echo $$ >feeder.started; exec sleep 600'"
+    launch(machine, "run", f"{feed} | python train.py gpu | tee log", LIMIT)
+    feeder = started(machine, "feeder")
+    wait_for(lambda: read(machine, "signals"), "the trainer's TERM")
+    assert is_alive(feeder) or read(machine, "checkpoint")
+    stop_the_trainer(machine, by="time")
+    assert_saved(machine)
+    await_end(feeder)
 
 
 @pytest.mark.parametrize("by", ["cancel", "time"])
@@ -109,6 +119,17 @@ def test_a_trainer_that_calls_acquire_itself_saves(machine, by):
     await_end(started(machine, "trainer"))
     assert_saved(machine)
     assert comes_free(machine)
+
+
+@pytest.mark.parametrize("by", ["cancel", "time"])
+def test_a_stopped_script_without_a_handler_does_not_go_on_when_its_child_has_gone(machine, by):
+    code = f"""with gputop_lock.acquire(time={LIMIT if by == "time" else None}):
+    subprocess.run("python train.py | tee log", shell=True)
+print("after the block")"""
+    process = python(machine, code)
+    stop_the_trainer(machine, by)
+    assert_saved(machine, through_tee=True)
+    assert (process.wait(PATIENCE), process.stdout.read()) == (-signal.SIGTERM, "saving\n")
 
 
 def test_a_trainer_saves_when_its_batch_is_interrupted(machine):
@@ -127,11 +148,13 @@ def test_a_detached_trainer_saves_with_the_lock_off(machine):
     assert_saved(machine, through_tee=True)
 
 
-@pytest.mark.parametrize("way", ["run", "acquire", "batch"])
-def test_the_helpers_of_a_trainer_that_will_not_go_live_until_the_grace_ends(machine, way):
+@pytest.mark.parametrize(
+    ("way", "by"), [("run", "cancel"), ("acquire", "cancel"), ("acquire", "time"), ("batch", "cancel")]
+)
+def test_the_helpers_of_a_trainer_that_will_not_go_live_until_the_grace_ends(machine, way, by):
     machine.settings("kill_grace = 3")
-    launch(machine, way, "python train.py stubborn | tee log")
-    stop_the_trainer(machine)
+    launch(machine, way, "python train.py stubborn | tee log", LIMIT if by == "time" else None)
+    stop_the_trainer(machine, by)
     assert_saved(machine, through_tee=True)
 
 

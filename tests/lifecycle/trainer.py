@@ -1,6 +1,7 @@
 """A program to run, not to import: it saves a checkpoint on TERM, for which it needs its workers and its stdout.
 
-Arguments: `stubborn` never ends by itself; `acquire=SECONDS` takes the GPU from within, with 0 for no limit.
+Arguments: `stubborn` never ends by itself; `gpu` shows on the GPU; `acquire=SECONDS` takes the GPU from within, with 0
+for no limit.
 """
 
 import contextlib
@@ -39,6 +40,8 @@ def note(name, *words):
 
 def train():
     workers = dict(start_worker() for _ in range(2))
+    if "gpu" in sys.argv:
+        note(f"{os.environ['NVML_SIM']}/procs/{os.getpid()}", "gpu=0 mem=2000 util=90")
     told = []
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))
     # A byte for each delivery: Python's own handler runs once for several that come together.
