@@ -117,6 +117,8 @@ class Folder:
                             return fd
                 os.close(fd)
         except OSError as error:
+            if error.errno == errno.EPERM and not os.fstat(folder).st_nlink:  # ext4's word for a deleted folder
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path) from None
             error.filename = f"{self.path}/{name}"
             raise
 

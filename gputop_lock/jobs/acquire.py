@@ -13,7 +13,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.files import fill_standard_descriptors
 from gputop_lock.base.procfs import Process
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.jobs import cuda, reports
+from gputop_lock.jobs import cuda, process_tree, reports
 from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.standby import Standby
@@ -28,8 +28,10 @@ def _leave_the_grants_to_the_parent() -> None:
     global _asking
     _asking = threading.Lock()
     while _open:
-        if standby := _open.pop()._standby:
-            standby.close_in_a_fork()
+        grant = _open.pop()
+        grant._turn = threading.RLock()  # the upkeep's thread may have had it
+        if grant._standby:
+            grant._standby.close_in_a_fork()
 
 
 os.register_at_fork(after_in_child=_leave_the_grants_to_the_parent)
@@ -48,6 +50,12 @@ def hold(life: Lifecycle) -> Grant:
         if _open and not _open[-1]._in_block:  # as when a notebook's cell is run again
             say(f"this process has grant {_open[-1].id} already; `gputop_lock.release()` frees it")
         grant = Grant(life, steers_cuda=not too_late and not life.spec.request.keep_visible)
+    except BaseException:  # as by Ctrl-C in a notebook, which lives on
+        if _open and _open[-1]._life is life:
+            _open[-1].release()
+        elif life.holds:
+            life.release()
+        raise
     finally:
         _asking.release()
     if life.spec.limits.time and not life.has_thread:
@@ -75,15 +83,16 @@ class Grant:
         self._thread, self._turn = threading.get_ident(), threading.RLock()  # the upkeep's thread acts on it too
         self._tracker = Tracker(life.monitor.settings.alerts.loss_pattern, watched=False)
         self._reports = None if lease.nested else reports.ReportPipe()
-        self._standby = Standby(life, lease.grant) if lease.grant else None
+        self._standby = Standby(life, lease.grant) if lease.grant and os.getpid() != 1 else None  # nothing outlives 1
         variables = lease.variables | ({reports.VARIABLE: self._reports.address} if self._reports else {})
         self._before = {key: os.environ.get(key) for key in variables}
-        os.environ.update(variables)
-        _open.append(self)
-        atexit.register(self._at_exit)
-        if self._standby:
-            self._standby.ensure()
-        life.start(self._tracker, self._reports, after_tick=self._after_tick)
+        with self._turn:
+            life.start(self._tracker, self._reports, after_tick=self._after_tick)
+            _open.append(self)
+            os.environ.update(variables)
+            atexit.register(self._at_exit)
+            if self._standby:
+                self._standby.ensure()
 
     def __repr__(self) -> str:
         return f"<Grant {self.id} of GPUs {list(self.gpus)}{'' if self in _open else ', released'}>"
@@ -112,10 +121,16 @@ class Grant:
     def _at_exit(self) -> None:
         """Workers are joined only after this, and other children not at all: the standby waits for them."""
         with self._turn:
-            if self in _open and self._standby and self._children() and self._standby.ensure():
+            if self in _open and self._standby and self._has_other_work() and self._standby.ensure():
                 self._standby.tell(0, "", exiting=True)
             elif not (self._life.lease.nested and self._children()):
                 self.release()
+
+    def _has_other_work(self) -> bool:
+        """Whether any process that was started under the grant lives, as a child or as an orphan."""
+        return bool(self._children()) or any(
+            process_tree.started_under(self.id, each) for each in procfs.own_processes()
+        )
 
     def _children(self) -> list[Process]:
         """Without multiprocessing's tracker and fork server, which end only with this process."""
@@ -155,8 +170,13 @@ class Grant:
 
     def _release_here(self, status: int, cause: str) -> None:
         life = self._life
-        while life.stop and life.advance(self._children, main_ended=life.state is State.STOPPING):
+        # Only those that it has now: a pool replaces each worker that dies.
+        children = self._children() if life.stop else []
+        while life.stop and life.advance(children.copy, main_ended=life.state is State.STOPPING):
+            children = []
             time.sleep(0.05)
+        if life.stop and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            self._die(signal.SIGTERM, had_children=False)
         life.release()
         if self._standby:
             self._standby.close(dismiss=True)
@@ -174,34 +194,56 @@ class Grant:
             self._stop()
 
     def _stop(self) -> None:
-        """A process that handles TERM gets it first, and keeps its helpers. Otherwise it goes last, with the lock."""
+        """Gives this process TERM. With a handler it keeps its helpers; without, the standby stops them after it."""
         life, handled = self._life, signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        with self._turn:  # at once, or it would go on to its next step when a child dies
+            children = self._children()
+            if self in _open and not handled and self._standby and not _reads_output_of(children):
+                self._die(signal.SIGTERM, bool(children))
         deadline = time.monotonic() + life.monitor.settings.kill_grace
         on_gpu = life.upkeep.on_gpu
         is_the_work = handled and (os.getpid() in on_gpu or on_gpu.isdisjoint(each.pid for each in self._children()))
         life.advance(list, main_ended=False)  # the grace begins
         if handled:
             os.kill(os.getpid(), signal.SIGTERM)
+        had_children = listed = False
         while True:
             with self._turn:
                 if self not in _open:
                     return
-                overdue = time.monotonic() > deadline
-                life.advance(list if is_the_work and not overdue else self._children, main_ended=False)
-                if not life.has_survivors and (overdue or not handled):
-                    self._die(signal.SIGKILL if handled else signal.SIGTERM)
+                overdue, children = time.monotonic() > deadline, []
+                if not listed and (overdue or not is_the_work):  # once: a pool replaces each worker that dies
+                    children, listed = self._children(), True
+                had_children |= bool(children)
+                life.advance(children.copy, main_ended=False)
+                if overdue or not (handled or life.has_survivors):
+                    self._die(signal.SIGKILL if handled else signal.SIGTERM, had_children)
             time.sleep(0.05)
 
-    def _die(self, number: int) -> None:
-        self._life.conclude(-number)  # the block will not get to do it
-        if self._standby:
-            self._standby.close(dismiss=True)
+    def _die(self, number: int, had_children: bool) -> None:
+        """Ends this process. The standby stops what it leaves."""
+        if self._standby and (had_children or self._has_other_work()) and self._standby.ensure():
+            self._standby.tell(-number, "", exiting=True, grace_left=self._life.grace_left)
+        else:
+            process_tree.send(self._children(), signal.SIGKILL)
+            self._life.conclude(-number)  # the block will not get to do it
+            if self._standby:
+                self._standby.close(dismiss=True)
         os.kill(os.getpid(), number)
         time.sleep(1)
         os.kill(os.getpid(), signal.SIGKILL)  # every thread blocks TERM
 
 
+def _reads_output_of(children: list[Process]) -> bool:
+    """Whether this process is at the other end of a child's stdout or stderr, and so has to outlive it."""
+    own = {procfs.link(f"self/fd/{fd}") for fd in procfs.listing("self/fd")}
+    own -= {procfs.link(f"self/fd/{fd}") for fd in (1, 2)}
+    ends = (procfs.link(f"{each.pid}/fd/{fd}") for each in children for fd in (1, 2))
+    return any(end.startswith("pipe:") and end in own for end in ends)
+
+
 def _outcome(error: BaseException) -> tuple[int, str]:
     if isinstance(error, SystemExit):
-        return error.code & 0xFF if isinstance(error.code, int) else int(error.code is not None), ""
+        code = error.code if isinstance(error.code, int) else int(error.code is not None)
+        return code & 0xFF if -(2**63) <= code < 2**63 else 0xFF, ""
     return (-signal.SIGINT, "") if isinstance(error, KeyboardInterrupt) else (1, type(error).__name__)

@@ -16,6 +16,7 @@ from gputop_lock.locks.owned_ticket import is_beating, mark_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
 
 _EXTRA_PATIENCE_SECONDS = 5.0
+_NOTICE_SECONDS = 2.5  # a job's own grace begins only at its next tick
 
 
 def require_mine(ticket: Ticket) -> None:
@@ -43,17 +44,16 @@ def cancel(board: Board, tickets: Sequence[Ticket], kill_grace: float) -> list[T
         claims = [board.with_live(claim) for claim in claims if claim.job.uid == os.geteuid()]
         if not (claims or leaving) or overdue > kill_grace + _EXTRA_PATIENCE_SECONDS:
             return claims
+        in_time = overdue < kill_grace + _NOTICE_SECONDS
         for claim in claims:
             mark_cancelled(board.folders.jobs, claim.file)
             job_id, keepers = claim.job.id, _alive(claim, claim.supervisors)
-            owners = _alive(claim, claim.roots) if claim.job.kind == "python" and overdue < kill_grace else []
+            owners = _alive(claim, claim.roots) if claim.job.kind == "python" and in_time else []
             if keepers or owners:
                 if job_id not in woken:
                     process_tree.send(keepers or owners, signal.SIGCONT)  # wakes it, stopped or not
                     woken.add(job_id)
-            elif claim.job.kind != "reserve" and (
-                claim.supervisors or overdue > kill_grace or not _beats(board, claim)
-            ):
+            elif claim.job.kind != "reserve" and (claim.supervisors or not in_time or not _beats(board, claim)):
                 termination = orphaned.setdefault(job_id, Termination(max(0.0, kill_grace - overdue)))
                 termination.advance(_orphans(claim))
         time.sleep(0.05)

@@ -91,8 +91,15 @@ class Applicant:
         ticket = self._ticket._replace(job=asked.of(_starting_now(self._ticket.job), monitor.settings))
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
         locks = waiter.wait(self._spec.limits.wait, self._tell)
+        try:
+            return self._granted(locks, observer, waiter.has_waited)
+        except BaseException:
+            locks.release()
+            raise
+
+    def _granted(self, locks: HeldLocks, observer: QueueObserver, has_waited: bool) -> Lease:
         job = locks.ticket.job
-        gpus = self._renumbered(job.gpus) if waiter.has_waited else _by_uuid(job.gpus, cards)
+        gpus = self._renumbered(job.gpus) if has_waited else _by_uuid(job.gpus, self._reading.gpus)
         if observer.driver.state != "ok":
             how = "going by the inventory, locks and declarations alone" if gpus else "the machine counts as one slot"
             say(f"{observer.driver.message}; {how}")
@@ -139,20 +146,21 @@ class Applicant:
         scope = outer if outer.startswith(f"{host.id}:") and declared.isdecimal() else ""
         limit = max(need, int(declared)) if scope else host.need_mib * host.shared
         room = {gpu.uuid: min(limit or 0, 2**30) or gpu.total_mib for gpu in _by_uuid(asked.pool, held)}
-        chosen = self._await_room(lambda: hold.choose(room, asked.wanted, need, scope), host.id)
+        chosen = self._await_room(hold, lambda: hold.choose(room, asked.wanted, need, scope))
         lease = self._lease(_starting_now(job), _by_uuid(chosen, held))
         own = {"GPULOCK_JOB": host.id} | ({_NESTED: f"{host.id}:{job.id}:{need}"} if need else {})
         return lease._replace(variables=lease.variables | own, locks=hold)
 
-    def _await_room(self, choose: Callable[[], list[str] | None], host_id: str) -> list[str]:
+    def _await_room(self, hold: NestedHold, choose: Callable[[], list[str] | None]) -> list[str]:
         wait = self._spec.limits.wait
         deadline = float("inf") if wait is None else time.monotonic() + wait
-        reason = (Obstacle("nested", need_mib=self._spec.request.mem_mib or 0, detail=host_id),)
+        reason = (Obstacle("nested", need_mib=self._spec.request.mem_mib or 0, detail=hold.host.id),)
         while (chosen := choose()) is None:
             if time.monotonic() >= deadline:
                 raise WaitOverError(reason)
             self._tell(reason, lambda: 1)
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
+            hold.mend()
         return chosen
 
 

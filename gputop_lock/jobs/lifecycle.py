@@ -42,6 +42,7 @@ from gputop_lock.scheduling.request import Request
 
 _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too early for the history
 _FIRST_TICK_SECONDS = 0.3
+_BLIND_SECONDS = 5.0
 _SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
 
 
@@ -208,6 +209,10 @@ class Lifecycle:
     def holds(self) -> bool:
         return self.state in _HOLDING
 
+    @property
+    def grace_left(self) -> float | None:
+        return max(0.0, self._termination.kill_at - time.monotonic()) if self._termination else None
+
     def own(self, processes: list[Process]) -> list[Process]:
         """Leaves out the user's `notify_command`."""
         return self._notifier.without_own(processes)
@@ -268,6 +273,9 @@ class Lifecycle:
             self._held_at = now
         # The grace ends only on a reading that shows the processes not to have reached the GPU.
         read_at = min(now, upkeep.read_at) if grant else now
+        # Where there is none, further tasks or an ended program's GPUs don't wait for a process with no GPU open.
+        if now - read_at > _BLIND_SECONDS and (not last_work or self.spec.kind == "python"):
+            read_at = read_at if any(procfs.has_gpu_open(each.pid) for each in leftovers) else now
         graced = hold == "grace" and read_at <= self._held_at + self.monitor.settings.leftover_grace
         if hold == "firm" or graced or (grant and grant.has_nested_jobs(close=last_work)):
             return True

@@ -94,9 +94,9 @@ class Standby:
         self._passed = passed
         return orders
 
-    def tell(self, status: int, cause: str, exiting: bool) -> None:
+    def tell(self, status: int, cause: str, exiting: bool, grace_left: float | None = None) -> None:
         """Says how the owner's own work ended. The standby takes over when the pipe closes."""
-        self._ending = json.dumps({"status": status, "cause": cause, "exiting": exiting})
+        self._ending = json.dumps({"status": status, "cause": cause, "exiting": exiting, "grace": grace_left})
         if self._orders is not None:
             _send(self._orders, self._ending)
 
@@ -133,6 +133,8 @@ def _keep(bequest: dict[str, Any], ending: dict[str, Any]) -> None:
     folders, settings = Folders.locate(), Settings()
     with suppress(UsageError):
         settings = load_settings()
+    if ending.get("grace") is not None:
+        settings = settings._replace(kill_grace=ending["grace"])
     locks = HeldLocks.inherit(folders, bequest["locks"])
     for fd in locks.descriptors:
         os.set_inheritable(fd, False)

@@ -27,12 +27,13 @@ class Member(NamedTuple):
     traps: bool = False  # TERM
     ignores: bool = False
     reads_another: bool = False  # its stdin is a pipe from another of the job's processes
+    is_fed: bool = False  # and that one lives
 
 
 class Round(NamedTuple):
     pause: list[Process]
     terminate: list[Process]  # shells first
-    readers: list[Process]  # if nothing else is left
+    readers: list[Process]  # whose input has ended, if there is nothing else to wait for
 
 
 def plan_round(
@@ -70,7 +71,7 @@ def plan_round(
     return Round(
         [each.process for each in shells if each.traps and each.process.pid not in paused],
         [each.process for each in (*ready, *work) if each.process.pid not in told],
-        [] if awaited else [each.process for each in programs if each.process.pid not in told],
+        [] if awaited else [each.process for each in programs if each.process.pid not in told and not each.is_fed],
     )
 
 
@@ -99,7 +100,7 @@ class Termination:
             if pid not in members and (now := procfs.process(pid)) and now.started == known.started:
                 members |= {each.pid: each for each in (now, *procfs.descendants(pid))}
         self._known, processes = members, list(members.values())
-        if (overdue := time.monotonic() - self.kill_at) >= 0 and not first:
+        if (overdue := time.monotonic() - self.kill_at) >= 0:
             spared = supervisors_among(processes) if overdue < _SUPERVISOR_SECONDS else set()
             send([each for each in processes if each.pid not in spared], signal.SIGKILL)
             return bool(processes)
@@ -137,5 +138,12 @@ class Termination:
             for name in ("SigCgt", "SigIgn")
         )
         stdin = procfs.link(f"{pid}/fd/0")
-        reads_another = any(end == stdin and writer != pid for end, writer in self._pipes)
-        return Member(process, program in _SHELLS or process.name in _SHELLS, traps, ignores, reads_another)
+        writers = {writer for end, writer in self._pipes if end == stdin and writer != pid}
+        return Member(
+            process,
+            program in _SHELLS or process.name in _SHELLS,
+            traps,
+            ignores,
+            bool(writers),
+            not writers.isdisjoint(self._known),
+        )

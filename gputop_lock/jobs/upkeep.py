@@ -73,8 +73,8 @@ class JobUpkeep:
             self._note_alerts()
 
     def _mend(self) -> None:
-        if self._lease.grant:
-            self._lease.grant.mend()
+        if self._lease.locks:
+            self._lease.locks.mend()
 
     def _follow_progress(self) -> None:
         if self._reports:

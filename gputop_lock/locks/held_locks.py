@@ -113,7 +113,11 @@ class HeldLocks:
     def has_nested_jobs(self, close: bool) -> bool:
         """Whether jobs run inside this grant. If none do, `close` keeps any more from coming in."""
         with self._busy:
-            return not self.released and not close_to_nested_jobs(self._claim.fd, close)
+            if self.released:
+                return False
+            # After a wipe, only their marks tell of those that have yet to find the new claim.
+            marked = self._marks is not None and self.ticket.job.id in presence.marks(self._folders.state, self._marks)
+            return marked or not close_to_nested_jobs(self._claim.fd, close)
 
     def mend(self) -> None:
         """Gives a sign of life, and makes and locks again whatever has been deleted. What fails is tried next time."""

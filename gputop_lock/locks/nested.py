@@ -7,6 +7,7 @@ declared. Where the kernel has no such locks, as in older gVisors, a flock on th
 
 import fcntl
 import os
+import threading
 from binascii import crc32
 from collections.abc import Mapping
 from contextlib import suppress
@@ -52,17 +53,20 @@ class NestedHold:
         self.host, self._jobs, self._claim, self._marks = host.job, folders.jobs, claim, marks
         self._has_ranges = claim is not None and are_supported(claim)
         self._stand_ins: list[int] = []
+        self._file, self._busy = host.file, threading.Lock()  # upkeep runs on a thread of its own
+        self._choice: tuple[Mapping[str, int | None], int, int, str] | None = None
 
     @classmethod
     def begin(cls, folders: Folders, host: Ticket) -> "NestedHold | None":
         """None if the host is ending."""
         marks, claim = presence.mark(folders.state, host.job.id, host.job.gpus), None
-        try:
+        # Asked only now that ours are in place: the host may have been killed since it was found.
+        entered = marks is not None and host.job.id in presence.marks(folders.state, but=marks)
+        with suppress(OSError):  # it may have been wiped
             claim = folders.jobs.open(host.file, os.O_RDWR)
-        except OSError:  # wiped: the host's marks show whether it is still there
-            entered = marks is not None and host.job.id in presence.marks(folders.state, but=marks)
-        else:
-            entered = not are_supported(claim) or lock_range(claim, fcntl.F_RDLCK, 0)
+        if claim is not None:
+            is_open = not are_supported(claim) or lock_range(claim, fcntl.F_RDLCK, 0)
+            entered = is_open and (entered or not try_lock(claim, fcntl.LOCK_SH))
         hold = cls(folders, host, claim, marks)
         if entered and (claim is None or hold._has_ranges or hold._take_stand_in(0, fcntl.LOCK_SH)):
             return hold
@@ -86,10 +90,20 @@ class NestedHold:
                     if (not alone or self._take_gpu(number)) and self._take_memory(number, need_mib, mib, scope):
                         chosen.append(uuid)
         if len(chosen) >= min(count, len(room)):
+            self._choice = {uuid: room[uuid] for uuid in chosen}, count, need_mib, scope
             return [uuid for uuid in room if uuid in chosen]
         if self._claim is not None:
             lock_range(self._claim, fcntl.F_UNLCK, 1, 0)
         return None
+
+    def mend(self) -> None:
+        """Moves its ranges to the claim that the host has published after a wipe."""
+        with self._busy, suppress(OSError):
+            if self._claim is not None and self._has_ranges and not self._jobs.still_names(self._file, self._claim):
+                old, self._claim = self._claim, self._jobs.open(self._file, os.O_RDWR)
+                os.close(old)
+                if lock_range(self._claim, fcntl.F_RDLCK, 0) and self._choice:
+                    self.choose(*self._choice)
 
     def _take_gpu(self, number: int) -> bool:
         if self._claim is not None and self._has_ranges:
@@ -119,11 +133,12 @@ class NestedHold:
 
     def release(self) -> None:
         """Ends the hold for every process that shares the descriptors."""
-        presence.unmark(self._marks)  # first, or they would outlast a host that has waited for this job
-        while self._stand_ins:
-            unlock(self._stand_ins.pop())
-        if self._claim is not None:
-            if self._has_ranges:
-                lock_range(self._claim, fcntl.F_UNLCK, 0, 0)
-            os.close(self._claim)
-        self._claim = self._marks = None
+        with self._busy:
+            presence.unmark(self._marks)  # first, or they would outlast a host that has waited for this job
+            while self._stand_ins:
+                unlock(self._stand_ins.pop())
+            if self._claim is not None:
+                if self._has_ranges:
+                    lock_range(self._claim, fcntl.F_UNLCK, 0, 0)
+                os.close(self._claim)
+            self._claim = self._marks = None

@@ -17,7 +17,7 @@ from tests.support.machine import ML1
 # A kernel that does not know the flag sees only its O_DIRECTORY bit.
 NO_TMPFILE = "import os\nos.O_TMPFILE = os.O_DIRECTORY\n"
 KILLED_BEFORE_NAMING = (
-    "from gputop_lock import files\nfiles._rename_without_replacing = lambda *_: os.kill(os.getpid(), 9)\n"
+    "from gputop_lock.base import files\nfiles._rename_without_replacing = lambda *_: os.kill(os.getpid(), 9)\n"
 )
 
 
@@ -96,7 +96,7 @@ def test_the_release_never_takes_a_new_ticket_for_dead(machine, released, monkey
     job = machine.hold().running()
     job_id, content = job.id.encode(), (machine.dir / f"jobs/{job.id}.json").read_bytes()
     reader = (
-        "from gputop_lock.base.folders import Folders; from gputop_lock.locks.board import Board\n"
+        "from gputop_lock.folders import Folders; from gputop_lock.locks.board import Board\n"
         "board = Board(Folders.locate()); print(__import__('gputop_lock').__file__, flush=True)\n"
         "while True: board.claims()"
     )

@@ -74,7 +74,10 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     stopped = f"suspended, as by Ctrl-Z: it {'keeps its GPUs' if holds else 'is passed over until it resumes'}"
     return [
         ("State", state),
-        ("Reason", stopped if job.stalled else scene.prose(reason_of(job, scene.login))),
+        (
+            "Reason",
+            stopped if job.stalled else scene.prose(reason_of(job, scene.login)) * (job in scene.snapshot.waiting),
+        ),
         ("Owner", dotted([scene.in_full(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
         ("GPUs", dotted(gpus, sharing)),
         *_memory(scene, job, holds, width),
