@@ -20,6 +20,7 @@ _DAEMONS = (
     *("gnome-keyring", "sccache", "watchman", "dmypy", "bazel", "Xvfb", "zellij", "dtach", "nvidia-cuda-mps"),
 )
 _prctl = ctypes.CDLL(None).prctl
+_CAN_ADOPT = _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0
 
 
 def adopt_orphans() -> None:
@@ -29,9 +30,7 @@ def adopt_orphans() -> None:
 
 def unadopted(job_id: str) -> list[Process]:
     """Finds the job's orphans by their environment, where the kernel lets nobody adopt them, as in older gVisors."""
-    if _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()), 0, 0, 0) == 0 or os.getpid() == 1:
-        return []
-    return procfs.orphans_with("GPULOCK_JOB", job_id)
+    return [] if _CAN_ADOPT or os.getpid() == 1 else procfs.orphans_with("GPULOCK_JOB", job_id)
 
 
 def with_descendants(roots: Iterable[Process]) -> list[Process]:

@@ -112,7 +112,9 @@ class GrantedSlot(TaskSlot):
         return self._life.lease.descriptors
 
     def device_warnings(self, task: Task) -> list[str]:
-        return cautions.about_devices(self.argv(task), self.environment(task), self._life, task.cwd)
+        return cautions.about_devices(
+            cautions.device_choosers(self.argv(task), task.cwd), self.environment(task), self._life
+        )
 
     def follow(self, pid: int) -> None:
         self._life.upkeep.command = pid_of(pid)

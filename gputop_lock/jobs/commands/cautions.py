@@ -29,11 +29,15 @@ def about_hidden_bars(argv: Sequence[str]) -> list[str]:
     ]
 
 
-def about_devices(argv: Sequence[str], environment: Mapping[str, str], life: Lifecycle, folder: str = "") -> list[str]:
-    """Where the command may use GPUs outside its grant."""
+def device_choosers(argv: Sequence[str], folder: str = "") -> list[Sequence[str]]:
+    """The commands in which a launcher or a container may choose GPUs for itself."""
+    return _commands(argv, folder, ["deepspeed", *_CONTAINER_WORDS])
+
+
+def about_devices(commands: Sequence[Sequence[str]], environment: Mapping[str, str], life: Lifecycle) -> list[str]:
+    """Where these `device_choosers` may use GPUs outside the grant."""
     lease = life.lease
-    commands = _commands(argv, folder, ["deepspeed", *_CONTAINER_WORDS]) if lease.gpus else []
-    if not commands:
+    if not (commands and lease.gpus):
         return []
     from gputop_lock.jobs.commands import containers
 

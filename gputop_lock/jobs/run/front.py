@@ -54,7 +54,9 @@ def launch(life: Lifecycle, caller: Caller | None = None) -> int:
     warnings = cautions.about_scripts(command.argv)
     warnings += cautions.about_hidden_bars(command.argv) if {"nan", "diverging"} & set(command.stop_on) else []
     _warn(warnings)
-    inherited = process_tree.inherited_descriptors()
+    # Before the wait, to keep the hand-off short. In the foreground, other programs get PYTHONPATH as it was.
+    inherited, choosers = process_tree.inherited_descriptors(), cautions.device_choosers(command.argv)
+    shows_bars = caller.has_log or bool(command.stop_on) or live_bars.names_python(command.argv)
 
     @cache
     def on_waiting() -> None:
@@ -68,9 +70,9 @@ def launch(life: Lifecycle, caller: Caller | None = None) -> int:
     except Interrupted as interruption:
         caller.ended(-interruption.number)
         return -interruption.number
-    _warn(about_devices := cautions.about_devices(command.argv, dict(spec.environment), life))
+    _warn(about_devices := cautions.about_devices(choosers, dict(spec.environment), life))
     caller.accepted(warnings + about_devices)
-    status = _Run(life, caller, inherited, mask).front()
+    status = _Run(life, caller, inherited, mask, shows_bars).front()
     if status == EXIT_NOT_FOUND and command.is_line:
         say(NOT_FOUND_HINT)
     return status
@@ -111,7 +113,8 @@ def interruptible() -> Iterator[None]:
 
 
 class _Run:
-    def __init__(self, life: Lifecycle, caller: Caller, inherited: list[int], mask: set[int]) -> None:
+    def __init__(self, life: Lifecycle, caller: Caller, inherited: list[int], mask: set[int], shows_bars: bool) -> None:
+        self._shows_bars = shows_bars
         self._life, self._caller, self._inherited, self._mask = life, caller, inherited, mask
         command = life.spec.command
         # A nested job's output is read by the outer job's keeper.
@@ -184,8 +187,7 @@ class _Run:
             environment[reports.VARIABLE] = pipe.address
         if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
             environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
-        # In the foreground, other programs get their caller's PYTHONPATH as it was.
-        if self._channels and (self._caller.has_log or command.stop_on or live_bars.names_python(command.argv)):
+        if self._channels and self._shows_bars:
             environment |= live_bars.variables(environment)
         outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
         outputs |= dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
