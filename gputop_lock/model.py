@@ -14,7 +14,10 @@ DriverState = Literal["ok", "none", "error", "stale"]
 # "python" is `acquire`; "plugin" is the gpu-lock plugin's ticket; "flock" is a plain flock on one of the lock files.
 JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
 ComputeMode = Literal["default", "exclusive", "prohibited"]
-EventKind = Literal["ran", "failed", "refused", "cancelled", "alert"]
+# "preempted" is an attempt that is not the job's last.
+EventKind = Literal["ran", "failed", "refused", "cancelled", "alert", "preempted"]
+# What a job's length is guessed by. "history" is the same command's runs, and "user" its user's last jobs of any kind.
+Basis = Literal["progress", "history", "limit", "user"]
 
 
 class GpuProcess(NamedTuple):
@@ -65,6 +68,7 @@ class Gpu(NamedTuple):
     persistence: bool | None = None
     minor: int | None = None  # the N of /dev/nvidiaN, which is the same in every view of the machine
     processes_failed: bool = False  # `processes` may lack some
+    drain: str | None = None  # why an admin has taken it out of service
 
     @property
     def label(self) -> str:
@@ -84,6 +88,7 @@ class Gpu(NamedTuple):
             closed=self.closed,
             compute_mode=self.compute_mode,
             recovery=self.recovery,
+            drain=self.drain,
         )
 
     @property
@@ -136,6 +141,13 @@ class Progress(NamedTuple):
     stepped_at: float | None = None  # when the step or the loss last moved
     output_at: float | None = None  # when the job last printed, or started; None if nobody watches it
     note: str = ""  # a batch's or sweep's own count, such as "task 12 of 400"
+    fraction: float | None = None  # of the whole run, from 0 to 1
+    ends_at: float | None = None  # at its present rate
+    # Of the batch or sweep that the job works for:
+    tasks_done: int | None = None  # failed ones included
+    tasks_failed: int | None = None
+    tasks_total: int | None = None
+    tasks_end_at: float | None = None
 
     @property
     def curve_ends_at(self) -> int | None:
@@ -222,6 +234,18 @@ class Job(NamedTuple):
     blocked: bool = False  # a waiter that has found too many of its GPUs withheld, and keeps none meanwhile
     contained: bool = False  # it runs in another pid namespace, where its processes may not be listed
     obstacles: Reason = ()  # why a waiter waits; empty for one that is about to start
+    batch: str = ""  # the same for all jobs of one run of a batch or sweep
+    preemptible: bool = False
+    yielding: bool = False  # a preemptible holder that has been told to make way
+    portion: float = 1.0  # how much of each of its GPUs counts as its user's use
+    legacy: bool = False  # queued by 0.1.0, which knows no fair share, policy, drain or booking
+    # What the scheduler makes of it:
+    recent_use: float | None = None  # its user's GPU-seconds, fading with age
+    length: float | None = None  # seconds that it is guessed to run in all
+    length_by: Basis | None = None
+    ends_at: float | None = None  # None unless it follows from progress, history or the limit
+    starts_at: float | None = None  # None where it rests on an end that nobody can know
+    starts_on: tuple[str, ...] = ()  # the UUIDs that it is expected to get then
 
     @property
     def title(self) -> str:
@@ -229,6 +253,22 @@ class Job(NamedTuple):
 
     def covers(self, gpu: Gpu) -> bool:
         return not self.gpus or gpu.uuid in self.gpus
+
+
+class Booking(NamedTuple):
+    """GPUs that are promised to a user for a stretch of time."""
+
+    id: str
+    uid: int | None = None
+    user: str = "?"
+    name: str = ""
+    at: float = 0.0
+    time_limit: float = 0.0
+    gpus: tuple[str, ...] = ()  # UUIDs
+
+    @property
+    def until(self) -> float:
+        return self.at + self.time_limit
 
 
 class Alert(NamedTuple):
@@ -270,6 +310,11 @@ class Event(NamedTuple):
     idle_seconds: float | None = None  # held with every one of its GPUs at 0%
     severity: int | None = None  # of an alert
     owner_uid: int | None = None  # whose job an alert is about; anyone's sampler may have logged it
+    cwd: str = ""
+    job_kind: JobKind | None = None  # None for "run", and in 0.1.0's lines
+    portion: float | None = None  # a sharing job's
+    step: int | None = None  # its last
+    loss: float | None = None
 
     @property
     def title(self) -> str:
@@ -322,6 +367,8 @@ class Snapshot(NamedTuple):
     cpu_percent: float | None = None
     ram_used_mib: int | None = None
     ram_total_mib: int | None = None
+    bookings: tuple[Booking, ...] = ()  # soonest first
+    free_at: float | None = None  # when one more job of the viewer's, on one GPU, is expected to start
 
     @property
     def usable(self) -> list[Gpu]:

@@ -32,6 +32,11 @@ class Fields:
         value = self.raw.get(key)
         return value if type(value) in (int, float) and 0 <= value < _LARGEST else None  # type: ignore[operator]
 
+    def signed(self, key: str) -> float | None:
+        """Any finite number, such as a loss."""
+        value: Any = self.raw.get(key)
+        return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
+
     def whole(self, key: str) -> int | None:
         value: Any = self.raw.get(key)
         return int(value) if type(value) in (int, float) and 0 <= value < _LARGEST else None

@@ -9,6 +9,9 @@ from gputop_lock.locks.tickets import FORMAT, Pid, Ticket, decode_pid
 from gputop_lock.model import Finding, Progress
 
 _MOST_SURVIVORS = 64
+# Fields of Progress that are stored under their own names, with the highest value of each.
+_NUMBERS = {"fraction": 1.0, "ends_at": 2.0**33, "tasks_end_at": 2.0**33}
+_COUNTS = "tasks_done", "tasks_failed", "tasks_total"
 
 
 class SoFar(NamedTuple):
@@ -28,6 +31,7 @@ class Live(NamedTuple):
     so_far: SoFar = SoFar()
     stopped: bool = False
     survivors: tuple[Pid, ...] = ()  # of a job whose first process has gone, and which nobody could adopt
+    yielding: bool = False
 
 
 def joined(claim: Ticket, live: Live) -> Ticket:
@@ -35,6 +39,7 @@ def joined(claim: Ticket, live: Live) -> Ticket:
         pid=live.command.pid if live.command else claim.job.pid,
         lingering=live.lingering,
         stalled=live.stopped,
+        yielding=live.yielding,
         progress=live.progress,
         waited=live.so_far.waited,
         peak_mib=live.so_far.peak_mib,
@@ -67,7 +72,9 @@ def encode_live(live: Live) -> bytes:
             "outputAt": progress.output_at,
             "note": progress.note,
             "soFar": live.so_far._asdict(),
+            "yielding": live.yielding,
         }
+        | {key: value for key in (*_NUMBERS, *_COUNTS) if (value := getattr(progress, key)) is not None}
     )
 
 
@@ -81,8 +88,8 @@ def decode_live(fields: Fields) -> Live:
     findings = fields.table("findings")
     progress = Progress(
         step=fields.whole("step"),
-        loss=_loss(fields.raw.get("loss")),
-        first_loss=_loss(fields.raw.get("firstLoss")),
+        loss=fields.signed("loss"),
+        first_loss=fields.signed("firstLoss"),
         curve=_curve(fields.items("curve", 120)),
         findings=tuple(
             Finding(kind, findings.text(kind, 200))
@@ -94,11 +101,14 @@ def decode_live(fields: Fields) -> Live:
         output_at=fields.number("outputAt"),
         note=fields.text("note", 100),
     )
+    more: dict[str, Any] = {key: fields.whole(key) for key in _COUNTS}
+    more |= {key: min(value, most) for key, most in _NUMBERS.items() if (value := fields.number(key)) is not None}
     use = fields.table("soFar")
     so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
     command, keeper = decode_pid(fields.raw.get("command")), decode_pid(fields.raw.get("keeper"))
     survivors = tuple(filter(None, map(decode_pid, fields.items("survivors", _MOST_SURVIVORS))))
-    return Live(command, keeper, fields.flag("lingering"), progress, so_far, fields.flag("stopped"), survivors)
+    lingering, stopped, yielding = map(fields.flag, ("lingering", "stopped", "yielding"))
+    return Live(command, keeper, lingering, progress._replace(**more), so_far, stopped, survivors, yielding)
 
 
 def _curve(values: list[Any]) -> tuple[float, ...]:
@@ -106,7 +116,3 @@ def _curve(values: list[Any]) -> tuple[float, ...]:
         if sum(map(abs, values)) < 1e300:
             return tuple(map(float, values))
     return ()
-
-
-def _loss(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None

@@ -12,6 +12,7 @@ from gputop_lock.model import Job, JobKind
 from gputop_lock.scheduling.turns import Turn
 
 FORMAT = 1
+SCHEDULER = 2  # a ticket without it is 0.1.0's, whose owner goes by the order of the names
 MAX_TICKET_BYTES = 2000
 MAX_READ_BYTES = 1 << 16
 COMMAND_LENGTH = 200
@@ -87,7 +88,10 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "roots": ticket.roots,
         "supervisors": ticket.supervisors,
         "earlierPids": ticket.earlier_pids,
+        "scheduler": SCHEDULER,
     }
+    optional = {"batch": job.batch, "preemptible": job.preemptible, "portion": job.portion < 1 and job.portion}
+    rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
         if len(line) < MAX_TICKET_BYTES:
@@ -120,6 +124,10 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         ignore_busy=fields.flag("ignoreBusy"),
         uptime=fields.number("uptime") or 0.0,
         contained=fields.whole("namespace") not in (None, pid_namespace()),
+        batch=fields.text("batch", 20),
+        preemptible=fields.flag("preemptible"),
+        portion=min(1.0, fields.number("portion") or 1.0),
+        legacy="scheduler" not in fields.raw,
     )
     return Ticket(
         job,

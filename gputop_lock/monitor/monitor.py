@@ -13,7 +13,7 @@ from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import plain_users
 from gputop_lock.locks.tickets import Ticket
-from gputop_lock.model import Driver, Event, Gpu, Sample, Snapshot
+from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.offline import host_name
@@ -117,6 +117,12 @@ class Monitor:
             history=history,
         )
         return snapshot._replace(alerts=judge(snapshot, self.settings.alerts))
+
+    def preemptor(self, job_id: str) -> Job | None:
+        """The regular waiter to which this preemptible job has to give way now, if there is one."""
+        if not any(not each.job.preemptible for each in self.board.from_the_head()):
+            return None
+        return next((job for job in self._present(1).waiting if not (job.preemptible or job.stalled)), None)
 
     def _neighbours(self, claim: Ticket, gpus: Sequence[Gpu]) -> list[Ticket]:
         """The other jobs on these GPUs, looked up again only when the processes there have changed."""

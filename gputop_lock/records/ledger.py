@@ -11,7 +11,7 @@ from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.procfs import user_name
-from gputop_lock.model import Event, EventKind, Job
+from gputop_lock.model import Event, EventKind, Job, JobKind
 
 FORMAT = 1
 KEPT_DAYS = 90
@@ -31,13 +31,18 @@ def _files(folder: Folder) -> list[str]:
 
 def event_for(job: Job, kind: EventKind, cause: str) -> Event:
     """An event about the job, dated now."""
-    return Event(time.time(), kind, job.uid, job.user, job.id, job.name, job.cmd, job.session, cause=cause)
+    event = Event(time.time(), kind, job.uid, job.user, job.id, job.name, job.cmd, job.session, cause=cause)
+    return event._replace(
+        cwd=job.cwd,
+        job_kind=None if job.kind == "run" else job.kind,
+        portion=job.portion if job.portion < 1 else None,
+    )
 
 
 def record(folders: Folders, event: Event) -> None:
     """Never fails: a job matters more than its record."""
     stored = {
-        key: round(value, 3) if isinstance(value, float) else value
+        key: round(value, 3) if isinstance(value, float) and key != "loss" else value
         for key, value in event._asdict().items()
         if key not in ("uid", "user") and value is not None and value is not False and value not in ("", ())
     }
@@ -93,6 +98,11 @@ def decode_event(line: bytes, uid: int) -> Event | None:
         fields.number("idle_seconds"),
         fields.whole("severity"),
         fields.whole("owner_uid"),
+        fields.text("cwd", 200),
+        cast(JobKind, job_kind) if (job_kind := fields.text("job_kind")) in ("reserve", "python") else None,
+        min(1.0, fields.number("portion") or 0) or None,
+        fields.whole("step"),
+        fields.signed("loss"),
     )
 
 
