@@ -90,7 +90,11 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "earlierPids": ticket.earlier_pids,
         "scheduler": SCHEDULER,
     }
-    optional = {"batch": job.batch, "preemptible": job.preemptible, "portion": job.portion < 1 and job.portion}
+    optional: dict[str, Any] = {
+        "batch": job.batch,
+        "preemptible": job.preemptible,
+        "portion": job.portion < 1 and job.portion,
+    }
     rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
