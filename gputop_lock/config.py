@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-from gputop_lock.base.checks import guess, whole, wrong
+from gputop_lock.base.checks import device_names, guess, whole, wrong
 from gputop_lock.base.text import clean
 from gputop_lock.base.toml_file import read_toml
 from gputop_lock.base.units import parse_duration, parse_size
 from gputop_lock.errors import UsageError
 
 SYSTEM_FILE = "/etc/gpulock.toml"
+DEFAULT_BACKFILL = 600.0
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -33,14 +34,6 @@ def _texts(value: Any) -> tuple[str, ...]:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return tuple(value)
     raise wrong(value, "a list of texts, such as ['one', 'two']")
-
-
-def _devices(value: Any) -> tuple[str, ...]:
-    if isinstance(value, list) and value:
-        names = tuple(str(item).strip() for item in value)
-        if all(re.fullmatch(r"(?i)[0-9]+(:[0-9]+)?|(GPU|MIG)-[\w/-]+", name) for name in names):
-            return names
-    raise wrong(value, "a list of GPU indexes or UUIDs, such as [0, 1]")
 
 
 def _loss_pattern(value: Any) -> str:
@@ -97,8 +90,8 @@ class Settings(NamedTuple):
     max_memory_percent: Annotated[int, whole(10, 100, "%")] = 75
     min_free: Annotated[int, parse_size] = 1024
     busy_memory: Annotated[int, parse_size] = 1024
-    devices: Annotated[tuple[str, ...], _devices] = ()
-    backfill: Annotated[float, parse_duration] = 600.0
+    devices: Annotated[tuple[str, ...], device_names] = ()
+    backfill: Annotated[float | None, parse_duration] = None
     leftover_grace: Annotated[float, parse_duration] = 120.0
     kill_grace: Annotated[float, parse_duration] = 10.0
     band: Annotated[str, _one_of("auto", "always", "never")] = "auto"

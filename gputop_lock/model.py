@@ -161,6 +161,14 @@ class Progress(NamedTuple):
 
 ObstacleKind = Literal[
     "behind",  # earlier waiters: `place`, or else `users` and the job's id in `detail`
+    "share",  # the same, where that waiter's user has had less GPU time lately
+    "too_long",  # it is expected to run for longer than the `seconds` for which the kept GPUs are lent
+    "preempting",  # `number` preemptible jobs of `users` are making way for it
+    "drained",  # `detail` is the admin's reason
+    "for_short",  # kept for jobs with a limit within `seconds`
+    "user_limit",  # its user holds as many GPUs as the policy's `number` allows
+    "max_gpus", "max_time",  # it asks for more than the policy's `number`, or `seconds`
+    "blocked",  # it says so itself, and no reading is at hand to say why
     "kept",  # `number` GPUs are kept for the waiter at `place`
     "short",  # it needs `number` more GPUs than are open
     "held", "shared", "reserved", "flock",  # by `users`
@@ -191,6 +199,7 @@ class Obstacle(NamedTuple):
     have_mib: int = 0
     need_mib: int = 0
     detail: str = ""
+    seconds: float = 0.0
 
 
 Reason = tuple[Obstacle, ...]
@@ -219,7 +228,7 @@ class Job(NamedTuple):
     shared: bool = False
     cap_percent: int = 100  # how full a sharing job lets its GPU be committed
     time_limit: float | None = None
-    backfill: float = 0.0  # the longest time limit that this job lends to or borrows with
+    backfill: float = 0.0  # the longest time limit that it lends to where it trusts no guess
     ignore_busy: bool = False
     uptime: float = 0.0  # `since` on the boot clock, which never jumps
     lingering: bool = False  # the command has ended; processes that it left keep the GPUs
@@ -231,7 +240,7 @@ class Job(NamedTuple):
     peak_mib: int | None = None
     mean_util: float | None = None
     idle_seconds: float | None = None
-    blocked: bool = False  # a waiter that has found too many of its GPUs withheld, and keeps none meanwhile
+    blocked: bool = False  # a waiter that can't start until something outside the lock changes, and keeps no GPU
     contained: bool = False  # it runs in another pid namespace, where its processes may not be listed
     obstacles: Reason = ()  # why a waiter waits; empty for one that is about to start
     batch: str = ""  # the same for all jobs of one run of a batch or sweep
@@ -239,6 +248,9 @@ class Job(NamedTuple):
     yielding: bool = False  # a preemptible holder that has been told to make way
     portion: float = 1.0  # how much of each of its GPUs counts as its user's use
     legacy: bool = False  # queued by 0.1.0, which knows no fair share, policy, drain or booking
+    strict: bool = False  # its user has set `backfill`, so it lends and borrows only within that
+    passes: tuple[str, ...] = ()  # of a holder: the waiters whose GPUs it was given on an expectation
+    turn: tuple[int, ...] = (0, 0)  # the round and the arrival in a waiting ticket's name
     # What the scheduler makes of it:
     recent_use: float | None = None  # its user's GPU-seconds, fading with age
     length: float | None = None  # seconds that it is guessed to run in all

@@ -36,3 +36,11 @@ def time_limit(value: Any) -> float:
     if seconds := parse_duration(value):
         return seconds
     raise UsageError("must be more than 0")
+
+
+def device_names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list) and value:
+        names = tuple(str(item).strip() for item in value)
+        if all(re.fullmatch(r"(?i)[0-9]+(:[0-9]+)?|(GPU|MIG)-[\w/-]+", name) for name in names):
+            return names
+    raise wrong(value, "a list of GPU indexes or UUIDs, such as [0, 1]")

@@ -11,6 +11,14 @@ MAX_FILE_BYTES = 1 << 20
 
 
 def read_toml(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            return parse_toml(file.read(MAX_FILE_BYTES + 1), path)
+    except OSError as error:
+        raise UsageError(clean(f"{path}: {error.strerror or error}", 1000)) from None
+
+
+def parse_toml(content: bytes, path: str) -> dict[str, Any]:
     # Imported here, because most runs have no file to read.
     if sys.version_info >= (3, 11):
         import tomllib
@@ -19,17 +27,14 @@ def read_toml(path: str) -> dict[str, Any]:
 
     text = ""
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
         if len(content) <= MAX_FILE_BYTES:
             return tomllib.loads(text := content.decode("utf-8-sig"))
         cause = "larger than the limit of 1 MiB"
-    except OSError as error:
-        cause = error.strerror or str(error)
     except UnicodeDecodeError:
         cause = "not UTF-8 text: save it as UTF-8"
     except (ValueError, RecursionError) as error:
-        cause = f"not valid TOML: {error}"
+        last = f"at line {len(text.rstrip().splitlines())}, the last"
+        cause = f"not valid TOML: {error}".replace("at end of document", last)
         if odd := re.search("[\xa0\u200b‘’“”]|\r(?!\n)", text):
             cause += f"; the file holds the character {odd[0]!a}, which editors put in for a plain one"
         elif "Invalid value" in cause or "Expected newline" in cause:

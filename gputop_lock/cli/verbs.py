@@ -20,6 +20,8 @@ VERBS = {
     "metrics": "print or serve Prometheus metrics",
     "stream": "print snapshots for another machine's --host; ends when stdin closes",
     "completion": "print the completion script for bash, zsh or fish",
+    "drain": "as an admin, take GPUs out of service",
+    "undrain": "put drained GPUs back in service",
     "doctor": "check the driver, the folders and the settings",
 }
 

@@ -22,7 +22,7 @@ from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.details import Details
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.archive import Past
-from gputop_lock.scheduling.admission import with_queue
+from gputop_lock.scheduling.overview import with_queue
 
 HOST = "demo"
 READY = "ready"
@@ -60,7 +60,7 @@ class DemoMonitor(Monitor):
 
     def _present(self, patience: float) -> Snapshot:
         snapshot = with_owners(super()._present(patience))
-        return with_queue(snapshot, snapshot.waiting, (), self.settings.busy_memory)
+        return with_queue(snapshot, snapshot.waiting, (), self.settings.busy_memory, self.terms.read())
 
     def with_made_up_owners(self, details: Details) -> Details:
         return as_seen_by_viewer(details, self._jobs)

@@ -18,10 +18,11 @@ from gputop_lock.guard.rewrite import Setting, rewrite
 from gputop_lock.model import Event, Job, Snapshot
 from gputop_lock.monitor.offline import offline_snapshot
 from gputop_lock.records import ledger
+from gputop_lock.records.terms import TermsReader
 from gputop_lock.render.reasons import in_words
 from gputop_lock.render.refusal import refusal
 from gputop_lock.scheduling import admission
-from gputop_lock.scheduling.machine import machine_of
+from gputop_lock.scheduling.machine import Terms, machine_of
 from gputop_lock.scheduling.request import Request, parse_count, parse_devices, resolve
 
 AGENT = "claude-code"
@@ -62,7 +63,7 @@ def take_turn(
         if settings.guard.wait or not ask.known:
             continue
         try:
-            cause = _obstacle(ask, verdict.need_mib, snapshot, settings)
+            cause = _obstacle(ask, verdict.need_mib, snapshot, settings, TermsReader(folders).read())
             told = refusal(snapshot, cause, None, notes.ADVICE) if cause else ""
         except UsageError as error:
             cause, told = str(error), f"{error}. Waiting will not help: change the command."
@@ -103,8 +104,9 @@ def _is_reserved(ask: Ask, snapshot: Snapshot, settings: Settings) -> bool:
         return False
 
 
-def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings) -> str | None:
+def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings, terms: Terms) -> str | None:
     """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
     job = _as_job(ask, need_mib, snapshot, settings)
-    admitted = admission.admit_last(job, machine_of(snapshot, settings.busy_memory))
-    return in_words(admitted.reason) if admitted.gpus is None else None
+    terms.policy.require(job, snapshot.gpus)
+    admitted = admission.decide(job, machine_of(snapshot, settings.busy_memory, terms))
+    return in_words(admitted.reason) if admitted.gpus is None and not admitted.preempts else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop_lock.base import procfs
+from gputop_lock.base.units import format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.notices import say
@@ -60,6 +61,7 @@ class Applicant:
         self._spec, self._ticket, self._monitor, self._reading, self._tell = spec, ticket, monitor, reading, tell
         self._environment = dict(spec.environment)
         self._visible = self._environment.get("CUDA_VISIBLE_DEVICES")
+        self._known_limit = spec.limits.time
 
     def obtain(self, already_there: bool) -> Lease:
         """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
@@ -86,9 +88,11 @@ class Applicant:
         asked = resolve(request, cards, monitor.settings, None if already_there else self._visible)
         if request.gpus is None and not request.devices and asked.wanted == len(cards) > 1:
             say(f"asking for all {asked.wanted} GPUs, because CUDA_VISIBLE_DEVICES lists them; --gpus 1 asks for one")
-        observer = QueueObserver(monitor.hardware, monitor.board, self._reading, monitor.settings.busy_memory)
+        busy_mib = monitor.settings.busy_memory
+        observer = QueueObserver(monitor.hardware, monitor.board, monitor.terms, self._reading, busy_mib)
         observer.on_withheld = lambda: monitor.sample_if_due(1)  # with no job running, nobody else would log the outage
         ticket = self._ticket._replace(job=asked.of(_starting_now(self._ticket.job), monitor.settings))
+        self._check_against_the_policy(ticket.job)
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
         locks = waiter.wait(self._spec.limits.wait, self._tell)
         try:
@@ -97,8 +101,22 @@ class Applicant:
             locks.release()
             raise
 
+    def _check_against_the_policy(self, job: Job) -> None:
+        policy = self._monitor.terms.read().policy
+        for fault in self._monitor.terms.policy_file.faults:
+            say(f"warning: {fault}")
+        policy.require(job, self._reading.gpus)
+        self._announce_limit(policy.limit_of(job))
+
+    def _announce_limit(self, limit: float | None) -> None:
+        """The policy may have changed while the job waited."""
+        if limit and limit != self._known_limit:
+            say(f"the policy limits this job to {format_span(limit)}")
+            self._known_limit = limit
+
     def _granted(self, locks: HeldLocks, observer: QueueObserver, has_waited: bool) -> Lease:
         job = locks.ticket.job
+        self._announce_limit(job.time_limit)
         gpus = self._renumbered(job.gpus) if has_waited else _by_uuid(job.gpus, self._reading.gpus)
         if observer.driver.state != "ok":
             how = "going by the inventory, locks and declarations alone" if gpus else "the machine counts as one slot"

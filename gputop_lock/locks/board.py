@@ -14,6 +14,7 @@ from gputop_lock.locks.live import decode_live, joined
 from gputop_lock.locks.owned_ticket import is_beating, is_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
+from gputop_lock.scheduling.order import shape_of
 from gputop_lock.scheduling.turns import Turn
 
 
@@ -94,14 +95,21 @@ class Board:
         self._waiting = TicketFolder(folders.waiting, holds_claims=False)
         self._claims = TicketFolder(folders.jobs, holds_claims=True)
         self._turns: dict[str, Turn | None] = {}
+        self._shapes: dict[str, int] = {}  # by the name of a waiting ticket
+        self._listed: list[str] = []
         self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
 
-    def claims(self) -> list[Ticket]:
-        """Oldest first."""
+    def claims(self, but: str = "") -> list[Ticket]:
+        """Oldest first, without the file `but`."""
         self._claims.dead.clear()
-        found = [read[0] for name in self._claims.names() if (read := self._claims.read(name))]
+        self._listed = self._claims.names()
+        found = [_as_it_is(*read) for name in self._listed if name != but and (read := self._claims.read(name))]
         self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
         return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
+
+    def has_new_claims(self) -> bool:
+        """Whether any has appeared since they were last listed, and lives."""
+        return any(map(self._claims.read, set(self._claims.names()).difference(self._listed)))
 
     def live_claims(self) -> list[Ticket]:
         return [self.with_live(claim) for claim in self.claims()]
@@ -164,6 +172,23 @@ class Board:
         """Nearest first, each read only when it is asked for."""
         return self._read_waiters(sorted((each for each in self._named_turns() if each < (turn, file)), reverse=True))
 
+    def leading(self, depth: int, but: str = "") -> list[Ticket]:
+        """The first `depth` waiters of each shape that are awake, without the file `but`. No other can start next.
+
+        A ticket is read once to learn its shape, so a long queue of like jobs costs little more than its listing.
+        """
+        turns, found = sorted(self._named_turns()), []
+        if len(self._shapes) > 2 * len(turns):
+            self._shapes = {name: self._shapes[name] for _, name in turns if name in self._shapes}
+        shapes, counts = self._shapes, dict[int | None, int]()
+        for _, name in turns:
+            if counts.get(shapes.get(name), 0) < depth and (ticket := self.waiter(name)) and ticket.turn:
+                shape = shapes[name] = hash(shape_of(ticket.job))
+                if not ticket.job.stalled and counts.get(shape, 0) < depth:
+                    counts[shape] = counts.get(shape, 0) + 1
+                    found += [ticket] * (name != but)
+        return found
+
     def plugin_waiters(self) -> list[Ticket]:
         names = sorted(name for name in self._waiting.names() if self._turns.get(name) is None)
         return [ticket for name in names if (ticket := self.waiter(name)) and ticket.job.kind == "plugin"]
@@ -185,6 +210,13 @@ class Board:
         if known is None or known[0] != read[0] or known[1] is not claim:
             known = self._lives[claim.job.id] = read[0], claim, joined(claim, decode_live(Fields.parse(read[0])))
         return known[2]
+
+
+def _as_it_is(claim: Ticket, found: os.stat_result) -> Ticket:
+    """A job whose keeper is stopped or dead would not make way."""
+    if claim.job.preemptible and not is_beating(found):
+        return claim._replace(job=claim.job._replace(preemptible=False))
+    return claim
 
 
 def _turn_in(name: str) -> Turn | None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gputop_lock.base import procfs
 from gputop_lock.base.files import unlock
@@ -18,6 +18,8 @@ from gputop_lock.locks.tickets import Ticket, waiting_name
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.order import in_order, predecessor
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
 TICK_SECONDS = 1.0
@@ -26,10 +28,12 @@ _WAKING_SECONDS = 3.0
 _REST_SECONDS = 2.5  # between looks, while the kernel is sure to wake the waiter
 _RELOCK_SECONDS = 3.0  # after the folder was wiped: time for running jobs to claim their GPUs again
 _OVERTIME_SECONDS = STALLED_AFTER_SECONDS + 3
+_PREEMPTING_SECONDS = 150.0  # past its patience, a job waits this long for preemptible ones to go
+_GIVING_WAY_SECONDS = 0.05
 _MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
 _PASSING_ERRORS = errno.ENOENT, errno.ENOTEMPTY, errno.ENOSPC, errno.EDQUOT  # a wipe, or no room
 
-# Gets why the job waits, and a way to learn its place, which costs a look at every earlier ticket.
+# Gets why the job waits, and a way to learn its place, which costs a look at every ticket.
 Tell = Callable[[Reason, Callable[[], int]], object]
 
 
@@ -52,8 +56,8 @@ class Waiter:
         self._watcher = Watcher()
         self._writers: set[int] | None = set() if already_there else None
         self._unlisted_at: dict[int, float] = {}
-        self._hold_until = self._rest_until = 0.0
-        self._joined = self.has_waited = False
+        self._hold_until = self._rest_until = self._preempting_for = 0.0
+        self._joined = self._leads = self.has_waited = False
 
     def wait(self, limit: float | None, tell: Tell) -> HeldLocks:
         """Blocks until the job has its GPUs. Raises WaitOverError after `limit` seconds."""
@@ -91,10 +95,14 @@ class Waiter:
         running = [Started(each.arrival_ns, each.job.gpus) for each in self._board.claims()] if queue else []
         seat = take_seat(os.geteuid(), self._job.gpus, time.time_ns(), queue, running)
         self._turn, self._file = seat.turn, waiting_name(seat.turn, self._job.id)
-        ticket = self._ticket._replace(file=self._file, turn=seat.turn, round_users=seat.round_users)
-        self._own, self._joined = OwnedTicket(self._folders.waiting, ticket), True
-        claim = self._ticket._replace(arrival_ns=seat.turn.arrival_ns)
-        self._starter = StartAttempt(self._board, claim, self._observer, self._watcher)
+        self._job = self._job._replace(turn=seat.turn)
+        ticket = self._ticket._replace(job=self._job, file=self._file, turn=seat.turn)
+        self._own, self._joined = (
+            OwnedTicket(self._folders.waiting, ticket._replace(round_users=seat.round_users)),
+            True,
+        )
+        claim = ticket._replace(arrival_ns=seat.turn.arrival_ns)
+        self._starter = StartAttempt(self._board, claim, self._observer, self._watcher, self._already_there)
 
     def _await_grant(self, deadline: float, tell: Tell) -> HeldLocks:
         if not self._joined:
@@ -113,6 +121,8 @@ class Waiter:
             self._mark_if_blocked(outcome)
             left = deadline - time.monotonic()
             if left > 0:
+                if woken and self.has_waited and self._is_woken_while_giving_way(outcome):
+                    continue
                 self.has_waited = self._starter.has_waited = True
                 tell(outcome.reason, self._place)
             else:
@@ -130,38 +140,59 @@ class Waiter:
         self._own.restore()
         self._own.touch()
 
+    def _is_woken_while_giving_way(self, outcome: Blocked) -> bool:
+        """Leaves the CPU to the job that is starting, and then reads the queue, so that its own start needn't."""
+        if outcome.behind or outcome.unwatchable:
+            return False
+        if self._watcher.wait(_GIVING_WAY_SECONDS):
+            return True
+        self._board.leading(1)
+        return False
+
     def _mark_if_blocked(self, outcome: Blocked) -> None:
-        """A blocked waiter is in the way only of those who lack the same GPUs."""
-        blocked = outcome.lacks_gpus or any(each.job.blocked for each in outcome.ahead)
-        if blocked != self._own.blocked:
-            self._own.blocked = blocked
+        """Then no GPU is kept for it, and 0.1.0 passes it."""
+        aside = outcome.aside or self._job.preemptible or bool(outcome.behind and outcome.behind.job.blocked)
+        if aside != self._own.blocked:
+            self._own.blocked = aside
             self._own.touch()
 
     def _still_blocked(self, blocked: Blocked) -> bool:
         """As far as that is known without a look at the whole machine."""
-        if blocked.ahead:
-            return all((now := self._board.waiter(each.file)) and now.job == each.job for each in blocked.ahead)
+        if blocked.behind:
+            return (now := self._board.waiter(blocked.behind.file)) is not None and now.job == blocked.behind.job
         return time.monotonic() < self._rest_until
 
-    def _nearest_first(self) -> Iterator[Ticket]:
-        return iter(()) if self._already_there or not self._joined else self._board.before(self._turn, self._file)
+    def _machine(self, claims: Sequence[Ticket], waiters: Sequence[Ticket]) -> Machine:
+        started = {each.job.id for each in claims}
+        others = [each.job for each in waiters if each.job.id not in started and each.file != self._file]
+        queue = sorted([self._job._replace(blocked=False), *others], key=lambda job: job.turn)
+        return self._observer.declared(claims)._replace(queue=queue)
 
     def _place(self) -> int:
-        return 1 + sum(1 for _ in self._nearest_first())
+        if self._already_there or not self._joined:
+            return 1
+        waiters = self._board.waiting()
+        order = in_order(self._machine(self._board.claims(), waiters), projected=True)
+        return 1 + [job.turn for job in order].index(self._job.turn)
 
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
         """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""
-        if overdue > _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
+        if blocked.preempts:
+            self._preempting_for = overdue
+        if blocked.preempts and overdue < _PREEMPTING_SECONDS:
+            return
+        if overdue > self._preempting_for + _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
             raise WaitOverError(blocked.reason)
-        earlier = list(self._nearest_first())[::-1]
+        waiters = [] if self._already_there else self._board.waiting()
         claims = self._board.claims()
         if any(self._is_changing_hands(claim) for claim in claims):
             return
         claims += self._board.unclaimed(claims, self._observer.uuids)
-        claims += plain_users(self._board, self._observer.uuids, claims, earlier)[0] or self._starter.plain_holders()
-        machine = self._observer.measured(claims, [each.job for each in earlier], (), self._own.touch)
-        if (verdict := admission.admit_last(self._job, machine)).gpus is None:
-            raise WaitOverError(verdict.reason)
+        claims += plain_users(self._board, self._observer.uuids, claims, waiters)[0] or self._starter.plain_holders()
+        machine = self._observer.measured(self._machine(claims, waiters), claims, (), self._own.touch)
+        verdict = admission.decide(self._job, machine)
+        if verdict.gpus is None and not (verdict.preempts and overdue < _PREEMPTING_SECONDS):
+            raise WaitOverError(blocked.reason if blocked.aside and not blocked.behind else verdict.reason)
 
     def _is_changing_hands(self, claim: Ticket) -> bool:
         """Whether the process that called `acquire` has ended, and its standby has yet to see if anything is left."""
@@ -184,23 +215,28 @@ class Waiter:
             self._own.touch()
 
     def _pass_those_ahead(self, won: dict[str, int]) -> HeldLocks | Blocked | None:
-        seen: dict[int, Ticket] = {}
-        jobs = (seen.setdefault(id(each.job), each).job for each in self._nearest_first())
-        if ahead := [seen[id(job)] for job in admission.in_the_way(self._job, jobs)]:
-            self._watch(ahead, ())
-            return Blocked((Obstacle("behind", users=(ahead[0].job.user,), detail=ahead[0].job.id),), ahead)
+        if first := self._predecessor():
+            self._watcher.watch(self._folders.waiting, first.file)
+            return Blocked((Obstacle("behind", users=(first.job.user,), detail=first.job.id),), first)
 
-        earlier = list(reversed(seen.values()))
-        claims = self._board.claims()  # after the waiters, so that one who has just started is seen as either
-        outcome = self._yield_to_writers(claims) or self._starter.attempt(
-            [each.job for each in earlier], claims, won, self._own.touch
-        )
+        claims = self._board.claims()
+        outcome = self._yield_to_writers(claims) or self._starter.attempt(claims, won, self._own.touch)
         if isinstance(outcome, Blocked):
-            self._watch(earlier, claims)
+            self._watch(outcome.rivals, claims)
             watched = (self._watcher.is_watching(each.file) for each in claims if _overlap(self._job, each.job))
-            if not earlier and not outcome.unwatchable and all(watched):
+            if not outcome.unwatchable and all(watched):
                 self._rest_until = time.monotonic() + _REST_SECONDS
         return outcome
+
+    def _predecessor(self) -> Ticket | None:
+        """Once there is none, only a stopped one could come back, and the scheduler sees to that."""
+        if self._leads or self._already_there:
+            return None
+        seen: dict[int, Ticket] = {}
+        jobs = (seen.setdefault(id(each.job), each).job for each in self._board.before(self._turn, self._file))
+        first = predecessor(self._job, jobs)
+        self._leads = first is None
+        return None if first is None else seen[id(first)]
 
     def _yield_to_writers(self, claims: Sequence[Ticket]) -> Blocked | None:
         """Only to those found at the first look: later ones are the next waiter's, so neither side starves."""
@@ -219,10 +255,10 @@ class Waiter:
 
     def _watch(self, waiters: Sequence[Ticket], claims: Sequence[Ticket]) -> None:
         rivals = [each for each in waiters if not each.job.stalled and _overlap(self._job, each.job)]
-        for ticket in rivals[-_MOST_WATCHED_WAITERS:]:
+        for ticket in rivals[:_MOST_WATCHED_WAITERS]:
             self._watcher.watch(self._folders.waiting, ticket.file)
         for ticket in claims:
-            if ticket.job.kind != "plugin" and (self._writers or _overlap(self._job, ticket.job)):
+            if ticket.job.kind != "plugin" and (self._writers or self._own.blocked or _overlap(self._job, ticket.job)):
                 self._watcher.watch(self._folders.jobs, ticket.file)
 
 

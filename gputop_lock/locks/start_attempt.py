@@ -14,23 +14,31 @@ from gputop_lock.locks.tickets import Ticket
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.admission import Admission
 from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.order import precedes
 
 _MOST_EARLIER_PIDS = 32
-_CARD_CHECK_SECONDS = 10.0
-_SETTLING_SECONDS = 5.0
+_SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
+_UNTAKEN_SECONDS = _SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
+_CHECK_FREE_SECONDS, _CHECK_HELD_SECONDS = 2.0, 10.0  # between readings, with and without an unheld GPU to read
 
 
 class Observer(Protocol):
     all_lost: bool  # at the last reading
     uuids: Sequence[str]
 
-    def declared(self, claims: Sequence[Ticket], waiters: Sequence[Job]) -> Machine:
-        """The machine, without asking the driver."""
+    @property
+    def changed_at(self) -> float:
+        """When a holder was last found gone, on the monotonic clock."""
+        ...
+
+    def declared(self, claims: Sequence[Ticket]) -> Machine:
+        """The machine, without its queue and without asking the driver."""
         ...
 
     def measured(
-        self, claims: Sequence[Ticket], waiters: Sequence[Job], only: Collection[str], meanwhile: Callable[[], object]
+        self, machine: Machine, claims: Sequence[Ticket], only: Collection[str], meanwhile: Callable[[], object]
     ) -> Machine:
         """The machine with fresh readings of the GPUs in `only`, or of all if that is empty."""
         ...
@@ -38,19 +46,23 @@ class Observer(Protocol):
 
 class Blocked(NamedTuple):
     reason: Reason
-    ahead: Sequence[Ticket] = ()  # waiters that block it whatever else happens
+    behind: Ticket | None = None  # its user's earlier job, which blocks it whatever else happens
+    rivals: Sequence[Ticket] = ()  # waiters whose going could let it start
     unwatchable: bool = False  # the obstacle can go without any lock being let go
-    lacks_gpus: bool = False  # too many of them are withheld
+    aside: bool = False  # it keeps no GPU from anyone
+    preempts: bool = False
 
 
 class StartAttempt:
-    def __init__(self, board: Board, ticket: Ticket, observer: Observer, watcher: Watcher) -> None:
+    def __init__(self, board: Board, ticket: Ticket, observer: Observer, watcher: Watcher, alone: bool) -> None:
+        """A job that is `alone` takes no notice of the queue."""
         self._board, self._folders = board, board.folders
-        self._ticket, self._job = ticket, ticket.job
+        self._ticket, self._job, self._alone = ticket, ticket.job, alone
         self._observer, self._watcher = observer, watcher
         self._refusing: set[LockFile] = set()
-        self._checked_at, self._lacks_gpus = time.monotonic(), False
+        self._measured_at, self._is_blocked = time.monotonic(), False
         self._settled_at: float | None = None
+        self._due_since: dict[str, float] = {}  # rivals that should have started
         self.has_waited = False
 
     def plain_holders(self) -> list[Ticket]:
@@ -59,26 +71,73 @@ class StartAttempt:
         return [Ticket(Job(file.name, kind="flock", gpus=(file.uuid,) if file.uuid else ())) for file in self._refusing]
 
     def attempt(
-        self, earlier: Sequence[Job], claims: Sequence[Ticket], won: dict[str, int], meanwhile: Callable[[], object]
+        self, claims: Sequence[Ticket], won: dict[str, int], meanwhile: Callable[[], object]
     ) -> HeldLocks | Blocked | None:
         """None if things changed meanwhile, and it is worth deciding again at once."""
         unclaimed = self._board.unclaimed(claims, self._observer.uuids)
         holders = [*claims, *unclaimed, *self.plain_holders()]
-        machine = self._observer.declared(holders, [each for each in earlier if not each.blocked])
-        declared = verdict = admission.decide(self._job, machine.queue, machine)
-        if declared.gpus is None and not self._is_due_to_check_cards():
-            # So a waiter behind running jobs seldom troubles the driver.
-            return Blocked(declared.reason, unwatchable=bool(unclaimed))
-        if self._job.gpus or self._observer.all_lost:
-            doubtful = [uuid for each in earlier if each.blocked for uuid in each.gpus]
-            wanted = declared.open if declared.gpus and not self._lacks_gpus else self._job.gpus
-            machine = self._observer.measured(holders, earlier, {*wanted, *doubtful}, meanwhile)
-            self._require_that_they_exist(machine)
-            self._lacks_gpus = admission.lacks_gpus(self._job, machine)
-            verdict = admission.decide(self._job, machine.queue, machine)
-        if verdict.gpus is None:
-            return Blocked(verdict.reason, (), declared.gpus is not None or self._lacks_gpus, self._lacks_gpus)
-        return self._await_freed_memory(verdict.gpus, machine) or self._claim(verdict.gpus, machine, won)
+        machine = self._observer.declared(holders)
+        rivals: list[Ticket] = []
+        if has_room := admission.has_room(self._job, machine):
+            rivals = [] if self._alone else self._board.leading(admission.most_starts(machine), but=self._ticket.file)
+            if self._board.has_new_claims():  # one who has just started is neither here nor there
+                return None
+        verdict = self._decide(machine, rivals)
+        could_start = verdict.gpus is not None or bool(verdict.preempts)
+        if (self._job.gpus or self._observer.all_lost) and (could_start or self._is_due_to_measure(machine, has_room)):
+            machine = self._measure(machine, holders, rivals, whole_pool=not could_start, meanwhile=meanwhile)
+            verdict = self._decide(machine, rivals)
+        if verdict.gpus is not None:
+            return self._await_freed_memory(verdict.gpus, machine) or self._claim(verdict, machine, won)
+        if machine.measured:
+            settled = time.monotonic() > self._observer.changed_at + _SETTLING_SECONDS
+            self._is_blocked = verdict.blocked and (settled or self._is_blocked or not admission.may_pass(verdict))
+        aside = self._is_blocked or (verdict.aside and not (machine.measured and verdict.blocked))
+        unwatchable = bool(unclaimed or self._due_since) or could_start or verdict.blocked or self._is_blocked
+        return Blocked(verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts))
+
+    def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:
+        """Waiters read at different moments and may see other things, so none waits long for one who should start."""
+        me = self._job._replace(blocked=machine.measured)  # what a reading shows of this job counts at once
+        machine = machine._replace(queue=sorted([me, *(each.job for each in rivals)], key=lambda job: job.turn))
+        now, due_since = time.monotonic(), dict[str, float]()
+        while True:
+            verdict, due = admission.decide_after(me, machine)
+            due_since |= {job.id: self._due_since.get(job.id, now) for job in due}
+            if not (idle := [job for job in due if now - due_since[job.id] > _UNTAKEN_SECONDS]):
+                break
+            left = (job for job in machine.queue if job is me or not any(_is_like(each, job) for each in idle))
+            machine = machine._replace(queue=list(left))
+        self._due_since = due_since if machine.measured or not rivals else self._due_since | due_since
+        return verdict
+
+    def _is_due_to_measure(self, machine: Machine, has_room: bool) -> bool:
+        """Or GPUs would be kept for a job that a lost card or an outside process stops. A narrow job keeps none."""
+        if self._is_blocked or self._due_since:
+            return True
+        some_unheld = any(not machine.holders(gpu) for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)))
+        if some_unheld and not self.has_waited:
+            return True
+        pause = _CHECK_FREE_SECONDS if some_unheld else _CHECK_HELD_SECONDS
+        return (self._job.count > 1 or has_room) and time.monotonic() > self._measured_at + pause
+
+    def _measure(
+        self,
+        machine: Machine,
+        holders: Sequence[Ticket],
+        rivals: Sequence[Ticket],
+        whole_pool: bool,
+        meanwhile: Callable[[], object],
+    ) -> Machine:
+        """Reads no card that a regular job has to itself, unless the job waits for it."""
+        taken = {uuid for job in machine.claims if not (job.shared or job.preemptible) for uuid in job.gpus}
+        wanted = {uuid for job in (self._job, *(each.job for each in rivals)) for uuid in job.gpus} - taken
+        wanted.update(uuid for each in rivals if each.job.blocked for uuid in each.job.gpus)
+        wanted.update(self._job.gpus if whole_pool else ())
+        machine = self._observer.measured(machine, holders, wanted.intersection(machine.gpus), meanwhile)
+        self._measured_at = time.monotonic()
+        self._require_that_they_exist(machine)
+        return machine
 
     def _await_freed_memory(self, gpus: Sequence[str], machine: Machine) -> Blocked | None:
         """A killed holder's memory may be freed later than its lock, and by then no process is listed for it."""
@@ -88,30 +147,27 @@ class StartAttempt:
         self._settled_at = self._settled_at or time.monotonic() + _SETTLING_SECONDS
         return Blocked((Obstacle("settling", full),), unwatchable=True) if time.monotonic() < self._settled_at else None
 
-    def _is_due_to_check_cards(self) -> bool:
-        """Or healthy GPUs would be kept for a job that can't start without a lost one."""
-        if self._job.count > 1 and time.monotonic() > self._checked_at + _CARD_CHECK_SECONDS:
-            self._checked_at = time.monotonic()
-            return True
-        return self._lacks_gpus
-
     def _require_that_they_exist(self, machine: Machine) -> None:
         """A lost card may come back; a MIG instance that has been destroyed does not."""
         gone = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.closed]
         if gone and len(self._job.gpus) - len(gone) < self._job.count:
             raise UsageError(f"GPU {gone[0].label} is {gone[0].error}, and the request can't be met without it")
 
-    def _claim(self, gpus: tuple[str, ...], machine: Machine, won: dict[str, int]) -> HeldLocks | None:
-        job = self._job._replace(gpus=gpus, since=time.time(), uptime=procfs.uptime())
+    def _claim(self, verdict: Admission, machine: Machine, won: dict[str, int]) -> HeldLocks | None:
+        gpus = verdict.gpus or ()
+        now = machine.terms._replace(now=time.time(), uptime=procfs.uptime())
+        job = machine._replace(terms=now).as_holder(self._job, gpus, verdict.passes)
         present = sorted({process.pid for uuid in gpus for process in machine.gpus[uuid].processes})
-        ticket = self._ticket._replace(job=job, file=f"{job.id}.json", earlier_pids=tuple(present[:_MOST_EARLIER_PIDS]))
+        ticket = self._ticket._replace(
+            job=job, file=f"{job.id}.json", turn=None, earlier_pids=tuple(present[:_MOST_EARLIER_PIDS])
+        )
         claim = OwnedTicket(self._folders.jobs, ticket)
         held: dict[LockFile, int] = {}
         marks = presence.mark(self._folders.state, job.id, gpus)
         grant = HeldLocks(self._folders, claim, held, marks)
         try:
             # Of two jobs that claim at the same moment, at least one sees the other here.
-            claims = self._board.claims()
+            claims = self._board.claims(but=ticket.file)
             claims += self._board.unclaimed(claims, self._observer.uuids, but=marks)
             others = [each.job for each in claims if each.job.id != job.id]
             if admission.still_fits(self._job, gpus, machine._replace(claims=others)) and self._lock(
@@ -136,3 +192,7 @@ class StartAttempt:
                 return False
             held[file] = fd
         return True
+
+
+def _is_like(idle: Job, job: Job) -> bool:
+    return job is idle or precedes(idle, job)

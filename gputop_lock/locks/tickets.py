@@ -95,6 +95,7 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "preemptible": job.preemptible,
         "portion": job.portion < 1 and job.portion,
     }
+    optional |= {"strict": job.strict, "passes": job.passes[:4], "waited": job.waited and round(job.waited, 1)}
     rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
@@ -132,6 +133,10 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         preemptible=fields.flag("preemptible"),
         portion=min(1.0, fields.number("portion") or 1.0),
         legacy="scheduler" not in fields.raw,
+        strict=fields.flag("strict"),
+        passes=fields.texts("passes", 20),
+        waited=fields.number("waited"),
+        turn=in_name[0] if in_name else (0, 0),
     )
     return Ticket(
         job,

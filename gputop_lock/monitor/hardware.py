@@ -8,9 +8,10 @@ from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import has_other_cards, make_lock_files
 from gputop_lock.locks.tickets import Ticket
-from gputop_lock.model import Gpu, Job
+from gputop_lock.model import Gpu
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.records.inventory import cards_in, publish_inventory, read_inventory, shows_gaps
+from gputop_lock.records.terms import TermsReader
 from gputop_lock.scheduling.machine import Machine, gather
 
 _SOONEST_SECONDS, _LATEST_SECONDS = 2.0, 10.0  # between inventories: while memory moves, and while it does not
@@ -95,8 +96,8 @@ def all_lost(reading: Reading) -> bool:
 class QueueObserver:
     """The machine as a waiter needs it."""
 
-    def __init__(self, hardware: Hardware, board: Board, first: Reading, busy_mib: int) -> None:
-        self._hardware, self._board, self._busy_mib = hardware, board, busy_mib
+    def __init__(self, hardware: Hardware, board: Board, terms: TermsReader, first: Reading, busy_mib: int) -> None:
+        self._hardware, self._board, self._terms, self._busy_mib = hardware, board, terms, busy_mib
         self.driver = first.driver
         self.latest: Machine | None = None  # as last measured
         self.on_withheld: Callable[[], object] | None = None
@@ -108,11 +109,22 @@ class QueueObserver:
         }
         self.uuids: Sequence[str] = list(self._bare)
 
-    def declared(self, claims: Sequence[Ticket], waiters: Sequence[Job]) -> Machine:
-        return gather(self._bare.values(), [claim.job for claim in claims], waiters, self._busy_mib)
+    @property
+    def changed_at(self) -> float:
+        return self._terms.pasts.changed_at
+
+    def declared(self, claims: Sequence[Ticket]) -> Machine:
+        holders = [claim.job for claim in claims]
+        # Their progress matters only where a GPU could be lent.
+        if any(not any(job.covers(gpu) and not job.shared for job in holders) for gpu in self._bare.values()) or any(
+            job.preemptible for job in holders
+        ):
+            holders = [self._board.with_live(claim).job for claim in claims]
+        machine = gather(self._bare.values(), holders, (), self._busy_mib, self._terms.read(holders))
+        return machine._replace(measured=False)
 
     def measured(
-        self, claims: Sequence[Ticket], waiters: Sequence[Job], only: Collection[str], meanwhile: Callable[[], object]
+        self, machine: Machine, claims: Sequence[Ticket], only: Collection[str], meanwhile: Callable[[], object]
     ) -> Machine:
         reading = self._hardware.read(only=only, meanwhile=meanwhile)
         self.driver, self.all_lost = reading.driver, all_lost(reading) and (reading.driver.lost or not only)
@@ -128,8 +140,8 @@ class QueueObserver:
                 now[uuid] = self._bare[uuid]._replace(
                     error=loss or "gone, as after a change of MIG mode", closed=not loss
                 )
-        holders = [claim.job for claim in claims]
-        self.latest = gather((self._bare | now).values(), holders, waiters, self._busy_mib, self.all_lost)
+        cards = (self._bare | now).values()
+        self.latest = gather(cards, machine.claims, machine.queue, self._busy_mib, machine.terms, self.all_lost)
         if self.on_withheld and (self.all_lost or any(gpu.lost or gpu.recovery for gpu in gpus)):
             self.on_withheld()
         return self.latest

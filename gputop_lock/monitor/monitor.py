@@ -21,7 +21,10 @@ from gputop_lock.records import ledger, switch
 from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
 from gputop_lock.records.killed import record_killed_jobs
-from gputop_lock.scheduling.admission import with_queue
+from gputop_lock.records.terms import TermsReader
+from gputop_lock.scheduling.admission import decisions
+from gputop_lock.scheduling.machine import Machine, machine_of
+from gputop_lock.scheduling.overview import with_queue
 
 _MOST_WAITERS_SEEN = 50
 
@@ -38,6 +41,7 @@ class Monitor:
     ) -> None:
         self.settings, self.folders, self._simulated = settings, folders, simulated
         self.hardware, self.board = Hardware(folders, source), Board(folders)
+        self.terms = TermsReader(folders)
         self._history = HistoryReader(folders.state)
         self._writer = HistoryWriter(folders.state)
         self._events = ledger.RecentEvents(folders)
@@ -93,8 +97,13 @@ class Monitor:
             problems=problems,
             simulated=self._simulated,
         )
+        terms = self.terms.read(snapshot.running)
+        snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
         queue = [each.job for each in waiting], [each.job for each in others]
-        return with_queue(snapshot, *queue, self.settings.busy_memory)
+        return with_queue(snapshot, *queue, self.settings.busy_memory, terms)
+
+    def machine_of(self, snapshot: Snapshot) -> Machine:
+        return machine_of(snapshot, self.settings.busy_memory, self.terms.read())
 
     def around(self, claim: Ticket, history: tuple[Sample, ...], patience: float, *, just_read: bool) -> Snapshot:
         """One job's GPUs, judged on the caller's own claim and samples: nothing that others can write decides it.
@@ -120,9 +129,10 @@ class Monitor:
 
     def preemptor(self, job_id: str) -> Job | None:
         """The regular waiter to which this preemptible job has to give way now, if there is one."""
-        if not any(not each.job.preemptible for each in self.board.from_the_head()):
+        if all(each.job.preemptible for each in self.board.leading(1)):
             return None
-        return next((job for job in self._present(1).waiting if not (job.preemptible or job.stalled)), None)
+        machine = self.machine_of(self._present(1))
+        return next((job for job, verdict in decisions(machine) if job_id in verdict.preempts), None)
 
     def _neighbours(self, claim: Ticket, gpus: Sequence[Gpu]) -> list[Ticket]:
         """The other jobs on these GPUs, looked up again only when the processes there have changed."""

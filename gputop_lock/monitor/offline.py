@@ -10,7 +10,8 @@ from gputop_lock.locks.board import Board
 from gputop_lock.model import Driver, Snapshot
 from gputop_lock.records.inventory import read_inventory
 from gputop_lock.records.switch import is_enabled
-from gputop_lock.scheduling.admission import with_queue
+from gputop_lock.records.terms import TermsReader
+from gputop_lock.scheduling.overview import with_queue
 
 
 def host_name() -> str:
@@ -31,4 +32,5 @@ def offline_snapshot(settings: Settings, folders: Folders) -> Snapshot:
         tuple(claim.job for claim in board.live_claims()),
         cap_percent=settings.max_memory_percent,
     )
-    return with_queue(snapshot, [each.job for each in waiting], [each.job for each in plugins], settings.busy_memory)
+    queue = [each.job for each in waiting], [each.job for each in plugins]
+    return with_queue(snapshot, *queue, settings.busy_memory, TermsReader(folders).read())

@@ -29,6 +29,11 @@ def _files(folder: Folder) -> list[str]:
     return sorted(filter(_NAME.fullmatch, folder.names()))
 
 
+def ledger_files(folder: Folder, now: float) -> list[str]:
+    """Oldest first, without those that a wrong clock has dated in the future."""
+    return [name for name in _files(folder) if name[7:15] <= _day(now + 60)]
+
+
 def event_for(job: Job, kind: EventKind, cause: str) -> Event:
     """An event about the job, dated now."""
     event = Event(time.time(), kind, job.uid, job.user, job.id, job.name, job.cmd, job.session, cause=cause)
@@ -142,10 +147,7 @@ class RecentEvents:
     def _latest_files(self, folder: Folder, now: float) -> list[str]:
         changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
         if self._listings.get(folder.path, (None,))[0] != changed or now - changed / 1e9 < 1:
-            self._listings[folder.path] = (
-                changed,
-                [name for name in _files(folder) if name[7:15] <= _day(now + 60)][-2:],
-            )
+            self._listings[folder.path] = changed, ledger_files(folder, now)[-2:]
         return self._listings[folder.path][1]
 
 

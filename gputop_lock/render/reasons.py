@@ -3,11 +3,19 @@
 from functools import lru_cache
 
 from gputop_lock.base.text import index_ranges, plural
-from gputop_lock.base.units import format_size
+from gputop_lock.base.units import format_size, format_span
 from gputop_lock.model import Job, Obstacle, Reason, Snapshot
 
 _WORDS = {
     "kept": "{gpus} kept for #{place}",
+    "too_long": "it is expected to need more than the {span} for which they can be lent",
+    "preempting": "preemptible jobs of {who} are making way for it",
+    "drained": "drained ({detail})",
+    "for_short": "kept for jobs with a --time of {span} or less",
+    "user_limit": "the policy allows a user {gpus} at a time",
+    "max_gpus": "the policy now allows a user only {gpus}",
+    "max_time": "the policy now allows a --time of only {span}",
+    "blocked": "blocked by something outside the lock",
     "held": "held by {who}",
     "shared": "shared by {who}",
     "reserved": "reserved by {who}",
@@ -35,10 +43,11 @@ def obstacle_words(obstacle: Obstacle, login: str = "") -> str:
     users = ["you" if user == login else user for user in obstacle.users]
     who = ", ".join(users[:3]) + "…" * (len(users) > 3)
     match obstacle.kind:
-        case "behind":
+        case "behind" | "share":
             whose = f"a job of {'yours' if obstacle.users == (login,) else who}"
             place = f"#{obstacle.place}" + f", {whose}" * bool(who)
-            return f"behind {place}" if obstacle.place else f"behind {whose} ({obstacle.detail})"
+            words = f"behind {place}" if obstacle.place else f"behind {whose} ({obstacle.detail})"
+            return words + ", whose user has had less GPU time lately" * (obstacle.kind == "share")
         case "flock":
             return "locked with plain flock" + f" by {who}" * (who != "?")
         case "one_process":
@@ -46,6 +55,7 @@ def obstacle_words(obstacle: Obstacle, login: str = "") -> str:
         case "short":
             return f"needs {plural(obstacle.number, 'more GPU')}"
     sizes = {"have": format_size(obstacle.have_mib), "need": format_size(obstacle.need_mib)}
+    sizes["span"] = format_span(obstacle.seconds)
     values = obstacle._asdict() | sizes | {"gpus": plural(obstacle.number, "GPU"), "who": who or "an unknown user"}
     return _WORDS[obstacle.kind].format_map(values)
 
@@ -55,8 +65,8 @@ def in_words(reason: Reason, login: str = "") -> str:
     if not reason:
         return "starting"
     first, rest = reason[0], reason[1:]
-    if rest and first.kind in ("behind", "short"):  # what follows explains it
-        form = "{} ({})" if first.kind == "behind" else "{}: {}"
+    if rest and first.kind in ("behind", "share", "short"):  # what follows explains it
+        form = "{}: {}" if first.kind == "short" else "{} ({})"
         return form.format(obstacle_words(first, login), in_words(rest, login))
     return "; ".join(_subject(each) + obstacle_words(each, login) for each in reason)
 

@@ -30,7 +30,9 @@ def advice_for(reason: Reason, shares: bool, has_limit: bool) -> str:
     advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
     kinds = {obstacle.kind for obstacle in reason}
     outside = kinds & {"outside", "unlisted"}
-    if kinds & {"behind", "kept"}:
+    if "user_limit" in kinds:
+        return f"{advice} A --preemptible job may go over the limit."
+    if kinds & {"behind", "share", "kept"}:
         may_borrow = not has_limit and not outside
         return f"{advice} With a short --time it may borrow a GPU that is kept for a waiter." if may_borrow else advice
     if outside:

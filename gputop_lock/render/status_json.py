@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gputop_lock.config import Settings
+from gputop_lock.config import DEFAULT_BACKFILL, Settings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import reason_of
 
@@ -75,7 +75,7 @@ def _rules(settings: Settings) -> dict[str, Any]:
         "min_free_mib": settings.min_free,
         "busy_memory_mib": settings.busy_memory,
         "devices": list(settings.devices) or None,
-        "backfill": settings.backfill,
+        "backfill": DEFAULT_BACKFILL if settings.backfill is None else settings.backfill,
         "guard": settings.guard._asdict(),
         "alerts": settings.alerts._asdict(),
     }

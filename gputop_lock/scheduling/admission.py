@@ -1,191 +1,266 @@
-"""Who may start now, and on which GPUs. Pure."""
+"""The scheduler: who starts now, on which GPUs, and why the others wait. Pure.
 
-from collections.abc import Iterable, Mapping, Sequence
+Waiters, batches, the hook, every display and the replay call `decisions`, so they can't come to differ.
+"""
+
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from gputop_lock.model import Job, Obstacle, Reason, Snapshot
-from gputop_lock.scheduling.fit import commitment, holding, obstacle, outside_use
-from gputop_lock.scheduling.machine import Machine, machine_of
+from gputop_lock.model import Gpu, Job, Obstacle, Reason
+from gputop_lock.scheduling.fit import holding
+from gputop_lock.scheduling.guesses import NEVER, expected_length
+from gputop_lock.scheduling.keeping import Choice, Keep, choose, keep_for
+from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.order import goes_by_arrival, in_order, predecessor, standing
+from gputop_lock.scheduling.placement import Room, room_for, why_not
 
-_WHOLE_MACHINE = ""  # stands in for a UUID where the machine is one slot
+_LEFT_BY_A_JOB = "outside", "unlisted", "memory", "one_process"
+_OUTSIDE = *_LEFT_BY_A_JOB, "withheld", "drained", "for_short"
 
 
 class Admission(NamedTuple):
     gpus: tuple[str, ...] | None  # None unless the job can start; empty for the whole machine
     reason: Reason = ()
-    open: tuple[str, ...] = ()  # every GPU that it could have now, whether or not they are enough
+    passes: tuple[str, ...] = ()  # for its claim: see Job.passes
+    kept: tuple[str, ...] = ()  # open GPUs that are kept for it
+    preempts: tuple[str, ...] = ()  # the ids of the jobs that have to make way for it
+    blocked: bool = False  # it can't start until something outside the lock changes
+    aside: bool = False  # it keeps nothing for now, so 0.1.0's waiters may pass it too
 
 
-class _Keep(NamedTuple):
-    """Earlier waiters' hold on one GPU."""
+def decisions(machine: Machine) -> Iterator[tuple[Job, Admission]]:
+    """Each waiter in turn, with its verdict once those before it that can start have done so.
 
-    place: int  # of the first of them
-    lent_for: float  # the longest time limit that all of them let pass
-
-
-def decide(job: Job, earlier: Sequence[Job], machine: Machine) -> Admission:
-    """Whether the job may start now, behind the waiters in `earlier`, of which none has started yet."""
-    kept: dict[str, _Keep] = {}
-    for place, waiter in enumerate(earlier, 1):
-        _keep_for(waiter, place, kept, machine, may_lend=_borrows(job))
-    return _place(job, machine, _barred(job, kept))
-
-
-def plan(queue: Sequence[Job], machine: Machine) -> list[Admission]:
-    """Each waiter's verdict once those before it that can start have done so."""
-    kept: dict[str, _Keep] = {}
-    last_borrower = max((place for place, job in enumerate(queue, 1) if _borrows(job)), default=0)
-    verdicts = []
-    for place, job in enumerate(queue, 1):
-        verdict = _place(job, machine, _barred(job, kept))
-        if job.stalled:
-            verdict = Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
-        if verdict.gpus is None:
-            _keep_for(job, place, kept, machine, may_lend=place < last_borrower)
-        else:
-            machine = machine._replace(claims=[*machine.claims, job._replace(gpus=verdict.gpus, uptime=float("inf"))])
-        verdicts.append(verdict)
-    return verdicts
-
-
-def admit_last(job: Job, machine: Machine) -> Admission:
-    """The job's verdict at the end of the machine's queue. If it is only behind someone, the reason adds theirs."""
-    *verdicts, mine = plan([*machine.queue, job], machine)
-    if not (mine.reason and mine.reason[0].kind == "behind"):
-        return mine
-    at = mine.reason[0].place - 1
-    return mine._replace(reason=(mine.reason[0]._replace(users=(machine.queue[at].user,)), *verdicts[at].reason))
-
-
-def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int) -> Snapshot:
-    """Adds the waiters, each with its obstacles. `others` wait by plain flock or the plugin, and go by arrival."""
-    queue = list(ours)
-    for other in sorted(others, key=lambda job: job.uptime):
-        queue.insert(next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue)), other)
-    machine = machine_of(snapshot._replace(waiting=tuple(queue)), busy_mib)
-    waiting: list[Job] = []
-    kept: dict[str, int] = {}
-    for place, (job, verdict) in enumerate(zip(machine.queue, plan(machine.queue, machine), strict=True), 1):
-        waiting.append(job._replace(obstacles=verdict.reason, stalled=job.stalled and job.kind != "plugin"))
-        for uuid in verdict.open if verdict.gpus is None else ():
-            kept.setdefault(uuid, place)
-    return snapshot._replace(waiting=tuple(waiting), kept=kept)
-
-
-def still_fits(job: Job, chosen: Sequence[str], machine: Machine) -> bool:
-    return _place(job._replace(gpus=tuple(chosen)), machine, {}).gpus is not None
-
-
-def lacks_gpus(job: Job, machine: Machine) -> bool:
-    """Whether so many of its GPUs are withheld that it could not start on an empty machine."""
-    withheld = sum(bool(gpu.withheld) for uuid in job.gpus if (gpu := machine.gpus.get(uuid)))
-    return withheld > 0 and len(job.gpus) - withheld < job.count
-
-
-def in_the_way(job: Job, nearest_first: Iterable[Job]) -> list[Job]:
-    """The nearest earlier waiters that keep this one waiting whatever the GPUs do; empty if there are none such.
-
-    It reads no further than it must, so a long queue costs each waiter one ticket.
+    An obstacle's `place` counts these, from 1.
     """
-    left, found = set(_pool(job)), []
-    for waiter in nearest_first:
-        if waiter.stalled or (_borrows(job) and not _no_harder_to_place(waiter, job)):
-            continue
-        if waiter.blocked and not (waiter.count <= job.count and set(waiter.gpus) >= set(job.gpus)):
-            continue  # only a reading can tell whether it still is
-        if taken := left.intersection(waiter.gpus) if job.gpus and waiter.gpus else set(left):
-            left -= taken
-            found.append(waiter)
-            if len(left) < (job.count if job.gpus else 1):
-                return found
-    return []
+    planner = _Planner(machine)
+    for job in in_order(machine):
+        yield job, planner.decide(job)
 
 
-def _no_harder_to_place(waiter: Job, job: Job) -> bool:
-    """Then whatever the job could borrow, the waiter gets first."""
-    return (
-        _borrows(waiter)
-        and (waiter.time_limit or 0) <= (job.time_limit or 0)
-        and waiter.count <= job.count
-        and waiter.need_mib <= job.need_mib
-        and waiter.shared >= job.shared
-        and waiter.cap_percent >= job.cap_percent
-        and waiter.ignore_busy >= job.ignore_busy
-        and set(waiter.gpus) >= set(job.gpus)
-    )
+def decide(job: Job, machine: Machine) -> Admission:
+    """The verdict of a job in the queue, or of one that joins it now."""
+    if not any(_is(each, job) for each in machine.queue):
+        turn = tuple(1 + max((each.turn[part] for each in machine.queue), default=0) for part in (0, 1))
+        joining = job._replace(since=machine.terms.now, uptime=machine.terms.uptime, turn=turn)
+        machine = machine._replace(queue=[*machine.queue, joining])
+    return decide_after(job, machine)[0]
 
 
-def _pool(job: Job) -> tuple[str, ...]:
-    return job.gpus or (_WHOLE_MACHINE,)
+def decide_after(job: Job, machine: Machine) -> tuple[Admission, list[Job]]:
+    """A waiter's verdict, and those who start before it. If it is only behind someone, its reason adds theirs."""
+    earlier: list[tuple[Job, Admission]] = []
+    for each, verdict in decisions(machine):
+        if _is(each, job):
+            break
+        earlier.append((each, verdict))
+    if verdict.reason and verdict.reason[0].kind in ("behind", "share"):
+        other, theirs = earlier[verdict.reason[0].place - 1]
+        first = verdict.reason[0]._replace(users=(other.user,), detail=other.id, place=0)
+        verdict = verdict._replace(reason=(first, *(verdict.reason[1:] or theirs.reason)))
+    return verdict, [each for each, theirs in earlier if theirs.gpus is not None]
 
 
-def _borrows(job: Job) -> bool:
-    return job.time_limit is not None and 0 < job.time_limit <= job.backfill and bool(job.gpus)
+def has_room(job: Job, machine: Machine) -> bool:
+    """Whether the job could start if nobody else waited. If not, the queue makes no difference to it."""
+    machine = machine if job.preemptible else machine.without({each.id for each in machine.claims if each.preemptible})
+    return len(room_for(job, machine).open) >= job.count if job.gpus else not machine.claims
 
 
-def _barred(job: Job, kept: Mapping[str, _Keep]) -> dict[str, int]:
-    """The job's GPUs that it must leave to earlier waiters, each with the first such waiter's place."""
-    if not job.gpus:
-        return {_WHOLE_MACHINE: min(keep.place for keep in kept.values())} if kept else {}
-    if whole := kept.get(_WHOLE_MACHINE):
-        return dict.fromkeys(job.gpus, whole.place)
-    limit = job.time_limit if job.time_limit and _borrows(job) else float("inf")
-    return {uuid: keep.place for uuid in job.gpus if (keep := kept.get(uuid)) and limit > keep.lent_for}
+def most_starts(machine: Machine) -> int:
+    """How many jobs of one shape can matter to a decision."""
+    taken = {uuid for job in machine.claims if not (job.shared or job.preemptible) for uuid in job.gpus}
+    return max(1, len(machine.gpus.keys() - taken))
 
 
-def _keep_for(waiter: Job, place: int, kept: dict[str, _Keep], machine: Machine, may_lend: bool) -> None:
-    if waiter.stalled or lacks_gpus(waiter, machine):
-        return
-    lent_for = waiter.backfill if may_lend and _blocked_since_arrival(waiter, kept, machine) else 0.0
-    for uuid in _pool(waiter):
-        keep = kept.get(uuid)
-        if keep is None or lent_for < keep.lent_for:
-            kept[uuid] = _Keep(keep.place if keep else place, lent_for)
+def may_pass(verdict: Admission) -> bool:
+    """Whether what blocks the job may be only what an ended job has left: its memory, or the last second's load."""
+    return any(each.kind in _LEFT_BY_A_JOB for each in verdict.reason)
 
 
-def _blocked_since_arrival(waiter: Job, kept: Mapping[str, _Keep], machine: Machine) -> bool:
-    """By jobs that were running when it arrived: directly, or through an earlier waiter that they block."""
-    older = [claim for claim in machine.claims if claim.uptime < waiter.uptime]
-    if not older or not waiter.gpus:
-        return False
-    behind_lenders = _barred(waiter, {uuid: keep for uuid, keep in kept.items() if keep.lent_for})
-    if len(waiter.gpus) - len(behind_lenders) < waiter.count:
-        return True
-    return _place(waiter, machine.by_declarations()._replace(claims=older), behind_lenders).gpus is None
+def _is(one: Job, other: Job) -> bool:
+    return one.id == other.id and one.uid == other.uid  # anyone can forge the id
 
 
-def _place(job: Job, machine: Machine, barred: Mapping[str, int]) -> Admission:
-    if len(_pool(job)) - len(barred) < (job.count if job.gpus else 1) and barred:
-        return Admission(None, (Obstacle("behind", place=min(barred.values())),))
-    if not job.gpus and machine.all_lost:
-        return Admission(None, (Obstacle("all_lost"),))
-    if not job.gpus:
-        return Admission(None, (holding(machine.claims),)) if machine.claims else Admission(())
-
-    ranked, obstacles = [], []
-    for preference, uuid in enumerate(job.gpus):
-        gpu = machine.gpus.get(uuid)
-        if gpu is None or uuid in barred:
-            continue
-        holders = machine.holders(gpu)
-        if found := obstacle(job, gpu, holders, machine.busy_mib):
-            obstacles.append((gpu.label, found))
-        else:
-            busy = outside_use(gpu, holders, machine.busy_mib)
-            committed = commitment(gpu, holders) if job.shared else 0
-            ranked.append((busy, gpu.used_mib is None, bool(gpu.ecc_errors), committed, preference, uuid))
-    open_gpus = tuple(rank[-1] for rank in sorted(ranked))
-    if len(open_gpus) >= job.count:
-        return Admission(tuple(uuid for uuid in job.gpus if uuid in open_gpus[: job.count]), open=open_gpus)
-    reason = _reason(job.count - len(open_gpus), bool(open_gpus), obstacles, barred)
-    return Admission(None, reason, () if lacks_gpus(job, machine) else open_gpus)
+def still_fits(job: Job, chosen: tuple[str, ...], machine: Machine) -> bool:
+    """Whether a claim may stand beside those that have been made since the decision."""
+    if not chosen:
+        return not machine.claims
+    most = machine.terms.policy.max_gpus_per_user
+    if most and not job.preemptible and len(_held_by(job.uid, machine).union(chosen)) > max(most, len(chosen)):
+        return _held_by(job.uid, machine).issuperset(chosen)
+    return len(room_for(job._replace(gpus=chosen), machine).open) == len(chosen)
 
 
-def _reason(missing: int, has_some: bool, obstacles: list[tuple[str, Obstacle]], barred: Mapping[str, int]) -> Reason:
-    labels: dict[Obstacle, list[str]] = {}
-    for label, found in obstacles:
-        labels.setdefault(found, []).append(label)
-    causes = [found._replace(gpus=tuple(group)) for found, group in labels.items()]
-    if barred:
-        causes.append(Obstacle("kept", number=len(barred), place=min(barred.values())))
-    return (*[Obstacle("short", number=missing)] * has_some, *(causes or [Obstacle("invisible")]))
+def _held_by(uid: int | None, machine: Machine) -> set[str]:
+    return {uuid for job in machine.claims if job.uid == uid and not job.preemptible for uuid in job.gpus}
+
+
+class _Planner:
+    """Goes down the queue once."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine  # with the claims of those who start
+        self._preemptible = {job.id for job in machine.claims if job.preemptible}
+        self._leaving = {job.id for job in machine.claims if job.preemptible and job.yielding}
+        self._kept_for: list[Job] = []
+        self._keeps: list[Keep] | None = []
+        self._places: dict[str, int] = {}
+        self._count = 0
+        self._left: dict[int | None, dict[Job, Admission]] = {}  # by user: those who wait, and precede no other
+        self._in_line: list[Job] = []  # the same, where 0.1.0 does not pass them
+        self._at_limit: dict[int | None, Job] = {}
+        self._whole: Job | None = None  # waits for the whole machine
+
+    def decide(self, job: Job) -> Admission:
+        self._count += 1
+        self._places.setdefault(job.id, self._count)
+        if job.stalled:
+            return Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
+        own = self._left.setdefault(job.uid, {})
+        if first := predecessor(job, own):
+            return Admission(None, (self._behind(first, job),), aside=own[first].aside)
+        verdict = self._verdict(job)
+        if verdict.gpus is None and not verdict.preempts:
+            verdict = verdict._replace(aside=verdict.aside or verdict.blocked or job.preemptible)
+            own[job] = verdict
+            if job.legacy or not verdict.aside:
+                self._in_line.append(job)
+        return verdict
+
+    def _verdict(self, job: Job) -> Admission:
+        machine = self._machine
+        if not goes_by_arrival(job) and (held_back := self._by_policy(job)):
+            return held_back
+        if job.blocked and not (machine.measured or job.preemptible):  # only a reading can tell whether it still is
+            return Admission(None, (Obstacle("blocked"),), aside=True)
+        if self._whole and not job.preemptible:
+            return Admission(None, (self._behind(self._whole, job),))
+        if not job.gpus:
+            return self._for_the_whole_machine(job)
+        if job.legacy and (first := self._in_the_way_of_0_1_0(job)):
+            return Admission(None, (self._behind(first, job),))
+        return self._start(job) or self._wait(job)
+
+    def _by_policy(self, job: Job) -> Admission | None:
+        machine, policy = self._machine, self._machine.terms.policy
+        if objection := policy.objection(job, machine.gpus.values()):
+            return Admission(None, (objection,), blocked=True)
+        if job.preemptible or not policy.max_gpus_per_user:
+            return None
+        if first := self._at_limit.get(job.uid):  # or the user's narrow jobs could keep a wide one out for ever
+            return Admission(None, (self._behind(first, job),), aside=True)
+        own = _held_by(job.uid, machine)
+        if len(own) + job.count <= policy.max_gpus_per_user:
+            return None
+        beside_own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid in own))
+        if job.shared and beside_own.gpus and (started := self._start(beside_own)):
+            return started
+        self._at_limit[job.uid] = job
+        return Admission(None, (Obstacle("user_limit", number=policy.max_gpus_per_user),), aside=True)
+
+    def _for_the_whole_machine(self, job: Job) -> Admission:
+        machine = self._machine
+        if self._in_line and not job.preemptible:
+            return Admission(None, (self._behind(self._in_line[0], job),))
+        if machine.all_lost:
+            return Admission(None, (Obstacle("all_lost"),))
+        if machine.claims and (job.preemptible or job.kind == "flock" or machine.without(self._preemptible).claims):
+            self._whole = self._whole if job.preemptible else job
+            return Admission(None, (holding(machine.claims),))
+        return self._started(job, Choice([]), [claim.id for claim in machine.claims])
+
+    def _in_the_way_of_0_1_0(self, job: Job) -> Job | None:
+        """Such a waiter leaves to the earlier ones every GPU that they could use."""
+        rivals = [each for each in self._in_line if not set(each.gpus).isdisjoint(job.gpus)]
+        left = set(job.gpus).difference(*(each.gpus for each in rivals))
+        return rivals[0] if rivals and len(left) < job.count else None
+
+    def _start(self, job: Job) -> Admission | None:
+        """Lets the job start, or else has as few preemptible jobs make way for it as will do."""
+        if len((choice := self._choice(job, ())).gpus) == job.count:
+            return self._started(job, choice, ())
+        if job.preemptible or not self._preemptible or len(self._choice(job, self._preemptible).gpus) < job.count:
+            return None
+        victims = [claim for claim in self._machine.claims if claim.id in self._preemptible]
+        evicted = set(self._preemptible)
+        # The widest and oldest are spared first, as they have most to lose.
+        for victim in sorted(victims, key=lambda each: (each.id in self._leaving, -len(each.gpus), each.uptime)):
+            if len(self._choice(job, evicted - {victim.id}).gpus) == job.count:
+                evicted.discard(victim.id)
+        return self._started(job, self._choice(job, evicted), sorted(evicted))
+
+    def _choice(self, job: Job, evicted: Collection[str]) -> Choice:
+        machine = self._machine.without(evicted)
+        open_gpus = room_for(job, machine).open
+        if job.preemptible or len(open_gpus) < job.count:
+            return Choice(open_gpus[: job.count])
+        return choose(job, open_gpus, self._current_keeps(), self._regular())
+
+    def _started(self, job: Job, choice: Choice, victims: Collection[str]) -> Admission:
+        gpus = tuple(uuid for uuid in job.gpus if uuid in choice.gpus)
+        users = tuple(dict.fromkeys(claim.user for claim in self._machine.claims if claim.id in victims))
+        self._machine, self._keeps = self._machine.with_started(job, gpus, choice.passes), None
+        self._leaving.update(victims)
+        if victims:
+            return Admission(None, (Obstacle("preempting", users=users, number=len(victims)),), preempts=(*victims,))
+        return Admission(gpus, passes=choice.passes)
+
+    def _regular(self) -> Machine:
+        """The machine as regular jobs can count on it."""
+        return self._machine.without(self._preemptible)
+
+    def _current_keeps(self) -> list[Keep]:
+        if self._keeps is None:
+            self._keeps = list(filter(None, (self._keep(waiter) for waiter in self._kept_for)))
+        return self._keeps
+
+    def _keep(self, waiter: Job) -> Keep | None:
+        """A job's memory and load outlast its lock for a moment, and a colleague may see other cards than we do.
+
+        So GPUs are kept until the waiter itself says that it is blocked.
+        """
+        machine = self._regular()
+        if (keep := keep_for(waiter, machine)) or waiter.blocked or waiter.legacy:
+            return keep
+        bare = {uuid: gpu.without_readings() for uuid, gpu in machine.gpus.items() if not gpu.closed}
+        return keep_for(waiter, machine._replace(gpus={uuid: Gpu(-1, uuid) for uuid in waiter.gpus} | bare))
+
+    def _wait(self, job: Job) -> Admission:
+        machine = self._machine if job.preemptible else self._regular()
+        room = room_for(job, machine)
+        outside = Room([], [each for each in room.closed if each[1].kind in _OUTSIDE])
+        blocked = len(room.open) + len(room.closed) - len(outside.closed) < job.count and not self._keep(job)
+        if job.preemptible:
+            return Admission(None, why_not(job, room), blocked=blocked)
+
+        taken = {uuid: waiter for waiter in self._kept_for for uuid in waiter.gpus}
+        own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid not in taken))
+        kept: tuple[str, ...] = ()
+        if not blocked and len(own.gpus) >= job.count and (keep := self._keep(own)):
+            self._current_keeps().append(keep)
+            self._kept_for.append(own)
+            kept = tuple(uuid for uuid in room.open if uuid in keep.ready)
+        elif not blocked and (first := next((taken[uuid] for uuid in job.gpus if uuid in taken), None)):
+            return Admission(None, self._passed_over(job, first, room))
+        if blocked:
+            return Admission(None, why_not(job, outside), blocked=True)
+        others = [taken[uuid] for uuid in room.open if uuid in taken]
+        more = (Obstacle("kept", number=len(others), place=self._places[others[0].id]),) if others else ()
+        open_gpus = [uuid for uuid in room.open if uuid not in taken]
+        return Admission(None, why_not(job, room._replace(open=open_gpus), more), kept=kept)
+
+    def _passed_over(self, job: Job, first: Job, room: Room) -> Reason:
+        """The reason of a job whose GPUs are kept for `first`."""
+        keeps = self._current_keeps() if len(room.open) >= job.count else []
+        keep = choose(job, room.open, keeps, self._regular()).refused_by
+        behind = self._behind(keep.waiter if keep else first, job)
+        if keep and keep.on_guesses and keep.lends_for < expected_length(job, self._machine.terms) < NEVER:
+            return behind, Obstacle("too_long", seconds=60 * (keep.lends_for // 60))
+        return (behind,)
+
+    def _behind(self, first: Job, job: Job) -> Obstacle:
+        """Says so if the job came earlier, and has been passed for its user's recent use."""
+        machine = self._machine
+        passed = job.uid != first.uid and standing(first.uid, machine) < standing(job.uid, machine)
+        return Obstacle("share" if passed and not goes_by_arrival(first) else "behind", place=self._places[first.id])

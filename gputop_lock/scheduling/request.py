@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from gputop_lock.base.text import clean, plural
 from gputop_lock.base.units import format_size
-from gputop_lock.config import Settings
+from gputop_lock.config import DEFAULT_BACKFILL, Settings
 from gputop_lock.errors import UsageError
 from gputop_lock.model import Gpu, Job
 
@@ -36,7 +36,8 @@ class ResolvedRequest(NamedTuple):
             need_mib=self.need_mib,
             shared=self.shared,
             cap_percent=settings.max_memory_percent,
-            backfill=settings.backfill,
+            backfill=DEFAULT_BACKFILL if settings.backfill is None else settings.backfill,
+            strict=settings.backfill is not None,
         )
 
 

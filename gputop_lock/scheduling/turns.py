@@ -1,4 +1,4 @@
-"""Where a new ticket joins the queue, so that users take turns and nobody is passed for ever. Pure."""
+"""The round in a new ticket's name. Only 0.1.0's waiters go by it, and so take turns with ours. Pure."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -81,7 +81,7 @@ class LocalExecutor:
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
         # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
         snapshot = self._monitor.snapshot(events=False)
-        return place(candidates, crew, snapshot, self._settings.busy_memory)
+        return place(candidates, crew, self._monitor.machine_of(snapshot))
 
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:

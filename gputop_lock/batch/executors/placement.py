@@ -1,16 +1,15 @@
 """Which of its ready tasks a run asks the queue for. Pure.
 
-A run has at most one waiting ticket, so it takes no more turns than a single job would.
+A run has at most one waiting ticket, which is all that the scheduler considers of a user's like jobs.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.tasks import Needs
-from gputop_lock.model import Job, Snapshot
+from gputop_lock.model import Job
 from gputop_lock.scheduling.admission import decide
-from gputop_lock.scheduling.machine import machine_of
+from gputop_lock.scheduling.machine import Machine
 
 
 def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
@@ -25,25 +24,24 @@ def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
     return list(dict.fromkeys([*first.values(), *(needs for _, needs in smallest.values())]))
 
 
-def place(candidates: Mapping[Needs, Job], crew: Crew, snapshot: Snapshot, busy_mib: int) -> Choice:
+def place(candidates: Mapping[Needs, Job], crew: Crew, machine: Machine) -> Choice:
     """`candidates` are the jobs that the ready tasks would be, the most pressing first."""
-    machine = machine_of(snapshot, busy_mib)
     ticket, standing = crew.waiting or (None, None)
     others = [job for job in machine.queue if job.id != ticket]
     held_up = []
     if standing and standing in candidates:
-        ahead = list(takewhile(lambda job: job.id != ticket, machine.queue))
-        verdict = decide(candidates[standing], ahead, machine)
-        if verdict.gpus is not None or any(job.id == ticket for job in snapshot.running):
+        waiter = next((job for job in machine.queue if job.id == ticket), candidates[standing])
+        verdict = decide(waiter, machine)
+        if verdict.gpus is not None or verdict.preempts or any(job.id == ticket for job in machine.claims):
             return Choice(standing)
         held_up.append((standing, verdict.reason))
     for needs, job in candidates.items():
-        verdict = decide(job, others, machine)
-        if verdict.gpus is not None:
+        verdict = decide(job, machine._replace(queue=others))
+        if verdict.gpus is not None or verdict.preempts:
             return Choice(needs)
         held_up.append((needs, verdict.reason))
     # While only its own batches are in the way, a run stays out of the queue, so that whoever comes next goes first.
-    if crew.jobs and not (standing or others) and all(job.id in crew.jobs for job in snapshot.running):
+    if crew.jobs and not (standing or others) and all(job.id in crew.jobs for job in machine.claims):
         return Choice(None)
     # The narrowest, or GPUs would be kept idle for a wide task while a narrow one could use them.
     return Choice(*min(held_up, key=lambda each: candidates[each[0]].count))

@@ -1,0 +1,98 @@
+"""Who goes first: the user who has had the least GPU time lately. Pure."""
+
+from collections.abc import Hashable, Iterable
+
+from gputop_lock.model import Job
+from gputop_lock.scheduling.guesses import NEVER, expected_length
+from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.past import use_of
+
+OVERDUE_SECONDS = 7 * 86400.0
+
+
+def recent_use(uid: int | None, machine: Machine) -> float:
+    """GPU-seconds, each fading with its age, running jobs included."""
+    terms = machine.terms
+    held = (
+        (len(job.gpus) or len(machine.gpus) or 1) * job.portion * use_of(terms.age(job), terms.policy.half_life)
+        for job in machine.claims
+        if job.uid == uid and job.kind != "flock"
+    )
+    return terms.past_of(uid).use_at(terms.now) + sum(held)
+
+
+def standing(uid: int | None, machine: Machine) -> float:
+    """The lowest goes first."""
+    return recent_use(uid, machine) / _share(uid, machine)
+
+
+def _share(uid: int | None, machine: Machine) -> float:
+    return machine.terms.policy.shares.get(-1 if uid is None else uid, 1.0)
+
+
+def in_order(machine: Machine, *, projected: bool = False) -> list[Job]:
+    """The queue as the scheduler takes it.
+
+    A waiter of 0.1.0 yields to every ticket with an earlier name. Were one of those to yield to it, both would wait
+    for ever, so jobs are reordered only between one such waiter and the next.
+
+    With `projected`, a job is ranked as if its user's earlier jobs like it had run, which is nearer to how a long queue
+    will be served.
+    """
+    queue = machine.queue
+    users = {job.uid for job in queue}
+    standings = {uid: standing(uid, machine) if len(users) > 1 else 0.0 for uid in users}
+    keys, seen, stretch = [], set(), 0
+    ahead: dict[Hashable, float] = {}
+    for at, job in enumerate(queue):
+        divides = goes_by_arrival(job) and not job.stalled
+        is_oldest = job.uid not in seen and not (job.stalled or job.preemptible or job.blocked)
+        if is_oldest:
+            seen.add(job.uid)
+        rank = -1.0 if is_oldest and is_overdue(job, machine) else standings[job.uid]
+        if projected and len(users) > 1:
+            rank += ahead.get(shape := shape_of(job), 0.0)
+            cost = job.count * min(expected_length(job, machine.terms), 3600.0) / _share(job.uid, machine)
+            ahead[shape] = ahead.get(shape, 0.0) + cost
+        keys.append((job.preemptible, 0 if job.preemptible else stretch + divides, rank, job.turn[1], at))
+        stretch += 2 * divides
+    return [queue[key[-1]] for key in sorted(keys)]
+
+
+def goes_by_arrival(job: Job) -> bool:
+    return job.legacy or job.kind == "flock"
+
+
+def is_overdue(waiter: Job, machine: Machine) -> bool:
+    """Whether it has waited for a week in which none of its user's earlier jobs started."""
+    terms = machine.terms
+    if (age := terms.age(waiter)) < OVERDUE_SECONDS:
+        return False
+    starts = [(terms.age(job), job.waited or 0.0) for job in machine.claims if job.uid == waiter.uid]
+    starts += [(terms.now - run.ended + run.seconds, run.waited) for run in terms.past_of(waiter.uid).last]
+    return not any(ago < OVERDUE_SECONDS and ago + waited >= age for ago, waited in starts)
+
+
+def shape_of(job: Job) -> Hashable:
+    """Of the jobs of one shape, each `precedes` the later ones."""
+    terms = job.shared, job.need_mib, job.cap_percent, job.time_limit, job.ignore_busy, job.preemptible, job.legacy
+    return job.uid, job.gpus, job.count, terms
+
+
+def precedes(earlier: Job, job: Job) -> bool:
+    """Whether `earlier` is the same user's, for as many GPUs, and no harder to place. Then the job waits for it."""
+    return (
+        (earlier.uid, earlier.count, earlier.preemptible) == (job.uid, job.count, job.preemptible)
+        and not (earlier.stalled or goes_by_arrival(earlier))
+        and (earlier.time_limit or NEVER) <= (job.time_limit or NEVER)
+        and earlier.need_mib <= job.need_mib
+        and earlier.shared >= job.shared
+        and earlier.cap_percent >= job.cap_percent
+        and earlier.ignore_busy >= job.ignore_busy
+        and (earlier.gpus == job.gpus or set(earlier.gpus) >= set(job.gpus) > set())
+    )
+
+
+def predecessor(job: Job, nearest_first: Iterable[Job]) -> Job | None:
+    """It reads no further than it must, so a long queue costs each waiter one ticket."""
+    return next((each for each in nearest_first if precedes(each, job)), None)

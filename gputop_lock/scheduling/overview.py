@@ -1,0 +1,59 @@
+"""Adds to a Snapshot what the scheduler makes of it. Pure."""
+
+from collections.abc import Sequence
+
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.scheduling.admission import Admission, decisions
+from gputop_lock.scheduling.guesses import NEVER, guess, known_end
+from gputop_lock.scheduling.machine import Machine, Terms, machine_of
+from gputop_lock.scheduling.order import in_order, recent_use
+
+
+def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int, terms: Terms) -> Snapshot:
+    """Adds the waiters in order, each with its obstacles. `others` wait by plain flock or the plugin."""
+    queue = list(ours)
+    for other in sorted(others, key=lambda job: job.uptime):
+        at = next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue))
+        queue.insert(at, other._replace(turn=queue[at - 1].turn if at else (0, 0)))
+    snapshot = snapshot._replace(gpus=tuple(map(terms.drained, snapshot.gpus)), waiting=tuple(queue))
+    machine = machine_of(snapshot, busy_mib, terms)
+    verdicts = list(decisions(machine))
+    places = _places(verdicts, machine)
+    uses = {uid: _rounded(recent_use(uid, machine)) for uid in {job.uid for job in machine.queue}}
+    waiting: dict[int, Job] = {}
+    kept: dict[str, int] = {}
+    for place, (job, verdict) in zip(places, verdicts, strict=True):
+        reason = tuple(each._replace(place=places[each.place - 1]) if each.place else each for each in verdict.reason)
+        seconds, basis = guess(job, terms)
+        waiting[place] = job._replace(
+            obstacles=reason,
+            stalled=job.stalled and job.kind != "plugin",
+            blocked=verdict.blocked if machine.measured else job.blocked,
+            recent_use=uses[job.uid],
+            length=None if seconds == NEVER else seconds,
+            length_by=basis,
+        )
+        kept |= dict.fromkeys(verdict.kept, place)
+    running = tuple(_with_its_end(job, terms) for job in snapshot.running)
+    return snapshot._replace(running=running, waiting=tuple(waiting[at] for at in sorted(waiting)), kept=kept)
+
+
+def _places(verdicts: Sequence[tuple[Job, Admission]], machine: Machine) -> list[int]:
+    """Each one's place as it is shown. Those who start now come first."""
+    projected = {id(job): at for at, job in enumerate(in_order(machine, projected=True))}
+    keys = [(verdict.gpus is None and not verdict.preempts, projected[id(job)]) for job, verdict in verdicts]
+    places = {key: place for place, key in enumerate(sorted(keys), 1)}
+    return [places[key] for key in keys]
+
+
+def _with_its_end(holder: Job, terms: Terms) -> Job:
+    if end := known_end(holder, terms):
+        at = round(end[0])
+        return holder._replace(ends_at=at, length=at - round(terms.now - terms.age(holder)), length_by=end[1])
+    seconds, basis = guess(holder, terms)
+    return holder._replace(length=seconds, length_by=basis) if basis == "user" else holder
+
+
+def _rounded(use: float) -> float:
+    """Or every waiter would differ at each tick, and be drawn and sent again."""
+    return float(f"{use:.3g}")

@@ -1,0 +1,60 @@
+"""What the scheduler remembers of one user's ended jobs: a running total, so that nobody reads a ledger twice. Pure."""
+
+import math
+from binascii import crc32
+from typing import NamedTuple
+
+_LAST_RUNS = 5
+_MOST_COMMANDS = 200
+
+
+class Run(NamedTuple):
+    """One stretch for which a job held GPUs."""
+
+    ended: float
+    seconds: float
+    gpus: float  # a sharing job has a part of each
+    waited: float = 0.0
+    command: str = ""  # its `command_key`, if it succeeded
+    is_typical: bool = True  # False where its length says nothing of its user's jobs: a reservation, an attempt
+
+
+def command_key(cmd: str, cwd: str, count: int) -> str:
+    return format(crc32(f"{count} {cwd} {cmd}".encode(errors="replace")), "x")
+
+
+def fading(seconds: float, half_life: float) -> float:
+    """What is left of one GPU-second after so long."""
+    return math.pow(0.5, max(0.0, seconds) / half_life)
+
+
+def use_of(seconds: float, half_life: float) -> float:
+    """The use that one GPU adds by being held for so long, up to now."""
+    return half_life / math.log(2) * (1 - fading(seconds, half_life))
+
+
+class Past:
+    def __init__(self, half_life: float = 86400.0) -> None:
+        self.half_life = half_life
+        self.used, self.at = 0.0, 0.0  # GPU-seconds, as they had faded by then
+        self.last: list[Run] = []
+        self.commands: dict[str, list[float]] = {}  # the lengths of each one's last successes; the latest is last
+
+    def use_at(self, now: float) -> float:
+        return self.used * fading(now - self.at, self.half_life)
+
+    def copy(self) -> "Past":
+        twin = Past(self.half_life)
+        twin.used, twin.at, twin.last, twin.commands = self.used, self.at, self.last, dict(self.commands)
+        return twin
+
+    def add(self, run: Run) -> None:
+        at = max(self.at, run.ended)
+        added = run.gpus * use_of(run.seconds, self.half_life) * fading(at - run.ended, self.half_life)
+        self.used, self.at = self.use_at(at) + added, at
+        if run.is_typical:
+            self.last = [*self.last[1 - _LAST_RUNS :], run]
+        if run.is_typical and run.command:
+            self.commands[run.command] = [*self.commands.pop(run.command, [])[1 - _LAST_RUNS :], run.seconds]
+            if len(self.commands) > _MOST_COMMANDS:
+                del self.commands[next(iter(self.commands))]
