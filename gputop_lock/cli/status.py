@@ -33,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     from gputop_lock.render.status_text import status_text  # scripts that poll do without it
 
     columns = os.get_terminal_size(1).columns or None if os.isatty(1) else None
-    print(status_text(snapshot, settings, columns))
+    print(status_text(snapshot, settings, columns, monitor.terms.policy_file.policy))
     return 0
 
 

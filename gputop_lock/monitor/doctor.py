@@ -19,9 +19,12 @@ from gputop_lock.base.text import clean, cut, index_ranges, plural
 from gputop_lock.config import Settings, load_settings, settings_files
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import Reading
+from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import gpu_lock_name
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.hardware import Hardware
+from gputop_lock.records.drains import read_drains
+from gputop_lock.records.policy_file import PolicyReader, admins
 from gputop_lock.records.switch import is_enabled
 from gputop_lock.scheduling.request import Request, resolve
 
@@ -52,6 +55,7 @@ def run_checks(folders: Folders) -> Iterator[Check]:
     reading = Hardware(folders).read()
     yield from _driver(reading, settings)
     yield from _persistence(reading, time.monotonic() - began)
+    yield from _policy(folders, reading)
     yield from _files(folders, reading)
     yield from _surroundings(folders)
     with suppress(OSError, GpulockError):
@@ -65,6 +69,28 @@ def _notify_command(command: str) -> Iterator[Check]:
     program = re.match(r"\s*([\w./-]+)(\s|$)", command)
     if program and subprocess.run(["/bin/sh", "-c", 'command -v "$0"', program[1]], capture_output=True).returncode:
         yield Check("problem", "settings", f"notify_command: {program[1]}: command not found", "correct the setting")
+
+
+def _policy(folders: Folders, reading: Reading) -> Iterator[Check]:
+    found = PolicyReader(folders).read()
+    if found.path:
+        yield Check("ok", "policy", f"{found.path}, which belongs to {procfs.user_name(found.owner)}")
+    else:
+        yield Check("ok", "policy", "no file; there is fair share and no limit")
+    yield from (Check("problem", "policy", fault, "correct that file") for fault in found.faults)
+    yield from (Check("note", "policy", f"warning: {warning}") for warning in found.warnings)
+    for name in found.policy.short_devices if reading.gpus else ():
+        if not any(map(found.policy._replace(short_devices=(name,)).is_for_short_jobs, reading.gpus)):
+            yield Check("note", "policy", f"warning: [short] devices names GPU {name}, and there is none such here")
+    drains = read_drains(folders, admins(found.policy, folders))
+    for gpu in (gpu for gpu in reading.gpus if gpu.uuid in drains):
+        yield Check("note", "policy", f"GPU {gpu.label} is drained: {drains[gpu.uuid]}", f"gpulock undrain {gpu.label}")
+    board = Board(folders)
+    if old := sorted({each.job.user for each in (*board.waiting(), *board.claims()) if each.job.legacy}):
+        finding = (
+            f"gpulock 0.1.0, which knows no fair share, limit, drain or booking, is in use by {', '.join(old[:20])}"
+        )
+        yield Check("note", "policy", finding, "have them upgrade")
 
 
 def _driver(reading: Reading, settings: Settings) -> Iterator[Check]:

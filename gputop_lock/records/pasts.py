@@ -40,7 +40,7 @@ class PastReader:
         for job in (job for key, job in before.items() if key not in self._holders):
             self.changed_at = time.monotonic()
             if job.uptime and job.kind not in ("plugin", "flock"):
-                run = Run(now, uptime - job.uptime, max(1, len(job.gpus)) * job.portion, is_typical=False)
+                run = Run(now, uptime - job.uptime, len(job.gpus) or 1, 0.0, job.portion, is_typical=False)
                 self._ended.append((job, run))
 
     def past_of(self, uid: int | None, half_life: float, now: float) -> Past:
@@ -114,16 +114,16 @@ class _Follower:
         if at is None or seconds is None or raw.get("kind") not in ("ran", "failed", "cancelled", "preempted"):
             return
         count, succeeded = len(line.items("gpus")) or 1, raw["kind"] == "ran"
-        gpus = 0.0 if line.flag("unlocked") else count * min(1.0, line.number("portion") or 1.0)
+        portion = 0.0 if line.flag("unlocked") else min(1.0, line.number("portion") or 1.0)
         command = command_key(str(raw.get("cmd", "")), str(raw.get("cwd", "")), count) if succeeded else ""
         is_typical = raw["kind"] != "preempted" and raw.get("job_kind") != "reserve"
-        self.past.add(Run(min(at, now), seconds, gpus, line.number("waited") or 0.0, command, is_typical))
+        self.past.add(Run(min(at, now), seconds, count, line.number("waited") or 0.0, portion, command, is_typical))
         self._recorded.append((str(raw.get("job")), at))
 
     def _save(self) -> None:
         past, self._unsaved = self.past, 0
         stored = {"gpulock": FORMAT, "file": self._file, "offset": self._offset, "halfLife": past.half_life}
-        stored |= {"used": past.used, "at": past.at, "last": past.last, "commands": past.commands}
+        stored |= {"used": past.used, "at": past.at, "last": past.last, "lengths": past.lengths}
         with suppress(OSError):
             self._folders.my_records().replace(self._name, compact(stored), KEPT_FILE_MODE)
 
@@ -132,10 +132,10 @@ class _Follower:
         stored = Fields.parse(read[0]) if read else Fields(None)
         if stored.number("halfLife") != self.past.half_life or (stored.number("at") or 0) > now + 60:
             return
-        past, commands = self.past, stored.table("commands")
+        past, lengths = self.past, stored.table("lengths")
         past.used, past.at = stored.number("used") or 0.0, stored.number("at") or 0.0
         past.last = [Run(*numbers) for each in stored.items("last") if len(numbers := _numbers(each)[:4]) == 4]
-        past.commands = {key: lengths for key, each in commands.raw.items() if (lengths := _numbers(each))}
+        past.lengths = {key: numbers for key, each in lengths.raw.items() if (numbers := _numbers(each))}
         self._file, self._offset = stored.text("file"), stored.whole("offset") or 0
 
 

@@ -47,7 +47,11 @@ def obstacle_words(obstacle: Obstacle, login: str = "") -> str:
             whose = f"a job of {'yours' if obstacle.users == (login,) else who}"
             place = f"#{obstacle.place}" + f", {whose}" * bool(who)
             words = f"behind {place}" if obstacle.place else f"behind {whose} ({obstacle.detail})"
-            return words + ", whose user has had less GPU time lately" * (obstacle.kind == "share")
+            return (
+                words + (", who has" if who else ", whose user has") + " had less GPU time lately"
+                if obstacle.kind == "share"
+                else words
+            )
         case "flock":
             return "locked with plain flock" + f" by {who}" * (who != "?")
         case "one_process":

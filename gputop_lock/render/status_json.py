@@ -3,14 +3,15 @@
 from typing import Any
 
 from gputop_lock.config import DEFAULT_BACKFILL, Settings
-from gputop_lock.model import Alert, Gpu, Job, Snapshot
+from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import reason_of
+from gputop_lock.scheduling.fit import outside_use
 
 VERSION = 1
 
 
 def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[str, Any]:
-    driver = snapshot.driver
+    driver, busy_mib = snapshot.driver, (settings or Settings()).busy_memory
     status = {
         "version": VERSION,
         "at": snapshot.at,
@@ -18,13 +19,28 @@ def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[st
         "enabled": snapshot.enabled,
         "driver": {"state": driver.state, "message": driver.message, "version": driver.version},
         # Cards first, so that a card's position is its index.
-        "gpus": [_gpu(gpu) for gpu in sorted(snapshot.gpus, key=lambda gpu: gpu.instance is not None)],
+        "gpus": [
+            _gpu(gpu) | {"state": _state(snapshot, gpu, busy_mib)}
+            for gpu in sorted(snapshot.gpus, key=lambda gpu: gpu.instance is not None)
+        ],
         "running": [_running(snapshot, job) for job in snapshot.running],
-        "waiting": [_job(job) | {"reason": reason_of(job), "count": job.count} for job in snapshot.waiting],
+        "waiting": [_waiting(job) for job in snapshot.waiting],
+        "bookings": [_booking(snapshot, booking) for booking in snapshot.bookings],
         "alerts": [alert_json(alert) for alert in snapshot.alerts],
         "problems": list(snapshot.problems),
     }
     return status | {"rules": _rules(settings)} if settings else status
+
+
+def _state(snapshot: Snapshot, gpu: Gpu, busy_mib: int) -> str:
+    holders = snapshot.holders(gpu)
+    if gpu.withheld or gpu.drain is not None:
+        return "lost" if gpu.error or gpu.recovery else "drained"
+    if holders:
+        return "shared" if all(job.shared for job in holders) else "held"
+    if outside_use(gpu, holders, busy_mib) == 2:
+        return "outside"
+    return "kept" if gpu.uuid in snapshot.kept else "free"
 
 
 def alert_json(alert: Alert) -> dict[str, Any]:
@@ -41,6 +57,7 @@ def _gpu(gpu: Gpu) -> dict[str, Any]:
         "mig_instance": gpu.instance,
         "mig_enabled": gpu.split,
         **{key: getattr(gpu, key) for key in (*readings, *states)},
+        "drain_reason": gpu.drain,
         "unlisted_mib": None if gpu.used_mib is None else gpu.unlisted_mib,
         "processes": [
             {key: getattr(process, key) for key in ("pid", "user", "cmd", "used_mib", "job")}
@@ -52,7 +69,28 @@ def _gpu(gpu: Gpu) -> dict[str, Any]:
 def _job(job: Job) -> dict[str, Any]:
     keys = ("user", "uid", "pid", "cmd", "since", "session", "agent", "cwd", "why", "kind", "need_mib", "shared")
     described = {key: getattr(job, key) for key in keys}
-    return {"id": job.id, "name": job.name or None, **described, "time_limit": job.time_limit}
+    return {"id": job.id, "name": job.name or None, **described, "time_limit": job.time_limit} | {
+        "preemptible": job.preemptible,
+        "length": job.length,
+        "length_by": job.length_by,
+        "old_client": job.legacy,
+    }
+
+
+def _waiting(job: Job) -> dict[str, Any]:
+    return _job(job) | {
+        "reason": reason_of(job),
+        "reason_kind": "blocked" if job.blocked else job.obstacles[0].kind if job.obstacles else "starting",
+        "count": job.count,
+        "recent_gpu_seconds": job.recent_use,
+        "starts_at": job.starts_at,
+    }
+
+
+def _booking(snapshot: Snapshot, booking: Booking) -> dict[str, Any]:
+    described = {key: getattr(booking, key) for key in ("id", "user", "uid", "at", "time_limit")}
+    gpus = [gpu.index for gpu in snapshot.gpus if gpu.uuid in booking.gpus]
+    return described | {"name": booking.name or None, "count": len(booking.gpus), "gpus": gpus}
 
 
 def _running(snapshot: Snapshot, job: Job) -> dict[str, Any]:
@@ -64,6 +102,9 @@ def _running(snapshot: Snapshot, job: Job) -> dict[str, Any]:
         "stopped": job.stalled,
         "step": job.progress.step,
         "loss": job.progress.loss,
+        "fraction": job.progress.fraction,
+        "ends_at": job.ends_at,
+        "ends_by": None if job.ends_at is None else job.length_by,
     }
 
 

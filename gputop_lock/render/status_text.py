@@ -11,13 +11,18 @@ from gputop_lock.config import Settings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
+from gputop_lock.render.when import end_of, gpu_time, length_of
 from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
 from gputop_lock.scheduling.fit import holding, is_worked_unlisted
+from gputop_lock.scheduling.policy import Policy
 
+OLD_CLIENT = "gpulock 0.1.0"
 _TITLE_CELLS = 60
 
 
-def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None) -> str:
+def status_text(
+    snapshot: Snapshot, settings: Settings | None = None, columns: int | None = None, policy: Policy | None = None
+) -> str:
     """With `columns`, tables are cut and sentences wrapped to fit."""
     logins = logins_in(snapshot)
     table = partial(fitted_table, columns, logins)
@@ -50,7 +55,7 @@ def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: i
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
         table(
-            ("WAITING", "USER", "WANTS", "FOR", "JOB", "WHY"),
+            ("WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "JOB", "WHY"),
             [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)],
         ),
         table(
@@ -59,6 +64,7 @@ def status_text(snapshot: Snapshot, settings: Settings | None = None, columns: i
         [] if snapshot.running or snapshot.waiting else ["Nobody holds or waits."],
         alert_lines(snapshot.alerts),
         [f"rules: {rules_in_force(settings)}"] if settings else [],
+        [f"policy: {words}"] if policy and (words := policy_in_force(policy)) else [],
     ]
     return "\n\n".join("\n".join(_wrapped(line, columns) for line in each) for each in (lines, *sections) if each)
 
@@ -82,9 +88,24 @@ def rules_in_force(settings: Settings) -> str:
         f"{settings.mode} by default",
         f"sharing up to {settings.max_memory_percent}% of a GPU's memory",
         f"{format_size(settings.min_free)} needed unless --mem says otherwise",
-        f"backfill up to {format_span(settings.backfill)}" if settings.backfill else "no backfill",
     ]
+    if settings.backfill is not None:
+        rules.append(f"backfill up to {format_span(settings.backfill)}" if settings.backfill else "no backfill")
     return ", ".join([*rules, f"only GPU {','.join(settings.devices)}"] if settings.devices else rules)
+
+
+def policy_in_force(policy: Policy) -> str:
+    """Empty without a limit or a share."""
+    rules = [
+        f"at most {plural(policy.max_gpus_per_user, 'GPU')} a user" if policy.max_gpus_per_user else "",
+        f"at most {format_span(policy.max_time)} a job" if policy.max_time else "",
+        f"GPU {','.join(policy.short_devices)} for jobs of up to {format_span(policy.short_time)}"
+        if policy.short_devices
+        else "",
+        f"unequal shares for {plural(len(policy.shares), 'user')}" if policy.shares else "",
+        f"use halves in {format_span(policy.half_life)}" if policy.half_life != Policy().half_life else "",
+    ]
+    return ", ".join(filter(None, rules))
 
 
 def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
@@ -92,8 +113,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
         state = gpu.error or "split into MIG instances"
     elif holders := snapshot.holders(gpu):
         state = ", ".join(filter(None, (obstacle_words(holding(holders)), gpu.withheld)))
-    elif gpu.withheld:
-        state = gpu.withheld
+    elif gpu.withheld or gpu.drain is not None:
+        state = gpu.withheld or ""
     elif snapshot.is_silent(gpu):
         state = "not locked, and not answering"
     elif any(process.compute for process in gpu.processes) or is_worked_unlisted(gpu, OUTSIDE_MIB):
@@ -102,6 +123,8 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
         state = "free, but faulty"
     else:
         state = f"free, kept for #{snapshot.kept[gpu.uuid]}" if gpu.uuid in snapshot.kept else "free"
+    if gpu.drain is not None:
+        state = f"{state}, " * bool(state) + f"drained: {gpu.drain}"
     state += f" ({EXCLUSIVE_PROCESS})" * (gpu.compute_mode == "exclusive")
     memory = f"{format_size(gpu.used_mib)} / {format_size(gpu.total_mib)}{' unified' * gpu.unified}"
     readings = reading(gpu.util, "%"), reading(gpu.temp_c, "°C"), reading(gpu.power_w, "W")
@@ -114,12 +137,16 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
     notes = [
         f"shares {format_size(job.need_mib)}" if job.shared else "",
         KINDS.get(job.kind, ""),
+        "making way" if job.yielding else "preemptible" if job.preemptible else "",
+        OLD_CLIENT if job.legacy else "",
         "lingering" if job.lingering else "",
         "stopped" if job.stalled else "",
         progress.note,
+        "" if progress.fraction is None else f"{int(100 * progress.fraction)}%",
         "" if progress.step is None else f"step {progress.step:,}",
         "loss NaN" if progress.verdict == "nan" else "" if progress.loss is None else f"loss {progress.loss:.4g}",
-        f"{format_duration(job.since + job.time_limit - snapshot.at)} left" if job.time_limit else "",
+        end_of(job, snapshot.at),
+        f"{format_duration(job.since + job.time_limit - snapshot.at)} left of its limit" if job.time_limit else "",
     ]
     where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"
     described = _age(snapshot, job), cut(job.title, _TITLE_CELLS), " · ".join(filter(None, notes))
@@ -130,7 +157,9 @@ def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
     wants = plural(job.count, "GPU") if job.gpus else "the machine"
     if job.shared:
         wants += f", shares {format_size(job.need_mib)}"
-    return f"#{place} {job.id}", job.user, wants, _age(snapshot, job), cut(job.title, _TITLE_CELLS), reason_of(job)
+    why = " · ".join([reason_of(job), *["preemptible"] * job.preemptible, *[OLD_CLIENT] * job.legacy])
+    asked = gpu_time(job.recent_use), wants, length_of(job)
+    return f"#{place} {job.id}", job.user, *asked, _age(snapshot, job), cut(job.title, _TITLE_CELLS), why
 
 
 def _age(snapshot: Snapshot, job: Job) -> str:

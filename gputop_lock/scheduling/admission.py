@@ -3,7 +3,7 @@
 Waiters, batches, the hook, every display and the replay call `decisions`, so they can't come to differ.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
@@ -11,7 +11,7 @@ from gputop_lock.scheduling.fit import holding
 from gputop_lock.scheduling.guesses import NEVER, expected_length
 from gputop_lock.scheduling.keeping import Choice, Keep, choose, keep_for
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import goes_by_arrival, in_order, predecessor, standing
+from gputop_lock.scheduling.order import goes_by_arrival, in_order, predecessor, standings_in
 from gputop_lock.scheduling.placement import Room, room_for, why_not
 
 _LEFT_BY_A_JOB = "outside", "unlisted", "memory", "one_process"
@@ -33,8 +33,9 @@ def decisions(machine: Machine) -> Iterator[tuple[Job, Admission]]:
 
     An obstacle's `place` counts these, from 1.
     """
-    planner = _Planner(machine)
-    for job in in_order(machine):
+    standings = standings_in(machine)
+    planner = _Planner(machine, standings.__getitem__)
+    for job in in_order(machine, standings):
         yield job, planner.decide(job)
 
 
@@ -55,9 +56,13 @@ def decide_after(job: Job, machine: Machine) -> tuple[Admission, list[Job]]:
             break
         earlier.append((each, verdict))
     if verdict.reason and verdict.reason[0].kind in ("behind", "share"):
-        other, theirs = earlier[verdict.reason[0].place - 1]
+        cause, (other, _) = verdict.reason, earlier[verdict.reason[0].place - 1]
+        while len(cause) == 1 and cause[0].kind in ("behind", "share"):
+            cause = earlier[cause[0].place - 1][1].reason
         first = verdict.reason[0]._replace(users=(other.user,), detail=other.id, place=0)
-        verdict = verdict._replace(reason=(first, *(verdict.reason[1:] or theirs.reason)))
+        verdict = verdict._replace(
+            reason=(first, *(cause[1:] if cause and cause[0].kind in ("behind", "share") else cause))
+        )
     return verdict, [each for each, theirs in earlier if theirs.gpus is not None]
 
 
@@ -99,10 +104,11 @@ def _held_by(uid: int | None, machine: Machine) -> set[str]:
 class _Planner:
     """Goes down the queue once."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, standing: Callable[[int | None], float]) -> None:
         self._machine = machine  # with the claims of those who start
         self._preemptible = {job.id for job in machine.claims if job.preemptible}
         self._leaving = {job.id for job in machine.claims if job.preemptible and job.yielding}
+        self._standing = standing
         self._kept_for: list[Job] = []
         self._keeps: list[Keep] | None = []
         self._places: dict[str, int] = {}
@@ -114,7 +120,7 @@ class _Planner:
 
     def decide(self, job: Job) -> Admission:
         self._count += 1
-        self._places.setdefault(job.id, self._count)
+        self._places[job.id] = self._count
         if job.stalled:
             return Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
         own = self._left.setdefault(job.uid, {})
@@ -133,7 +139,7 @@ class _Planner:
         if not goes_by_arrival(job) and (held_back := self._by_policy(job)):
             return held_back
         if job.blocked and not (machine.measured or job.preemptible):  # only a reading can tell whether it still is
-            return Admission(None, (Obstacle("blocked"),), aside=True)
+            return self._blocked(job, room_for(job, machine)) or Admission(None, (Obstacle("blocked"),), aside=True)
         if self._whole and not job.preemptible:
             return Admission(None, (self._behind(self._whole, job),))
         if not job.gpus:
@@ -226,25 +232,29 @@ class _Planner:
         bare = {uuid: gpu.without_readings() for uuid, gpu in machine.gpus.items() if not gpu.closed}
         return keep_for(waiter, machine._replace(gpus={uuid: Gpu(-1, uuid) for uuid in waiter.gpus} | bare))
 
+    def _blocked(self, job: Job, room: Room) -> Admission | None:
+        """The verdict of a job that would not start even if every other ended."""
+        outside = [each for each in room.closed if each[1].kind in _OUTSIDE]
+        if not job.gpus or len(room.open) + len(room.closed) - len(outside) >= job.count or self._keep(job):
+            return None
+        return Admission(None, why_not(job, Room([], outside)), blocked=True)
+
     def _wait(self, job: Job) -> Admission:
-        machine = self._machine if job.preemptible else self._regular()
-        room = room_for(job, machine)
-        outside = Room([], [each for each in room.closed if each[1].kind in _OUTSIDE])
-        blocked = len(room.open) + len(room.closed) - len(outside.closed) < job.count and not self._keep(job)
+        room = room_for(job, self._machine if job.preemptible else self._regular())
+        if blocked := self._blocked(job, room):
+            return blocked
         if job.preemptible:
-            return Admission(None, why_not(job, room), blocked=blocked)
+            return Admission(None, why_not(job, room))
 
         taken = {uuid: waiter for waiter in self._kept_for for uuid in waiter.gpus}
         own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid not in taken))
         kept: tuple[str, ...] = ()
-        if not blocked and len(own.gpus) >= job.count and (keep := self._keep(own)):
+        if len(own.gpus) >= job.count and (keep := self._keep(own)):
             self._current_keeps().append(keep)
             self._kept_for.append(own)
             kept = tuple(uuid for uuid in room.open if uuid in keep.ready)
-        elif not blocked and (first := next((taken[uuid] for uuid in job.gpus if uuid in taken), None)):
+        elif first := next((taken[uuid] for uuid in job.gpus if uuid in taken), None):
             return Admission(None, self._passed_over(job, first, room))
-        if blocked:
-            return Admission(None, why_not(job, outside), blocked=True)
         others = [taken[uuid] for uuid in room.open if uuid in taken]
         more = (Obstacle("kept", number=len(others), place=self._places[others[0].id]),) if others else ()
         open_gpus = [uuid for uuid in room.open if uuid not in taken]
@@ -260,7 +270,6 @@ class _Planner:
         return (behind,)
 
     def _behind(self, first: Job, job: Job) -> Obstacle:
-        """Says so if the job came earlier, and has been passed for its user's recent use."""
-        machine = self._machine
-        passed = job.uid != first.uid and standing(first.uid, machine) < standing(job.uid, machine)
+        """Says so where their users' recent use has decided it."""
+        passed = job.uid != first.uid and self._standing(first.uid) < self._standing(job.uid)
         return Obstacle("share" if passed and not goes_by_arrival(first) else "behind", place=self._places[first.id])

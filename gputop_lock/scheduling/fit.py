@@ -1,6 +1,7 @@
 """Whether one job fits on one GPU as things stand. Pure."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gputop_lock.base.procfs import is_service
 from gputop_lock.model import Gpu, GpuProcess, Job, Obstacle
@@ -27,6 +28,8 @@ def is_worked_unlisted(gpu: Gpu, busy_mib: int) -> bool:
 
 def outside_use(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> int:
     """For ranking: 0 for none that matters, 1 for unlisted memory that lies idle, 2 for a process outside the lock."""
+    if not (gpu.processes or gpu.used_mib):
+        return 0
     unexplained = gpu.unlisted_mib - sum(job.need_mib for job in holders if job.contained or gpu.processes_failed)
     if outsiders(gpu, holders, busy_mib) or (unexplained > busy_mib and is_worked_unlisted(gpu, busy_mib)):
         return 2
@@ -35,6 +38,8 @@ def outside_use(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> int:
 
 def outsiders(gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> list[GpuProcess]:
     """The processes that compute here outside the GPU's jobs, if together they use enough memory to matter."""
+    if not gpu.processes:
+        return []
     ids = {job.id for job in holders}
     found = [process for process in gpu.processes if process.compute and process.job not in ids]
     if any(process.used_mib is None for process in found):
@@ -52,7 +57,7 @@ def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> Obsta
         return holding(holders)
     if gpu.compute_mode == "exclusive" and (holders or _has_a_context(job, gpu, busy_mib)):
         return holding(holders)._replace(kind="one_process")
-    if not job.shared and not job.ignore_busy:
+    if not job.shared and not job.ignore_busy and (gpu.processes or gpu.used_mib):
         if taker := _taker(job, gpu, busy_mib):
             return Obstacle("outside", users=(taker.user,) if taker.user else (), pid=taker.pid)
         if is_worked_unlisted(gpu, busy_mib):
@@ -71,12 +76,17 @@ def obstacle(job: Job, gpu: Gpu, holders: Sequence[Job], busy_mib: int) -> Obsta
 
 def holding(holders: Sequence[Job]) -> Obstacle:
     """How, and by whom, these jobs hold a GPU."""
-    users = tuple(dict.fromkeys(holder.user for holder in holders))
-    if all(holder.kind == "flock" for holder in holders):
+    return _holding(*[(holder.user, holder.kind, holder.shared) for holder in holders])
+
+
+@lru_cache(maxsize=256)
+def _holding(*holders: tuple[str, str, bool]) -> Obstacle:
+    users = tuple(dict.fromkeys(user for user, _, _ in holders))
+    if all(kind == "flock" for _, kind, _ in holders):
         return Obstacle("flock", users=users)
-    if all(holder.kind == "reserve" and not holder.shared for holder in holders):
+    if all(kind == "reserve" and not shared for _, kind, shared in holders):
         return Obstacle("reserved", users=users)
-    return Obstacle("shared" if all(holder.shared for holder in holders) else "held", users=users)
+    return Obstacle("shared" if all(shared for _, _, shared in holders) else "held", users=users)
 
 
 def _has_a_context(job: Job, gpu: Gpu, busy_mib: int) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop_lock.model import Basis, Job
 from gputop_lock.scheduling.machine import Terms
-from gputop_lock.scheduling.past import command_key
+from gputop_lock.scheduling.past import command_key, width_key
 
 NEVER = float("inf")
 _SHORTEST_SECONDS = 60.0  # or jitter would decide among short jobs
@@ -25,12 +25,12 @@ def guess(job: Job, terms: Terms) -> Guess:
     if job.progress.ends_at is not None:
         found = Guess(max(0.0, job.progress.ends_at - terms.now + terms.age(job)), "progress")
     elif job.kind in ("run", "python"):
-        # 0.1.0 recorded no folder.
-        keys = (command_key(job.cmd, cwd, job.count) for cwd in (job.cwd, "") if job.cmd and past.commands)
-        if runs := next(filter(None, map(past.commands.get, keys)), None):
-            found = Guess(_cautious(runs), "history")
+        count = job.count if job.gpus else 1
+        keys = (command_key(job.cmd, cwd, count) for cwd in (job.cwd, "") if job.cmd)  # 0.1.0 recorded no folder
+        if lengths := next(filter(None, map(past.lengths.get, keys)), None):
+            found = Guess(_cautious(lengths), "history")
         elif past.last and limit == (terms.policy.max_time or NEVER):  # a limit that all jobs get says little
-            found = Guess(_cautious([run.seconds for run in past.last]), "user")
+            found = Guess(_cautious(past.lengths.get(width_key(count)) or [run.seconds for run in past.last]), "user")
     return Guess(limit, "limit") if limit <= found.seconds and limit < NEVER else found
 
 

@@ -5,7 +5,7 @@ from binascii import crc32
 from typing import NamedTuple
 
 _LAST_RUNS = 5
-_MOST_COMMANDS = 200
+_MOST_KEYS = 200
 
 
 class Run(NamedTuple):
@@ -13,14 +13,19 @@ class Run(NamedTuple):
 
     ended: float
     seconds: float
-    gpus: float  # a sharing job has a part of each
+    width: int  # how many GPUs
     waited: float = 0.0
+    portion: float = 1.0  # of each, that counts as use
     command: str = ""  # its `command_key`, if it succeeded
     is_typical: bool = True  # False where its length says nothing of its user's jobs: a reservation, an attempt
 
 
 def command_key(cmd: str, cwd: str, count: int) -> str:
     return format(crc32(f"{count} {cwd} {cmd}".encode(errors="replace")), "x")
+
+
+def width_key(count: int) -> str:
+    return f"x{count}"
 
 
 def fading(seconds: float, half_life: float) -> float:
@@ -38,23 +43,24 @@ class Past:
         self.half_life = half_life
         self.used, self.at = 0.0, 0.0  # GPU-seconds, as they had faded by then
         self.last: list[Run] = []
-        self.commands: dict[str, list[float]] = {}  # the lengths of each one's last successes; the latest is last
+        # The last lengths by `command_key` of successes, and by `width_key` of all. The latest key is last.
+        self.lengths: dict[str, list[float]] = {}
 
     def use_at(self, now: float) -> float:
         return self.used * fading(now - self.at, self.half_life)
 
     def copy(self) -> "Past":
         twin = Past(self.half_life)
-        twin.used, twin.at, twin.last, twin.commands = self.used, self.at, self.last, dict(self.commands)
+        twin.used, twin.at, twin.last, twin.lengths = self.used, self.at, self.last, dict(self.lengths)
         return twin
 
     def add(self, run: Run) -> None:
         at = max(self.at, run.ended)
-        added = run.gpus * use_of(run.seconds, self.half_life) * fading(at - run.ended, self.half_life)
+        added = run.width * run.portion * use_of(run.seconds, self.half_life) * fading(at - run.ended, self.half_life)
         self.used, self.at = self.use_at(at) + added, at
         if run.is_typical:
             self.last = [*self.last[1 - _LAST_RUNS :], run]
-        if run.is_typical and run.command:
-            self.commands[run.command] = [*self.commands.pop(run.command, [])[1 - _LAST_RUNS :], run.seconds]
-            if len(self.commands) > _MOST_COMMANDS:
-                del self.commands[next(iter(self.commands))]
+            for key in filter(None, (run.command, width_key(run.width))):
+                self.lengths[key] = [*self.lengths.pop(key, [])[1 - _LAST_RUNS :], run.seconds]
+                if len(self.lengths) > _MOST_KEYS:
+                    del self.lengths[next(iter(self.lengths))]

@@ -56,10 +56,10 @@ def wait_for(job: Job, gpu: Gpu, machine: Machine, time_left: Callable[[Job], fl
     While a GPU is held, its readings are taken for the holders'.
     """
     holders = machine.holders(gpu)
-    if hindrance(job, gpu, holders, machine) is None:
+    if (job.shared or not holders) and hindrance(job, gpu, holders, machine) is None:
         return 0.0
     holders.sort(key=time_left)
-    bare = gpu.without_readings() if holders else gpu
+    bare = gpu.without_readings() if holders and gpu.used_mib else gpu
     for gone in range(1 if job.shared else max(1, len(holders)), len(holders) + 1):
         if hindrance(job, bare, holders[gone:], machine) is None:
             return time_left(holders[gone - 1])
@@ -68,7 +68,14 @@ def wait_for(job: Job, gpu: Gpu, machine: Machine, time_left: Callable[[Job], fl
 
 def waits_for(job: Job, machine: Machine, time_left: Callable[[Job], float]) -> dict[str, float]:
     """By UUID."""
-    return {uuid: wait_for(job, gpu, machine, time_left) for uuid in job.gpus if (gpu := machine.gpus.get(uuid))}
+    known: dict[int, float] = {}
+
+    def left(holder: Job) -> float:
+        if id(holder) not in known:
+            known[id(holder)] = time_left(holder)
+        return known[id(holder)]
+
+    return {uuid: wait_for(job, gpu, machine, left) for uuid in job.gpus if (gpu := machine.gpus.get(uuid))}
 
 
 def soonest(waits: dict[str, float], count: int) -> float:

@@ -24,7 +24,7 @@ class Policy(NamedTuple):
         return job.time_limit or self.max_time
 
     def is_for_short_jobs(self, gpu: Gpu) -> bool:
-        return any(
+        return bool(self.short_devices) and any(
             gpu.uuid.lower().startswith(name.lower()) if "-" in name else name in (gpu.label, str(gpu.index))
             for name in self.short_devices
         )
@@ -41,6 +41,8 @@ class Policy(NamedTuple):
             return Obstacle("max_time", seconds=self.max_time)
         if self.max_gpus_per_user and job.count > self.max_gpus_per_user and not job.preemptible:
             return Obstacle("max_gpus", number=self.max_gpus_per_user)
+        if not self.short_devices:
+            return None
         barred = tuple(gpu.label for gpu in gpus if self.bars(job, gpu) and gpu.uuid in job.gpus)
         if barred and len(job.gpus) - len(barred) < job.count:
             return Obstacle("for_short", barred, seconds=self.short_time)

@@ -28,7 +28,7 @@ def test_the_settings_page_gives_every_key_with_its_default(tmp_path, monkeypatc
     assert (
         load_settings({"XDG_CONFIG_HOME": str(tmp_path), "GPULOCK_CONFIG": str(tmp_path / "page.toml")}) == Settings()
     )
-    assert keys(tomllib.loads(text.replace("# devices", "devices"))) == keys(
+    assert keys(tomllib.loads(re.sub(r"(?m)^# ", "", text))) == keys(
         {key: value._asdict() if hasattr(value, "_asdict") else value for key, value in Settings()._asdict().items()}
     )
 

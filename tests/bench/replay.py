@@ -21,6 +21,7 @@ from gputop_lock.scheduling.machine import Terms, gather
 from gputop_lock.scheduling.past import Past, Run
 from gputop_lock.scheduling.request import Request, resolve
 
+EPOCH = 1e9
 FORECAST_AFTER = 60
 LONGEST_PAUSE = 3600  # real waiters look again every few seconds, which would take too long here
 
@@ -77,7 +78,9 @@ class Replay:
     def machine(self, whole_queue=False):
         """As a waiter would gather it: it too reads only the first tickets of each shape."""
         claims = [self._with_progress(number, claim) for number, claim in self.running.items()]
-        machine = gather(self.cards, claims, (), 1024, Terms(self.now, self.now, past_of=self.pasts.__getitem__))
+        machine = gather(
+            self.cards, claims, (), 1024, Terms(EPOCH + self.now, self.now, past_of=self.pasts.__getitem__)
+        )
         depth = None if whole_queue else most_starts(machine)
         leading = (job for jobs in self.waiting.values() for job in islice(jobs, depth))
         return machine._replace(queue=sorted(leading, key=lambda job: job.turn))
@@ -90,13 +93,13 @@ class Replay:
 
     def _with_progress(self, number, claim):
         forecast = self.rows[number].forecast_s
-        if forecast and self.now - claim.since >= FORECAST_AFTER:
+        if forecast and self.now - claim.uptime >= FORECAST_AFTER:
             return claim._replace(progress=Progress(ends_at=claim.since + forecast))
         return claim
 
     def _submit(self, number):
         row = self.rows[number]
-        job = Job(str(number), self.uids[row.user], row.user, since=self.now, uptime=self.now, turn=(0, number))
+        job = Job(str(number), self.uids[row.user], row.user, since=EPOCH + self.now, uptime=self.now, turn=(0, number))
         asked = resolve(Request(row.gpus), self.cards, Settings(), None)
         self.waiting[row.user, row.gpus].append(asked.of(job, Settings()))
 
@@ -114,7 +117,7 @@ class Replay:
 
     def _end(self, number):
         claim = self.running.pop(number)
-        self.pasts[claim.uid].add(Run(self.now, self.now - claim.since, claim.count, claim.waited))
+        self.pasts[claim.uid].add(Run(EPOCH + self.now, self.now - claim.uptime, claim.count, claim.waited))
 
 
 if __name__ == "__main__":
