@@ -168,6 +168,8 @@ ObstacleKind = Literal[
     "for_short",  # kept for jobs with a limit within `seconds`
     "user_limit",  # its user holds as many GPUs as the policy's `number` allows
     "max_gpus", "max_time",  # it asks for more than the policy's `number`, or `seconds`
+    "booked",  # by `users`, until the time `seconds`
+    "booked_soon",  # by `users`, from the time `seconds`, and the job is not sure to end before then
     "blocked",  # it says so itself, and no reading is at hand to say why
     "kept",  # `number` GPUs are kept for the waiter at `place`
     "short",  # it needs `number` more GPUs than are open
@@ -258,6 +260,7 @@ class Job(NamedTuple):
     ends_at: float | None = None  # None unless it follows from progress, history or the limit
     starts_at: float | None = None  # None where it rests on an end that nobody can know
     starts_on: tuple[str, ...] = ()  # the UUIDs that it is expected to get then
+    starts_by: Basis | None = None  # the weakest of the ends that it waits for
 
     @property
     def title(self) -> str:

@@ -17,6 +17,7 @@ from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.offline import host_name
+from gputop_lock.monitor.outlook import Outlook
 from gputop_lock.records import ledger, switch
 from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
@@ -41,7 +42,7 @@ class Monitor:
     ) -> None:
         self.settings, self.folders, self._simulated = settings, folders, simulated
         self.hardware, self.board = Hardware(folders, source), Board(folders)
-        self.terms = TermsReader(folders)
+        self.terms, self._outlook = TermsReader(folders), Outlook()
         self._history = HistoryReader(folders.state)
         self._writer = HistoryWriter(folders.state)
         self._events = ledger.RecentEvents(folders)
@@ -55,6 +56,8 @@ class Monitor:
         """Waits at most `patience` seconds for the driver."""
         snapshot = self._present(patience)
         history = self._history.read(snapshot.at, _labels(snapshot))
+        if events:
+            snapshot = snapshot._replace(free_at=self._outlook.free_at(self.settings))
         return self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
@@ -100,7 +103,7 @@ class Monitor:
         terms = self.terms.read(snapshot.running)
         snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
         queue = [each.job for each in waiting], [each.job for each in others]
-        return with_queue(snapshot, *queue, self.settings.busy_memory, terms)
+        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, self._outlook.starts)
 
     def machine_of(self, snapshot: Snapshot) -> Machine:
         return machine_of(snapshot, self.settings.busy_memory, self.terms.read())

@@ -6,6 +6,7 @@ from gputop_lock.base.logins import short_logins
 from gputop_lock.base.text import cut, pad, plural, width
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.render.when import short_start
 from gputop_lock.render.wording import LOGIN_CELLS
 
 MAX_ROWS = 5
@@ -41,6 +42,8 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     counted = held or (gpus and snapshot.waiting)  # with a waiter, "free" would mislead
     state = f"GPU {held}/{len(gpus)} held" if counted else "GPU held" if snapshot.running else "GPU free"
     tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
+    mine = next((job for job in snapshot.waiting if job.uid == snapshot.viewer_uid), None)
+    tail += [f"mine {start}"] if mine and (start := short_start(mine, snapshot.at)) else []
     tail += [f"{_user(job, snapshot)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]
     tail += [] if snapshot.enabled else ["lock off"]
     meter = _meter(gpus)
@@ -92,6 +95,8 @@ def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
     wants = f"{job.count} × " if job.count > 1 else ""
     size = f"{wants}{format_size(job.need_mib)}" if job.need_mib and job.declared else plural(job.count, "GPU")
     need = f"needs {size}" if job.gpus or job.need_mib else ""
+    if start := short_start(job, snapshot.at):
+        need = f"{need}, " * bool(need) + f"starts {start}"
     return [f"#{place}", _user(job, snapshot), job.title, format_duration(snapshot.at - job.since), need]
 
 

@@ -1,5 +1,6 @@
 """Why a job waits, in words."""
 
+import time
 from functools import lru_cache
 
 from gputop_lock.base.text import index_ranges, plural
@@ -15,6 +16,8 @@ _WORDS = {
     "user_limit": "the policy allows a user {gpus} at a time",
     "max_gpus": "the policy now allows a user only {gpus}",
     "max_time": "the policy now allows a --time of only {span}",
+    "booked": "booked by {who} until {clock}",
+    "booked_soon": "booked by {who} from {clock}: a --time that ends by then would let it start, or --preemptible",
     "blocked": "blocked by something outside the lock",
     "held": "held by {who}",
     "shared": "shared by {who}",
@@ -59,7 +62,10 @@ def obstacle_words(obstacle: Obstacle, login: str = "") -> str:
         case "short":
             return f"needs {plural(obstacle.number, 'more GPU')}"
     sizes = {"have": format_size(obstacle.have_mib), "need": format_size(obstacle.need_mib)}
-    sizes["span"] = format_span(obstacle.seconds)
+    sizes |= {
+        "span": format_span(obstacle.seconds),
+        "clock": time.strftime("%a %H:%M", time.localtime(obstacle.seconds)),
+    }
     values = obstacle._asdict() | sizes | {"gpus": plural(obstacle.number, "GPU"), "who": who or "an unknown user"}
     return _WORDS[obstacle.kind].format_map(values)
 

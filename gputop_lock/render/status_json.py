@@ -84,6 +84,7 @@ def _waiting(job: Job) -> dict[str, Any]:
         "count": job.count,
         "recent_gpu_seconds": job.recent_use,
         "starts_at": job.starts_at,
+        "starts_by": job.starts_by,
     }
 
 

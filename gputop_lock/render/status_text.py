@@ -8,10 +8,10 @@ from itertools import groupby
 from gputop_lock.base.text import cut, plural, width
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import Settings
-from gputop_lock.model import Alert, Gpu, Job, Snapshot
+from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
-from gputop_lock.render.when import end_of, gpu_time, length_of
+from gputop_lock.render.when import clock, end_of, gpu_time, length_of, short_start
 from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
 from gputop_lock.scheduling.fit import holding, is_worked_unlisted
 from gputop_lock.scheduling.policy import Policy
@@ -55,8 +55,11 @@ def status_text(
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
         table(
-            ("WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "JOB", "WHY"),
+            ("WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"),
             [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)],
+        ),
+        table(
+            ("BOOKED", "USER", "GPU", "FROM", "FOR", "NAME"), [_booking(snapshot, each) for each in snapshot.bookings]
         ),
         table(
             ("OUTSIDE THE LOCK", "PID", "USER", "MEMORY", "COMMAND"), [(f"GPU {row[0]}", *row[1:]) for row in outside]
@@ -159,7 +162,21 @@ def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
         wants += f", shares {format_size(job.need_mib)}"
     why = " · ".join([reason_of(job), *["preemptible"] * job.preemptible, *[OLD_CLIENT] * job.legacy])
     asked = gpu_time(job.recent_use), wants, length_of(job)
-    return f"#{place} {job.id}", job.user, *asked, _age(snapshot, job), cut(job.title, _TITLE_CELLS), why
+    return (
+        f"#{place} {job.id}",
+        job.user,
+        *asked,
+        _age(snapshot, job),
+        short_start(job, snapshot.at) or "?",
+        cut(job.title, _TITLE_CELLS),
+        why,
+    )
+
+
+def _booking(snapshot: Snapshot, booking: Booking) -> tuple[str, ...]:
+    where = ",".join(gpu.label for gpu in snapshot.gpus if gpu.uuid in booking.gpus) or "?"
+    when = clock(booking.at, snapshot.at), format_span(booking.time_limit)
+    return booking.id, booking.user, where, *when, cut(booking.name, _TITLE_CELLS)
 
 
 def _age(snapshot: Snapshot, job: Job) -> str:

@@ -3,7 +3,7 @@
 import time
 
 from gputop_lock.base.units import format_duration, format_span
-from gputop_lock.model import Job
+from gputop_lock.model import Basis, Job
 
 _BASES = {"progress": "by its progress", "history": "by past runs", "user": "by its user's last jobs"}
 
@@ -43,6 +43,31 @@ def end_of(holder: Job, now: float) -> str:
     if holder.ends_at is None or holder.length_by not in _BASES:
         return ""
     return f"ends {about(holder.ends_at, now)}, {_BASES[holder.length_by]}"
+
+
+def start_words(at: float | None, basis: Basis | None, now: float) -> str:
+    """A start that rests on a limit is the latest, and not an expectation."""
+    if at is None:
+        return "no start time is known"
+    if basis == "limit":
+        return (
+            f"starts by {clock(at, now)}, if jobs run to their limits"
+            if at - now >= 600
+            else f"starts within {rough_span(at - now)}, by limits"
+        )
+    return f"starts {about(at, now)}" + ", by a rough guess" * (basis == "user")
+
+
+def short_start(waiter: Job, now: float) -> str:
+    """For a column; empty where none is known."""
+    if waiter.starts_at is None:
+        return ""
+    left = waiter.starts_at - now
+    when = f"in {rough_span(left)}" if left < 600 else clock(waiter.starts_at, now)
+    marked = {"limit": f"by {when}".replace("by in", "within"), "user": f"~{when}?"}.get(
+        waiter.starts_by or "", f"~{when}"
+    )
+    return "now" if left < 1 else marked.replace("~in ", "in ~")
 
 
 def gpu_time(seconds: float | None) -> str:

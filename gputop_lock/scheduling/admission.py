@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
+from gputop_lock.scheduling.booked import booked_for
 from gputop_lock.scheduling.fit import holding
 from gputop_lock.scheduling.guesses import NEVER, expected_length
 from gputop_lock.scheduling.keeping import Choice, Keep, choose, keep_for
@@ -41,11 +42,16 @@ def decisions(machine: Machine) -> Iterator[tuple[Job, Admission]]:
 
 def decide(job: Job, machine: Machine) -> Admission:
     """The verdict of a job in the queue, or of one that joins it now."""
-    if not any(_is(each, job) for each in machine.queue):
-        turn = tuple(1 + max((each.turn[part] for each in machine.queue), default=0) for part in (0, 1))
-        joining = job._replace(since=machine.terms.now, uptime=machine.terms.uptime, turn=turn)
-        machine = machine._replace(queue=[*machine.queue, joining])
-    return decide_after(job, machine)[0]
+    return decide_after(job, joined(job, machine))[0]
+
+
+def joined(job: Job, machine: Machine) -> Machine:
+    """The machine with the job at the end of its queue, unless it is there already."""
+    if any(_is(each, job) for each in machine.queue):
+        return machine
+    turn = tuple(1 + max((each.turn[part] for each in machine.queue), default=0) for part in (0, 1))
+    joining = job._replace(since=machine.terms.now, uptime=machine.terms.uptime, turn=turn)
+    return machine._replace(queue=[*machine.queue, joining])
 
 
 def decide_after(job: Job, machine: Machine) -> tuple[Admission, list[Job]]:
@@ -92,8 +98,10 @@ def still_fits(job: Job, chosen: tuple[str, ...], machine: Machine) -> bool:
     if not chosen:
         return not machine.claims
     most = machine.terms.policy.max_gpus_per_user
-    if most and not job.preemptible and len(_held_by(job.uid, machine).union(chosen)) > max(most, len(chosen)):
-        return _held_by(job.uid, machine).issuperset(chosen)
+    if most and not job.preemptible:
+        own = _held_by(job.uid, machine) | booked_for(job.uid, machine)
+        if len(own.union(chosen)) > max(most, len(own)):
+            return False
     return len(room_for(job._replace(gpus=chosen), machine).open) == len(chosen)
 
 
@@ -136,6 +144,8 @@ class _Planner:
 
     def _verdict(self, job: Job) -> Admission:
         machine = self._machine
+        if machine.terms.bookings and (in_its_slot := self._in_own_slot(job)):
+            return in_its_slot
         if not goes_by_arrival(job) and (held_back := self._by_policy(job)):
             return held_back
         if job.blocked and not (machine.measured or job.preemptible):  # only a reading can tell whether it still is
@@ -148,6 +158,12 @@ class _Planner:
             return Admission(None, (self._behind(first, job),))
         return self._start(job) or self._wait(job)
 
+    def _in_own_slot(self, job: Job) -> Admission | None:
+        own = booked_for(job.uid, self._machine)
+        there = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid in own))
+        objection = self._machine.terms.policy.objection(job, self._machine.gpus.values())
+        return self._start(there) if len(there.gpus) >= job.count and not objection else None
+
     def _by_policy(self, job: Job) -> Admission | None:
         machine, policy = self._machine, self._machine.terms.policy
         if objection := policy.objection(job, machine.gpus.values()):
@@ -156,7 +172,7 @@ class _Planner:
             return None
         if first := self._at_limit.get(job.uid):  # or the user's narrow jobs could keep a wide one out for ever
             return Admission(None, (self._behind(first, job),), aside=True)
-        own = _held_by(job.uid, machine)
+        own = _held_by(job.uid, machine) | booked_for(job.uid, machine)
         if len(own) + job.count <= policy.max_gpus_per_user:
             return None
         beside_own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid in own))
@@ -258,7 +274,8 @@ class _Planner:
         others = [taken[uuid] for uuid in room.open if uuid in taken]
         more = (Obstacle("kept", number=len(others), place=self._places[others[0].id]),) if others else ()
         open_gpus = [uuid for uuid in room.open if uuid not in taken]
-        return Admission(None, why_not(job, room._replace(open=open_gpus), more), kept=kept)
+        aside = not (more or own in self._kept_for)  # as behind a booking
+        return Admission(None, why_not(job, room._replace(open=open_gpus), more), kept=kept, aside=aside)
 
     def _passed_over(self, job: Job, first: Job, room: Room) -> Reason:
         """The reason of a job whose GPUs are kept for `first`."""

@@ -61,3 +61,10 @@ def known_end(holder: Job, terms: Terms) -> tuple[float, Basis] | None:
     if basis in ("progress", "history") and age <= seconds + max(5.0, seconds / 10):
         return terms.now + max(0.0, seconds - age), basis
     return (terms.now + holder.time_limit - age, "limit") if holder.time_limit else None
+
+
+def steady_length(job: Job, terms: Terms) -> float | None:
+    """The usual length of its user's jobs on as many GPUs, where those have been alike, as a sweep's are."""
+    lengths = sorted(terms.past_of(job.uid).lengths.get(width_key(job.count), ())) if job.kind != "reserve" else []
+    is_steady = len(lengths) >= 3 and lengths[0] >= max(_SHORTEST_SECONDS, lengths[-1] / 1.5)
+    return lengths[len(lengths) // 2] if is_steady else None

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_lock.model import Job
-from gputop_lock.scheduling.guesses import NEVER, expected_length, time_left
+from gputop_lock.scheduling.guesses import NEVER, expected_length, guess, time_left
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import goes_by_arrival, is_overdue
+from gputop_lock.scheduling.order import goes_by_arrival
 from gputop_lock.scheduling.placement import hindrance, soonest, waits_for
 
 
@@ -43,7 +43,7 @@ def keep_for(waiter: Job, machine: Machine) -> Keep | None:
     waits = waits_for(waiter, machine, lambda job: time_left(job, machine.terms))
     if (due := soonest(waits, waiter.count)) == NEVER:
         return None
-    if waiter.strict or goes_by_arrival(waiter) or is_overdue(waiter, machine):
+    if waiter.strict or goes_by_arrival(waiter):
         # Everything is kept, and short jobs borrow only while a job that was there before the waiter blocks it.
         older = waits_for(waiter, machine, lambda job: NEVER if job.uptime < waiter.uptime else 0.0)
         usable = {uuid: wait for uuid, wait in waits.items() if wait < NEVER}
@@ -54,7 +54,10 @@ def keep_for(waiter: Job, machine: Machine) -> Keep | None:
         if len(owed) >= waiter.count:  # a guess was wrong, and there will be no second one
             return Keep(waiter, owed, len(owed) - waiter.count, min(due, waiter.backfill), False)
     ready = {uuid: wait for uuid, wait in waits.items() if wait <= due}
-    return Keep(waiter, ready, len(ready) - waiter.count, due, True)
+    # A job that took a spare GPU promised nothing, so its end makes no other GPU spare.
+    unknown = [job for job in machine.claims if waiter.id in job.passes and not guess(job, machine.terms).basis]
+    sure = ready.keys() - {uuid for job in unknown for uuid in job.gpus}
+    return Keep(waiter, ready, len(sure) - waiter.count, due, True)
 
 
 def choose(job: Job, open_gpus: Sequence[str], keeps: Sequence[Keep], machine: Machine) -> Choice:

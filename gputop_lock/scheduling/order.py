@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 
 from gputop_lock.model import Job
+from gputop_lock.scheduling.booked import booked_use
 from gputop_lock.scheduling.guesses import NEVER, expected_length, guess, time_left
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.past import use_of
@@ -13,14 +14,14 @@ _FREE_SECONDS = 600.0  # of a waiter's expected length, so that among short jobs
 
 
 def recent_use(uid: int | None, machine: Machine) -> float:
-    """GPU-seconds, each fading with its age, running jobs included."""
+    """GPU-seconds, each fading with its age, running jobs and bookings included."""
     terms = machine.terms
     held = (
         (len(job.gpus) or len(machine.gpus) or 1) * job.portion * use_of(terms.age(job), terms.policy.half_life)
         for job in machine.claims
         if job.uid == uid and job.since
     )
-    return terms.past_of(uid).use_at(terms.now) + sum(held)
+    return terms.past_of(uid).use_at(terms.now) + sum(held) + booked_use(uid, machine)
 
 
 def standing(uid: int | None, machine: Machine) -> float:

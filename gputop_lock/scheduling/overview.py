@@ -1,23 +1,34 @@
 """Adds to a Snapshot what the scheduler makes of it. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.scheduling.admission import Admission, decisions
+from gputop_lock.scheduling.forecast import Start, starts
 from gputop_lock.scheduling.guesses import NEVER, guess, known_end
 from gputop_lock.scheduling.machine import Machine, Terms, machine_of
 from gputop_lock.scheduling.order import in_order, recent_use
 
 
-def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], busy_mib: int, terms: Terms) -> Snapshot:
+def with_queue(
+    snapshot: Snapshot,
+    ours: Sequence[Job],
+    others: Sequence[Job],
+    busy_mib: int,
+    terms: Terms,
+    forecast: Callable[[Machine], Iterable[Start]] = starts,
+) -> Snapshot:
     """Adds the waiters in order, each with its obstacles. `others` wait by plain flock or the plugin."""
     queue = list(ours)
     for other in sorted(others, key=lambda job: job.uptime):
         at = next((at for at, job in enumerate(queue) if job.uptime > other.uptime), len(queue))
         queue.insert(at, other._replace(turn=queue[at - 1].turn if at else (0, 0)))
-    snapshot = snapshot._replace(gpus=tuple(map(terms.drained, snapshot.gpus)), waiting=tuple(queue))
+    snapshot = snapshot._replace(
+        gpus=tuple(map(terms.drained, snapshot.gpus)), waiting=tuple(queue), bookings=tuple(terms.bookings)
+    )
     machine = machine_of(snapshot, busy_mib, terms)
     verdicts = list(decisions(machine))
+    expected = {(each.job.uid, each.job.id): each for each in forecast(machine)}
     places = _places(verdicts, machine)
     uses = {uid: _rounded(recent_use(uid, machine)) for uid in {job.uid for job in machine.queue}}
     waiting: dict[int, Job] = {}
@@ -33,6 +44,10 @@ def with_queue(snapshot: Snapshot, ours: Sequence[Job], others: Sequence[Job], b
             length=None if seconds == NEVER else seconds,
             length_by=basis,
         )
+        if start := expected.get((job.uid, job.id)):
+            waiting[place] = waiting[place]._replace(
+                starts_at=round(start.at), starts_on=start.gpus, starts_by=start.basis
+            )
         kept |= dict.fromkeys(verdict.kept, place)
     running = tuple(_with_its_end(job, terms) for job in snapshot.running)
     return snapshot._replace(running=running, waiting=tuple(waiting[at] for at in sorted(waiting)), kept=kept)

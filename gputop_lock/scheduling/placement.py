@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
+from gputop_lock.scheduling.booked import booking_in_the_way, is_promised
 from gputop_lock.scheduling.fit import commitment, obstacle, outside_use
 from gputop_lock.scheduling.guesses import NEVER
 from gputop_lock.scheduling.machine import Machine
@@ -21,6 +22,8 @@ def hindrance(job: Job, gpu: Gpu, holders: Sequence[Job], machine: Machine) -> O
             return Obstacle("drained", detail=gpu.drain)
         if machine.terms.policy.bars(job, gpu):
             return Obstacle("for_short", seconds=machine.terms.policy.short_time)
+        if machine.terms.bookings and (booked := booking_in_the_way(job, gpu, machine)):
+            return booked
     return obstacle(job, gpu, holders, machine.busy_mib)
 
 
@@ -34,9 +37,10 @@ def room_for(job: Job, machine: Machine) -> Room:
             closed.append((gpu.label, found))
             continue
         doubts = outside_use(gpu, holders, machine.busy_mib), gpu.used_mib is None, bool(gpu.ecc_errors)
+        promised = bool(machine.terms.bookings) and is_promised(job, gpu, machine)
         # Sharers pack, so that whole cards stay free. For the same reason short jobs go to their own cards first.
         fullness = 1 + commitment(gpu, holders) if holders else 0
-        ranked.append((doubts, -fullness, not machine.terms.policy.is_for_short_jobs(gpu), preference, uuid))
+        ranked.append((doubts, promised, -fullness, not machine.terms.policy.is_for_short_jobs(gpu), preference, uuid))
     return Room([rank[-1] for rank in sorted(ranked)], closed)
 
 

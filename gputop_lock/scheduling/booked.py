@@ -1,0 +1,60 @@
+"""What bookings mean for a job that would start now. Pure."""
+
+from gputop_lock.model import Booking, Gpu, Job, Obstacle
+from gputop_lock.scheduling.guesses import NEVER, guess
+from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.past import fading
+
+GUARDED_SECONDS = 86400.0  # before a slot, its cards go only to jobs that end in time
+UNUSED_SECONDS = 1800.0  # after which a slot's cards go back to the queue
+
+
+def is_open(booking: Booking, machine: Machine) -> bool:
+    """Whether the slot has begun, and its owner has not left it unused."""
+    terms = machine.terms
+    if not booking.at <= terms.now < booking.until:
+        return False
+    return (
+        terms.now < booking.at + UNUSED_SECONDS
+        or any(job.uid == booking.uid and not set(job.gpus).isdisjoint(booking.gpus) for job in machine.claims)
+        or terms.now < terms.past_of(booking.uid).at + UNUSED_SECONDS
+    )
+
+
+def booked_for(uid: int | None, machine: Machine) -> set[str]:
+    """The cards that are this user's now."""
+    own = (each for each in machine.terms.bookings if each.uid == uid and each.at <= machine.terms.now < each.until)
+    return {uuid for booking in own for uuid in booking.gpus}
+
+
+def is_promised(job: Job, gpu: Gpu, machine: Machine) -> bool:
+    """To someone else, now or later. Such a card is chosen last."""
+    return any(gpu.uuid in each.gpus and each.uid != job.uid for each in machine.terms.bookings)
+
+
+def booking_in_the_way(job: Job, gpu: Gpu, machine: Machine) -> Obstacle | None:
+    terms = machine.terms
+    for booking in () if job.preemptible else terms.bookings:
+        if booking.uid == job.uid or gpu.uuid not in booking.gpus:
+            continue
+        if is_open(booking, machine):
+            return Obstacle("booked", users=(booking.user,), seconds=booking.until)
+        if 0 < booking.at - terms.now <= GUARDED_SECONDS and terms.now + _sure_length(job, machine) > booking.at:
+            return Obstacle("booked_soon", users=(booking.user,), seconds=booking.at)
+    return None
+
+
+def _sure_length(job: Job, machine: Machine) -> float:
+    """By its limit or its own past runs. Its user's other jobs say too little to risk a booking on."""
+    seconds, basis = guess(job, machine.terms)
+    return seconds if basis == "history" else machine.terms.policy.limit_of(job) or NEVER
+
+
+def booked_use(uid: int | None, machine: Machine) -> float:
+    """The GPU-seconds still to come of a user's bookings, fading with their distance as past use does."""
+    terms = machine.terms
+    return sum(
+        len(each.gpus) * (each.until - max(each.at, terms.now)) * fading(each.at - terms.now, terms.policy.half_life)
+        for each in terms.bookings
+        if each.uid == uid and (terms.now < each.at or is_open(each, machine))
+    )
