@@ -255,6 +255,7 @@ class Job(NamedTuple):
     turn: tuple[int, ...] = (0, 0)  # the round and the arrival in a waiting ticket's name
     # What the scheduler makes of it:
     recent_use: float | None = None  # its user's GPU-seconds, fading with age
+    coming_use: float = 0.0  # what its user's running jobs and next job are expected to add, which counts too
     length: float | None = None  # seconds that it is guessed to run in all
     length_by: Basis | None = None
     ends_at: float | None = None  # None unless it follows from progress, history or the limit

@@ -83,6 +83,7 @@ def _waiting(job: Job) -> dict[str, Any]:
         "reason_kind": "blocked" if job.blocked else job.obstacles[0].kind if job.obstacles else "starting",
         "count": job.count,
         "recent_gpu_seconds": job.recent_use,
+        "coming_gpu_seconds": job.coming_use,
         "starts_at": job.starts_at,
         "starts_by": job.starts_by,
     }

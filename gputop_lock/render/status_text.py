@@ -161,7 +161,8 @@ def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
     if job.shared:
         wants += f", shares {format_size(job.need_mib)}"
     why = " · ".join([reason_of(job), *["preemptible"] * job.preemptible, *[OLD_CLIENT] * job.legacy])
-    asked = gpu_time(job.recent_use), wants, length_of(job)
+    coming = f"+{gpu_time(job.coming_use)}" if job.coming_use >= 1 else ""
+    asked = gpu_time(job.recent_use) + coming, wants, length_of(job)
     return (
         f"#{place} {job.id}",
         job.user,

@@ -117,6 +117,7 @@ class _Planner:
         self._preemptible = {job.id for job in machine.claims if job.preemptible}
         self._leaving = {job.id for job in machine.claims if job.preemptible and job.yielding}
         self._standing = standing
+        self._starting: list[tuple[Job, tuple[str, ...]]] = []
         self._kept_for: list[Job] = []
         self._keeps: list[Keep] | None = []
         self._places: dict[str, int] = {}
@@ -223,6 +224,7 @@ class _Planner:
         gpus = tuple(uuid for uuid in job.gpus if uuid in choice.gpus)
         users = tuple(dict.fromkeys(claim.user for claim in self._machine.claims if claim.id in victims))
         self._machine, self._keeps = self._machine.with_started(job, gpus, choice.passes), None
+        self._starting.append((job, gpus))
         self._leaving.update(victims)
         if victims:
             return Admission(None, (Obstacle("preempting", users=users, number=len(victims)),), preempts=(*victims,))
@@ -271,6 +273,8 @@ class _Planner:
             kept = tuple(uuid for uuid in room.open if uuid in keep.ready)
         elif first := next((taken[uuid] for uuid in job.gpus if uuid in taken), None):
             return Admission(None, self._passed_over(job, first, room))
+        if first := next((each for each, gpus in self._starting if not set(gpus).isdisjoint(job.gpus)), None):
+            return Admission(None, (self._behind(first, job),), kept=kept)
         others = [taken[uuid] for uuid in room.open if uuid in taken]
         more = (Obstacle("kept", number=len(others), place=self._places[others[0].id]),) if others else ()
         open_gpus = [uuid for uuid in room.open if uuid not in taken]

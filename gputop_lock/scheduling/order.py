@@ -25,13 +25,19 @@ def recent_use(uid: int | None, machine: Machine) -> float:
 
 
 def standing(uid: int | None, machine: Machine) -> float:
-    """The lowest goes first: a user's recent use, and what their running jobs and their next are expected to add.
+    """The lowest goes first."""
+    used = recent_use(uid, machine)
+    return (used + coming_use(uid, used, machine)) / _share(uid, machine)
 
-    Looking ahead takes a twelfth off the mean wait. It rests on guesses, so it never outweighs a fourfold difference.
+
+def coming_use(uid: int | None, used: float, machine: Machine) -> float:
+    """What a user's running jobs and their next are expected to add to the `used` GPU-seconds.
+
+    Counting it shortens the mean wait. It rests on guesses, so it never outweighs a tenfold difference.
     """
-    terms, used = machine.terms, recent_use(uid, machine)
     if not used:
         return 0.0
+    terms = machine.terms
     ahead = [
         (job.count * job.portion, time_left(job, terms))
         for job in machine.claims
@@ -41,7 +47,7 @@ def standing(uid: int | None, machine: Machine) -> float:
         seconds, basis = guess(first, terms)
         ahead += [(first.count, max(0.0, seconds - _FREE_SECONDS))] * (basis in ("history", "user"))
     expected = sum(gpus * min(seconds, terms.policy.half_life) for gpus, seconds in ahead)
-    return (used + min(expected, 3 * used)) / _share(uid, machine)
+    return min(expected, 9 * used)
 
 
 def _is_in_line(job: Job) -> bool:

@@ -7,7 +7,7 @@ from gputop_lock.scheduling.admission import Admission, decisions
 from gputop_lock.scheduling.forecast import Start, starts
 from gputop_lock.scheduling.guesses import NEVER, guess, known_end
 from gputop_lock.scheduling.machine import Machine, Terms, machine_of
-from gputop_lock.scheduling.order import in_order, recent_use
+from gputop_lock.scheduling.order import coming_use, in_order, recent_use
 
 
 def with_queue(
@@ -30,7 +30,8 @@ def with_queue(
     verdicts = list(decisions(machine))
     expected = {(each.job.uid, each.job.id): each for each in forecast(machine)}
     places = _places(verdicts, machine)
-    uses = {uid: _rounded(recent_use(uid, machine)) for uid in {job.uid for job in machine.queue}}
+    uses = {uid: recent_use(uid, machine) for uid in {job.uid for job in machine.queue}}
+    coming = {uid: _rounded(coming_use(uid, used, machine)) for uid, used in uses.items()}
     waiting: dict[int, Job] = {}
     kept: dict[str, int] = {}
     for place, (job, verdict) in zip(places, verdicts, strict=True):
@@ -40,7 +41,8 @@ def with_queue(
             obstacles=reason,
             stalled=job.stalled and job.kind != "plugin",
             blocked=verdict.blocked if machine.measured else job.blocked,
-            recent_use=uses[job.uid],
+            recent_use=_rounded(uses[job.uid]),
+            coming_use=coming[job.uid],
             length=None if seconds == NEVER else seconds,
             length_by=basis,
         )

@@ -114,14 +114,19 @@ def test_the_gpu_is_free_by_the_time_run_returns(one_gpu):
     assert one_gpu.call("sh", "-ec", "for i in 1 2 3 4 5; do gpulock run --wait 0 -- true; done").returncode == 0
 
 
-def test_users_take_turns(one_gpu):
+def test_the_user_with_least_use_goes_next_and_a_job_that_has_just_ended_counts(one_gpu):
     jobs = [one_gpu.hold(name="a0", uid=ML1).running()]
-    arrivals = [("a1", ML1), ("a2", ML1), ("a3", ML1), ("b1", ML2), ("b2", ML2), ("c1", ML3)]
+    arrivals = [("a1", ML1), ("a2", ML1), ("b1", ML2), ("c1", ML3)]
     jobs += [one_gpu.hold(name=name, uid=uid).queued() for name, uid in arrivals]
-    assert serve_all(jobs) == ["a0", "a1", "b1", "c1", "a2", "b2", "a3"]
+    waiting = one_gpu.status()["waiting"]
+    assert [job["name"] for job in waiting] == ["b1", "c1", "a1", "a2"]
+    assert waiting[2]["reason"] == "behind #1, whose user has had less GPU time lately"
+    assert waiting[2]["recent_gpu_seconds"] > waiting[0]["recent_gpu_seconds"] == 0
+    assert serve_all(jobs) == ["a0", "b1", "c1", "a1", "a2"]
 
 
-def test_a_short_job_borrows_a_kept_gpu_only_while_the_first_blocker_runs(machine):
+def test_with_backfill_set_a_short_job_borrows_only_while_the_first_blocker_runs(machine):
+    machine.settings('backfill = "10m"')
     blocker = machine.hold().running()
     large = machine.hold("--gpus", "4").queued()
     assert not machine.is_free("--time", "11m")
@@ -133,6 +138,7 @@ def test_a_short_job_borrows_a_kept_gpu_only_while_the_first_blocker_runs(machin
 
 
 def test_the_waiters_own_setting_bounds_what_it_lends(machine):
+    machine.settings('backfill = "10m"')
     machine.hold().running()
     machine.hold("--gpus", "4").queued()
     (machine.work / "greedy.toml").write_text('backfill = "2d"')

@@ -84,10 +84,10 @@ def test_the_user_with_less_recent_use_goes_first_and_own_jobs_keep_their_order(
     assert order(*queue, claims=[holder("a", uid=ME, age=5)])[0] == "c1"
 
 
-def test_what_is_coming_counts_only_between_users_within_a_factor_of_four():
+def test_what_is_coming_counts_only_between_users_within_a_factor_of_ten():
     queue, long_ago = (job("mine", count=4), job("theirs", uid=COLLEAGUE)), [ran(20 * HOUR, ago=4 * DAY, width=1)]
     assert order(*queue, runs={ME: long_ago, COLLEAGUE: [ran(500)] * 15})[0] == "theirs"
-    assert order(*queue, runs={ME: long_ago, COLLEAGUE: [ran(500)] * 30})[0] == "mine"
+    assert order(*queue, runs={ME: long_ago, COLLEAGUE: [ran(500)] * 100})[0] == "mine"
 
 
 def test_a_job_that_has_waited_a_week_goes_first_but_not_a_whole_backlog():

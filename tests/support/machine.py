@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -147,6 +148,21 @@ class Machine:
     def settings(self, text):
         self.config.write_text(text)
         self.config.chmod(0o644)
+
+    def policy(self, text):
+        self.folders.prepare()
+        self.folders.records.replace("policy.toml", text.encode())
+        return self.dir / "records/policy.toml"
+
+    def record(self, uid, seconds, ago=0, lines=1, **fields):
+        """Adds ended jobs to a user's ledger, as 0.1.0 writes them."""
+        self.folders.prepare()
+        (folder := self.dir / f"records/{uid}").mkdir(0o755, exist_ok=True)
+        line = {"gpulock": 1, "at": time.time() - ago, "kind": "ran", "gpus": ["0"], "seconds": seconds} | fields
+        with (path := folder / time.strftime("events-%Y%m%d-0000.jsonl", time.gmtime(line["at"]))).open("a") as file:
+            file.write(f"{json.dumps(line)}\n" * lines)
+        for each in (folder, path):
+            os.chown(each, uid, uid)
 
     def spawn(self, *argv, uid=None, env=None, **options):
         """Any program, in a session of its own, with stdout and stderr as text pipes unless `options` differ."""
