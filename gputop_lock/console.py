@@ -21,11 +21,15 @@ class Console(Narrator):
 
     def __init__(self) -> None:
         self._line, self._began = LiveLine(), time.monotonic()
+        self._attempt = 1
         self._reason: Reason = ()
         self._place, self._counted_at = 0, float("-inf")
 
     def waiting(self, life: Lifecycle, reason: Reason, count_place: Callable[[], int]) -> None:
         now, columns, job_id = time.monotonic(), live_columns(), life.ticket.job.id
+        if life.attempt != self._attempt:
+            self._attempt, self._began, self._reason, self._place = life.attempt, now, (), 0
+            self._counted_at = float("-inf")
         if not self._place:
             for hint in own_reservations((claim.job for claim in life.monitor.board.claims()), os.geteuid()):
                 say(hint)
@@ -46,9 +50,10 @@ class Console(Narrator):
 
     def granted(self, life: Lifecycle) -> None:
         lease = life.lease
-        if life.waited:
+        if life.waited or life.attempt > 1:
             where = f" on GPU {','.join(gpu.label for gpu in lease.gpus)}" if lease.gpus else ""
-            say(f"{lease.job.id} starts{where} after {format_duration(life.waited)}")
+            again = f" attempt {life.attempt}" if life.attempt > 1 else ""
+            say(f"{lease.job.id} starts{again}{where} after {format_duration(life.waited)}")
         if machine := lease.machine:
             for notice in memory_in_use([machine.gpus[uuid] for uuid in lease.job.gpus], machine.claims):
                 say(notice)

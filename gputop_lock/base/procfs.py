@@ -168,10 +168,11 @@ def has_gpu_open(pid: int) -> bool:
     return any(link(f"{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg")) for fd in listing(f"{pid}/fd"))
 
 
-def own_processes() -> list[Process]:
-    """All that run as the calling user."""
+def own_processes(uid: int | None = None) -> list[Process]:
+    """All that run as that user, or else as the calling one."""
+    uid = os.geteuid() if uid is None else uid
     pids = (int(name) for name in listing("") if name.isdigit())
-    return [found for pid in pids if owner(pid) == os.geteuid() and (found := process(pid))]
+    return [found for pid in pids if owner(pid) == uid and (found := process(pid))]
 
 
 @cache

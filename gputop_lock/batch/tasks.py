@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 # "stopped" is by Ctrl-C or `gpulock cancel`: the task has neither failed nor finished.
-State = Literal["done", "failed", "pruned", "stopped"]
+# Nor has one that is "preempted": it lost its GPUs to a regular job, or to the limit of a grant that it joined late.
+State = Literal["done", "failed", "pruned", "stopped", "preempted"]
 OWN_LINE = "gpulock: "  # begins the lines of a log that are not the task's
 
 

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 
 from gputop_lock.base.checks import whole
 from gputop_lock.batch.engine.runner import Ending, Runner
-from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.manifest.preflight import Preflight
 from gputop_lock.batch.manifest.reader import FILE_NAME, manifest_file, read_manifest
@@ -30,7 +29,7 @@ def configure(parser: Parser) -> None:
     add("--max-batch-size", type=size, default=4, metavar="N", help="most tasks under one grant (default 4)")
     add("--retries", type=retries, default=0, metavar="N", help="try a failed task this many more times (default 0)")
     parallel_help = f"most tasks at once (default: as many as fit; {_SUBMITTED_AT_ONCE} on Slurm)"
-    options.add_shared_options(parser, parallel_help)
+    options.add_shared_options(parser, parallel_help, "a task")
     parser.examples(
         """echo '{"id": "a", "cmd": "python embed.py 3", "mem": "8g"}' >> tasks.jsonl""",
         "gpulock batch tasks.jsonl --dry-run",
@@ -55,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
         else:
             for caveat in machine_caveats(runtime) if any(needs.gpus for needs in schedule.wanted()) else ():
                 say(caveat)
-            ending = Runner(schedule, Site(executor, journal, settings.kill_grace)).run()
+            ending = Runner(schedule, options.site_for(args, executor, journal, settings)).run()
     report = batch_report(schedule.rows.values(), ending.batches, runtime, folder, args.dry_run)
     options.deliver(args, report, dry_run_text if args.dry_run else run_text)
     return options.exit_status(ending, not report["failed_count"] and not report["blocked_count"])

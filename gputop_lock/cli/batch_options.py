@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from gputop_lock.base.masking import mask_argv
 from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.runner import Ending
+from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.executors.interface import Executor, Label
 from gputop_lock.batch.executors.local import LocalExecutor
+from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.values import parallel
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.stopping_options import add_stopping_options, stopping_from
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.stopping import Stopping
 
 
 class Pace(NamedTuple):
@@ -24,7 +28,7 @@ class Pace(NamedTuple):
     on_slurm: int
 
 
-def add_shared_options(parser: Parser, parallel_help: str) -> None:
+def add_shared_options(parser: Parser, parallel_help: str, work: str) -> None:
     add = parser.add_argument
     add("--parallel", type=checked(parallel), metavar="N", help=parallel_help)
     add("--slurm", action="store_true", help="run on a Slurm cluster; options after -- go to srun")
@@ -33,6 +37,7 @@ def add_shared_options(parser: Parser, parallel_help: str) -> None:
     add("--name", default="", metavar="TEXT", help="what to call the jobs wherever they are shown")
     add("--state-dir", metavar="DIR", help="where the journal and logs go (default: the file's path + .gpulock)")
     add("--fresh", action="store_true", help="set the earlier results aside, and start from the beginning")
+    add_stopping_options(parser, work)
     # With "*", argparse would settle for no words as soon as it has seen the file's name.
     add("srun_options", nargs="+", default=[], help=argparse.SUPPRESS).required = False
 
@@ -41,6 +46,11 @@ def check_shared_options(args: argparse.Namespace, source: str) -> None:
     """Before hours of work, not after."""
     if args.srun_options and not (args.slurm and args.srun_options[0].startswith("-")):
         raise UsageError(f"unexpected '{clean(args.srun_options[0], 40)}': srun's options follow `--slurm --`")
+    if (stopping_from(args) != Stopping()) and args.slurm:
+        raise UsageError(
+            "--preemptible, --signal and --grace are for this server's queue: on Slurm, the cluster stops jobs. "
+            "Give srun its own options after --, such as --qos or --signal"
+        )
     if args.output == "-":
         args.output, args.json = None, True
     if output := args.output:
@@ -58,7 +68,12 @@ def executor_for(args: argparse.Namespace, verb: str, source: str, settings: Set
 
         return SlurmExecutor(args.srun_options, name, pace.parallel or pace.on_slurm, settings.alerts.loss_pattern)
     label = Label(name, mask_argv(["gpulock", verb, source]))
-    return LocalExecutor(settings, label, pace.batch_size, pace.parallel, pace.without_gpus)
+    return LocalExecutor(settings, label, pace.batch_size, pace.parallel, pace.without_gpus, stopping_from(args))
+
+
+def site_for(args: argparse.Namespace, executor: Executor, journal: Journal, settings: Settings) -> Site:
+    stopping = stopping_from(args)
+    return Site(executor, journal, stopping.signal, stopping.grace_under(settings.kill_grace))
 
 
 def deliver(args: argparse.Namespace, report: dict[str, Any], as_text: Callable[[dict[str, Any]], str]) -> None:

@@ -16,7 +16,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "ids", nargs="*", metavar="ID", help="a job's id or its start, or the name of a live job of mine"
     )
-    parser.add_argument("--all", action="store_true", help="all of my jobs and reservations on this host")
+    parser.add_argument("--all", action="store_true", help="all of my own jobs and reservations on this host")
     parser.examples("gpulock cancel k3f", "gpulock cancel --all")
 
 
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
         if (job_id := find_id(prefix, [*live, *fronts], live, board.folders)) is None:
             raise no_such_job(prefix, "waiting or running job")
         chosen[job_id] = live.get(job_id)
-    left = [ticket.job.id for ticket in cancel(board, list(filter(None, chosen.values())), kill_grace)]
+    left = [ticket.job.id for ticket in cancel(board, list(filter(None, chosen.values())), kill_grace, say)]
     left += [
         job_id for job_id in chosen if job_id in fronts and not stop_unticketed(job_id, fronts[job_id], kill_grace)
     ]

@@ -10,6 +10,7 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.base.text import cut
 from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.bridge import is_bridge
 from gputop_lock.jobs.logs import KEPT_DAYS, is_being_written, log_path, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
@@ -84,7 +85,7 @@ def _listing() -> list[tuple[str, ...]]:
     events = events_since(folders, time.time() - (KEPT_DAYS + 1) * 86400, os.geteuid())
     known = {each.job: (each.cause or each.kind, each.title) for each in events if each.kind != "alert"}
     for job_id, ticket in live_tickets(Board(folders)).items():
-        known[job_id] = "waiting" if ticket.turn else "running", ticket.job.title
+        known[job_id] = "waiting" if ticket.turn or is_bridge(ticket) else "running", ticket.job.title
     rows: list[tuple[str, ...]] = []
     for written, job_id in sorted((log_path(job_id).stat().st_mtime, job_id) for job_id in logged_ids()):
         state, title = known.get(job_id, ("running" if is_being_written(log_path(job_id)) else "unknown", ""))

@@ -3,6 +3,7 @@ import argparse
 from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.cli.request_options import add_request_options, spec_from
+from gputop_lock.cli.stopping_options import add_stopping_options, stopping_from
 from gputop_lock.config import load_settings
 from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
@@ -36,11 +37,13 @@ def configure(parser: Parser) -> None:
         metavar="KINDS",
         help=f"stop the job on these warnings: {','.join(STOPPABLE_ON)}",
     )
+    add_stopping_options(parser, "the job")
     add("-c", dest="line", metavar="'SHELL LINE'", help="run this line in bash")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.examples(
         "gpulock run -- python train.py",
         "gpulock run --share --mem 8g --name eval -- python eval.py",
+        "gpulock run --preemptible --detach -- python train.py --resume",
         "gpulock run --gpus 4 --detach --stop-on nan -c 'torchrun --nproc_per_node 4 train.py | tee log'",
     )
 
@@ -56,6 +59,7 @@ def main(args: argparse.Namespace) -> int:
     watching = not args.no_watch, args.stop_on
     command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line, *watching)
     spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
+    spec = spec._replace(stopping=stopping_from(args))
     if not args.detach:
         return launch(Lifecycle(spec, monitor, Console()))
 

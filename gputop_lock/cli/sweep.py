@@ -8,7 +8,6 @@ from typing import Any
 
 from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.runner import Runner
-from gputop_lock.batch.engine.worker import Site
 from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.state import sole_runner, state_folder
 from gputop_lock.cli import batch_options as options
@@ -29,7 +28,7 @@ def configure(parser: Parser) -> None:
     parser.usage = "gpulock sweep SPEC [OPTIONS] [--slurm [-- SRUN OPTIONS]]"
     parser.add_argument("spec", metavar="SPEC", help="a TOML file with a command and its [parameters]")
     parallel_help = f"most trials at once (default: as many as fit; 1 with gpus = 0; {_SUBMITTED_AT_ONCE} on Slurm)"
-    options.add_shared_options(parser, parallel_help)
+    options.add_shared_options(parser, parallel_help, "a trial")
     parser.examples("gpulock sweep lr.toml --output best.json", "gpulock sweep lr.toml --slurm -- --partition=gpu")
 
 
@@ -48,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     executor = options.executor_for(args, "sweep", args.spec, settings, pace)
     if why := executor.obstacle(spec.needs):
         raise UsageError(f"{clean(args.spec)}: no trial could run: {why}")
-    site, runtime = Site(executor, Journal(folder), settings.kill_grace), executor.describe()
+    site, runtime = options.site_for(args, executor, Journal(folder), settings), executor.describe()
     with sole_runner(folder, args.fresh):
         search = Search(spec, folder, settings.alerts.loss_pattern)
         for notice in (*spec_warnings(spec), *(machine_caveats(runtime) if spec.needs.gpus else ())):

@@ -15,6 +15,7 @@ from gputop_lock.jobs import logs, process_tree
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.run.front import Caller, launch
+from gputop_lock.jobs.stopping import Stopping
 from gputop_lock.locks.tickets import new_id
 
 
@@ -84,6 +85,8 @@ def _in_background(life_of: Callable[[str], Lifecycle], job_id: str, log: int, c
         faulthandler.enable(log)  # as for a crash in the driver's library
         logs.note_front(job_id)
         life = life_of(job_id)
+        if life.spec.stopping != Stopping():
+            logs.note_stopping(job_id, life.spec.stopping.signal, life.grace)
         life.was_stopped_directly = lambda: logs.was_cancelled(job_id)
         launch(life, caller)
     except GpulockError as error:

@@ -2,18 +2,22 @@
 
 import fcntl
 import os
+import signal
 import time
 from contextlib import suppress
 
 from gputop_lock.base.files import Folder, closing
-from gputop_lock.errors import EXIT_FAILED
+from gputop_lock.errors import EXIT_FAILED, shell_status
+from gputop_lock.jobs.bridge import is_bridge
 from gputop_lock.jobs.logs import is_being_written, log_path, logged_ids, saved_status
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.verdict import LAST_KINDS
 from gputop_lock.locks.board import Board
 from gputop_lock.records.ledger import events_since
 
 _RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
+_BRIDGE_SECONDS = 0.1  # it may be removed while a stopped front still has its lock
 
 
 def find_job(board: Board, word: str) -> tuple[str, int | None]:
@@ -34,6 +38,8 @@ def await_end(board: Board, job_id: str, uid: int | None) -> int:
     while (ticket := live_tickets(board).get(job_id)) and ticket.job.uid in (uid, None):
         if ticket.job.kind == "plugin" or ticket.job.uid is None:
             time.sleep(1)
+        elif is_bridge(ticket):
+            time.sleep(_BRIDGE_SECONDS)
         else:
             _block_on(board.folders.waiting if ticket.turn else board.folders.jobs, ticket.file)
     deadline, logged = time.monotonic() + _RECORD_LAG_SECONDS, logged_ids()
@@ -42,13 +48,16 @@ def await_end(board: Board, job_id: str, uid: int | None) -> int:
         running_unlocked = job_id in logged and is_being_written(log_path(job_id))
         status = saved_status(job_id) if uid == os.geteuid() else None
         if status is None and not running_unlocked:
-            ended = events_since(board.folders, 0, uid, f'"job":"{job_id}"'.encode())
-            status = next((event.exit_status for event in ended if event.kind != "alert"), None)
+            events = list(events_since(board.folders, 0, uid, f'"job":"{job_id}"'.encode()))
+            status = next((event.exit_status for event in events if event.kind in LAST_KINDS), None)
         if status is not None:
             return status
         if running_unlocked:
             deadline = time.monotonic() + _RECORD_LAG_SECONDS
         elif time.monotonic() > deadline:
+            if any(event.kind == "preempted" for event in events):  # a batch's task goes on in another job
+                say(f"{job_id} was preempted, and did not finish under this id")
+                return shell_status(-signal.SIGTERM)
             say(f"{job_id} has ended without a record: its gpulock was killed")
             return EXIT_FAILED
         time.sleep(0.05)

@@ -4,18 +4,18 @@
                        └──────────┴→ STOPPING ┘
 
 What differs between `run`, `reserve`, `acquire` and batches is passed in: which processes are the job's, when its
-main work has ended, and who is told.
+main work has ended, and who is told. A job that runs again has a new life for each attempt, under the same id.
 """
 
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from enum import Enum
-from typing import NamedTuple
 
 from gputop_lock.base import procfs
-from gputop_lock.base.failures import log_failure, surviving
+from gputop_lock.base.failures import surviving
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
@@ -23,6 +23,7 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyError, GpulockError, shell_status
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.cancelled_by import cause_of_cancel
 from gputop_lock.jobs.lease import Applicant, Lease, unlocked_lease
 from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say
 from gputop_lock.jobs.notify import Notifier
@@ -31,10 +32,12 @@ from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.jobs.termination import Termination
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.jobs.upkeep import JobUpkeep
+from gputop_lock.jobs.variables import ATTEMPT
+from gputop_lock.jobs.verdict import Stop, gave_way_to, kind_and_cause
 from gputop_lock.locks.live import SoFar
 from gputop_lock.locks.queue import CancelledError, WaitOverError
-from gputop_lock.locks.tickets import Pid
-from gputop_lock.model import CRITICAL, Alert, Event, EventKind, Progress, Reason
+from gputop_lock.locks.tickets import Pid, Ticket
+from gputop_lock.model import CRITICAL, Alert, Event, EventKind, Job, Reason
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger, switch
 from gputop_lock.records.killed import record_killed_jobs
@@ -44,6 +47,7 @@ _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too ea
 _FIRST_TICK_SECONDS = 0.3
 _BLIND_SECONDS = 5.0
 _SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
+_SIGNS_OF_A_STOP = "crash", "hang"  # warnings that a job can earn by saving its work and leaving
 
 
 class State(Enum):
@@ -59,11 +63,6 @@ class State(Enum):
 _HOLDING = State.RUNNING, State.LINGERING, State.STOPPING
 
 
-class Stop(NamedTuple):
-    cause: str
-    exit_status: int | None  # None for a cancelled job, which keeps its own
-
-
 class Narrator:
     """Puts a job's life into words for its user. This one has no user to tell."""
 
@@ -74,7 +73,7 @@ class Narrator:
         """Called however it ended."""
 
     def granted(self, life: "Lifecycle") -> None:
-        """Called before the job starts."""
+        """Called before any of the job's output is shown."""
 
     def refusal(self, life: "Lifecycle", reason: Reason) -> tuple[str, str]:
         """A line for the ledger, and the whole message."""
@@ -88,10 +87,16 @@ class Lifecycle:
     lease: Lease  # from `admit` on
     upkeep: JobUpkeep  # from `start` on
 
-    def __init__(self, spec: JobSpec, monitor: Monitor, narrator: Narrator, job_id: str | None = None) -> None:
-        self.spec, self.monitor, self._narrator, self.ticket = spec, monitor, narrator, spec.ticket(job_id)
+    def __init__(
+        self, spec: JobSpec, monitor: Monitor, narrator: Narrator, job_id: str | None = None, attempt: int = 1
+    ) -> None:
+        self.spec, self.monitor, self._narrator, self.attempt = spec, monitor, narrator, attempt
+        self.grace = spec.stopping.grace_under(monitor.settings.kill_grace)
+        self.ticket = self._ticket_as(job_id)
         self.state, self.waited = State.NEW, 0.0
-        self.stop: Stop | None = None
+        self.stop: Stop | None = None  # why the job is to end for good
+        self.preemptor: Job | None = None  # the waiter that it has to make way for
+        self.was_preempted = False  # its main work still ran when it was told to
         self.was_stopped_directly: Callable[[], bool] = lambda: False  # by `cancel`, for lack of a ticket to mark
         self.session: int | None = None  # a process left in it holds the GPUs for as long as it lives
         self._reading: Reading | None = None
@@ -99,7 +104,26 @@ class Lifecycle:
         self._main_ended_at: float | None = None
         self._held_at = self._released_at = self._tick_at = 0.0
         self._released = threading.Event()
-        self.has_thread = self.has_survivors = False
+        self._thread: threading.Thread | None = None
+        self.has_survivors = False
+
+    def _ticket_as(self, job_id: str | None) -> Ticket:
+        """With what `cancel` needs to know."""
+        number = self.spec.stopping.signal
+        return self.spec.ticket(job_id)._replace(
+            stop_signal=None if number == signal.SIGTERM else number, grace=self.grace
+        )
+
+    def next_attempt(self) -> "Lifecycle":
+        """Ends this process's part in this attempt, and gives the next, which waits for as long as it takes."""
+        if self._thread:  # the monitor is for one thread
+            self._thread.join()
+        if self.lease.grant:
+            self.lease.grant.let_go()
+        spec = self.spec._replace(limits=self.spec.limits._replace(wait=None))
+        life = Lifecycle(spec, self.monitor, self._narrator, self.ticket.job.id, self.attempt + 1)
+        life.was_stopped_directly = self.was_stopped_directly
+        return life
 
     def read_gpus(self) -> Reading:
         """The reading against which the request is resolved."""
@@ -113,11 +137,17 @@ class Lifecycle:
     def revise(self, request: Request) -> None:
         """Changes what the job asks for, before it is admitted."""
         self.spec = self.spec._replace(request=request)
-        self.ticket = self.spec.ticket(self.ticket.job.id)
+        self.ticket = self._ticket_as(self.ticket.job.id)
 
-    def admit(self, while_waiting: Callable[[], object] | None = None, already_there: bool = False) -> Lease:
-        """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
-        if not switch.is_enabled(self.monitor.folders):
+    def admit(
+        self, while_waiting: Callable[[], object] | None = None, already_there: bool = False, announces: bool = True
+    ) -> Lease:
+        """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run.
+
+        Unless it `announces` the grant, that is left to the caller.
+        """
+        # Unlocked, a job that has given way would start again at once, beside the one that it gave way to.
+        if self.attempt == 1 and not switch.is_enabled(self.monitor.folders):
             say(OFF_NOTICE)
             return self.resume(unlocked_lease(self.spec, self.ticket.job))
 
@@ -132,17 +162,24 @@ class Lifecycle:
             lease = applicant.obtain(already_there)
         except (Exception, KeyboardInterrupt) as error:
             self._narrator.wait_ended()
-            raise self._refused(error, time.monotonic() - began) from None
+            raise self.give_up(error, time.monotonic() - began) from None
         self._narrator.wait_ended()
         self.resume(lease, time.monotonic() - began if self.state is State.WAITING else 0.0)
+        if announces:
+            self.announce()
+        return self.lease
+
+    def announce(self) -> None:
         with surviving("announcing a grant"):
             self._narrator.granted(self)
-        return lease
 
-    def _refused(self, error: BaseException, waited: float) -> BaseException:
-        """Records a job that never ran, and returns what to raise."""
+    def give_up(self, error: BaseException, waited: float = 0.0) -> BaseException:
+        """Records a job that does not get to start, and returns what to raise."""
         kind: EventKind = "refused"
-        if isinstance(error, CancelledError | KeyboardInterrupt):
+        if isinstance(error, CancelledError):
+            error = CancelledError(cause_of_cancel(self.monitor.folders, self.ticket.job))
+            kind, cause, status = "cancelled", f"{error} while waiting", BusyError.exit_status
+        elif isinstance(error, KeyboardInterrupt):
             kind, cause, status = "cancelled", "cancelled while waiting", BusyError.exit_status
         elif isinstance(error, WaitOverError):
             cause, message = self._narrator.refusal(self, error.reason)
@@ -158,6 +195,8 @@ class Lifecycle:
 
     def resume(self, lease: Lease, waited: float = 0.0) -> Lease:
         """Goes on with a lease, which another process may have obtained."""
+        if not lease.nested:  # which has its host's attempt, as it has its id
+            lease = lease._replace(variables=lease.variables | {ATTEMPT: str(self.attempt)})
         self.lease, self.waited, self.state = lease, waited, State.RUNNING
         self._notifier = Notifier(lease, self.monitor.settings.notify_command)
         return lease
@@ -180,11 +219,12 @@ class Lifecycle:
         if self.waited and so_far is None:
             message = f"{self.lease.job.title} started after {format_duration(self.waited)}"
             self._notifier.send("started", message, waited=self.waited)
-        try:
-            start_daemon("upkeep", lambda: self._keep_up(after_tick))
-            self.has_thread = True
-        except RuntimeError:
-            pass
+        with suppress(RuntimeError):
+            self._thread = start_daemon("upkeep", lambda: self._keep_up(after_tick))
+
+    @property
+    def has_thread(self) -> bool:
+        return self._thread is not None
 
     def _keep_up(self, after_tick: Callable[[], object] | None) -> None:
         while not self._released.wait(self._tick_at - time.monotonic()):
@@ -196,10 +236,24 @@ class Lifecycle:
     def _tick(self) -> None:
         began = time.monotonic()
         self.upkeep.tick(self._released.is_set)
+        with surviving("looking for a job to give way to"):
+            self._mind_the_queue()
         self._tick_at = max(time.monotonic() + 0.1, began + _TICK_SECONDS)
 
+    def _mind_the_queue(self) -> None:
+        if self.spec.stopping.preemptible and self.lease.grant and self.holds:
+            self.preemptor = self.preemptor or self.monitor.preemptor(self.lease.job.id)
+            if self.preemptor and not self.upkeep.yielding:
+                self.upkeep.yielding = True
+                self.upkeep.publish()
+
+    def go_on_yielding(self) -> None:
+        """Takes over a preemption from a keeper that was killed, and with it the name of the preemptor."""
+        self.preemptor, self.was_preempted = Job(""), True
+
     def _heed(self, alert: Alert, before: Alert | None) -> None:
-        if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds:
+        excused = self.preemptor is not None and alert.kind in _SIGNS_OF_A_STOP
+        if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds and not excused:
             self.stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
         if alert.severity >= CRITICAL and (before is None or before.severity < CRITICAL):
             message = alert.message + ("" if alert.job else f" · {self.lease.job.title}")
@@ -213,6 +267,10 @@ class Lifecycle:
     def grace_left(self) -> float | None:
         return max(0.0, self._termination.kill_at - time.monotonic()) if self._termination else None
 
+    @property
+    def told_pids(self) -> Collection[int]:
+        return self._termination.told if self._termination else ()
+
     def own(self, processes: list[Process]) -> list[Process]:
         """Leaves out the user's `notify_command`."""
         return self._notifier.without_own(processes)
@@ -222,9 +280,9 @@ class Lifecycle:
         return job.uptime + job.time_limit - procfs.uptime() if job.time_limit else float("inf")
 
     def reason_to_stop(self) -> Stop | None:
-        """Why the job has to stop, if it does. Once there is a reason, it stays."""
+        """Why the job has to stop for good, if it does. Once there is a reason, it stays."""
         if self.stop is None and self.lease.grant and self.lease.grant.cancelled:
-            self.stop = Stop("cancelled", None)
+            self.stop = Stop(cause_of_cancel(self.monitor.folders, self.ticket.job), None)
         elif self.stop is None and self.seconds_left() <= 0:
             self.stop = Stop(f"time limit of {format_span(self.lease.job.time_limit or 0)} reached", EXIT_TIME_LIMIT)
         return self.stop
@@ -242,10 +300,14 @@ class Lifecycle:
             return False
         if not self.has_thread and time.monotonic() >= self._tick_at:
             self._tick()
-        if (not main_ended or self.state is State.LINGERING) and self._termination is None and self.reason_to_stop():
-            self.state, self._termination = State.STOPPING, Termination(self.monitor.settings.kill_grace)
+        # Asked while it gives way too: a cancel or its limit then makes this attempt the last.
+        at_work = not main_ended or self.state in (State.LINGERING, State.STOPPING)
+        begins = at_work and bool(self.reason_to_stop() or self.preemptor) and self._termination is None
+        if begins:
+            self.state, self._termination = State.STOPPING, Termination(self.grace, self.spec.stopping.signal)
         if self._termination:
             self.has_survivors = self._termination.advance(members(), self.upkeep.on_gpu)
+            self.was_preempted |= begins and self.has_survivors and not (main_ended or self.stop)
             kept = self.has_survivors or not main_ended
         else:
             kept = not main_ended or self.is_kept_by(members(), last_work=True)
@@ -299,25 +361,38 @@ class Lifecycle:
             self.stop = Stop("cancelled", None)
         if self.stop and self.stop.exit_status == EXIT_TIME_LIMIT and self.spec.kind == "reserve":
             self.stop = None
-        lease, job, stop = self.lease, self.lease.job, self.stop
-        self.leave()
+        if self.stop is None and self.preemptor and (self.was_preempted or self.told_pids):
+            why = "its gpulock had been killed" if self.was_preempted else "its command had ended"
+            self.stop = Stop(f"{gave_way_to(self.preemptor)}, and not run again because {why}", None)
+        stop = self.stop
         if stop and stop.exit_status is not None:
             status = stop.exit_status
         elif stop and not status and self.spec.kind != "reserve":
             status = shell_status(-signal.SIGTERM)  # or `wait ID && next` would go on
-        told = [f"{job.id} stopped: {stop.cause}"] if stop else []
-        self.upkeep.finish(failed=bool(status))
-        if lease.grant:  # a process that is about to die with its locks must not be recorded as killed too
-            self.monitor.folders.jobs.remove(f"{job.id}.live")
-        try:
-            return status, told if lease.nested else told + self._record(status, cause)
-        except Exception as error:
-            log_failure("recording a job's end", error)
-            return status, told
+        told = [f"{self.lease.job.id} stopped: {stop.cause}"] if stop else []
+        self._close(failed=bool(status))
+        with surviving("recording a job's end"):
+            if not self.lease.nested:
+                event = self._record(status, *kind_and_cause(status, stop, cause, self.upkeep.progress))
+                told += self._narrator.summary(self, event)
+        return status, told
 
-    def _record(self, status: int, cause: str) -> list[str]:
+    def conclude_attempt(self, status: int, cause: str = "") -> list[str]:
+        """Records the end of an attempt whose work is to run again, and returns what to tell the user."""
+        cause = cause or gave_way_to(self.preemptor or Job(""))
+        self._close(failed=False)
+        with surviving("recording an attempt's end"):
+            self._record(status, "preempted", cause)
+        return [f"{self.lease.job.id} was {cause}, and queues again for attempt {self.attempt + 1}"]
+
+    def _close(self, failed: bool) -> None:
+        self.leave()
+        self.upkeep.finish(failed)
+        if self.lease.grant:  # a process that is about to die with its locks must not be recorded as killed too
+            self.monitor.folders.jobs.remove(f"{self.lease.job.id}.live")
+
+    def _record(self, status: int, kind: EventKind, cause: str) -> Event:
         lease, usage, seconds = self.lease, self.upkeep.usage, self._released_at - self.lease.job.uptime
-        kind, cause = _ending(status, self.stop, cause, self.upkeep.progress)
         event = ledger.event_for(lease.job, kind, cause)._replace(
             gpus=tuple(gpu.label for gpu in lease.gpus),
             exit_status=shell_status(status),
@@ -328,25 +403,13 @@ class Lifecycle:
             peak_mib=usage.peak_mib,
             mean_util=usage.mean_util,
             idle_seconds=usage.idle_seconds,
+            step=self.upkeep.progress.step,
+            loss=self.upkeep.progress.loss,
         )
         ledger.record(self.monitor.folders, event)
         record_killed_jobs(self.monitor.board)
         name = "finished" if kind == "ran" else kind
-        message = f"{lease.job.title} {name} after {format_duration(seconds)}" + f": {cause}" * (
-            cause not in ("", name)
-        )
+        message = f"{lease.job.title} {name} after {format_duration(seconds)}"
+        message += "" if cause in ("", name) else f": {cause}"
         self._notifier.send(name, message, exit_status=event.exit_status, seconds=round(seconds, 3), cause=cause)
-        return self._narrator.summary(self, event)
-
-
-def _ending(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:
-    findings = {finding.kind: finding.message for finding in progress.findings}
-    found = findings.get("oom") or findings.get("crash") or findings.get("nan") or cause
-    if stop:
-        return "cancelled" if stop.exit_status is None else "failed", stop.cause
-    if status == 0:
-        return "ran", found  # as behind `| tee`, which hides the status
-    if status == -signal.SIGINT:
-        return "cancelled", "interrupted"
-    plain = f"exit status {status}" if status > 0 else f"killed by signal {-status} ({signal.strsignal(-status)})"
-    return "failed", found or plain
+        return event

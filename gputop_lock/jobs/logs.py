@@ -11,6 +11,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.files import closing, describe, try_lock
 from gputop_lock.base.folders import Folders, private_folder
 from gputop_lock.errors import GpulockError, shell_status
+from gputop_lock.jobs.stopping import Stopping, known_signal
 from gputop_lock.locks.owned_ticket import CANCELLED_MODE
 
 KEPT_DAYS = 30
@@ -63,6 +64,19 @@ def note_front(job_id: str) -> None:
         log_path(job_id).with_suffix(".pid").write_text(_signature(os.getpid()))
 
 
+def note_stopping(job_id: str, stop_signal: int, grace: float) -> None:
+    """For `cancel`, which stops a job without a ticket by itself."""
+    with suppress(OSError):
+        log_path(job_id).with_suffix(".stop").write_text(f"{stop_signal} {grace}\n")
+
+
+def noted_stopping(job_id: str) -> Stopping:
+    with suppress(OSError, ValueError):
+        number, grace = log_path(job_id).with_suffix(".stop").read_text().split()
+        return Stopping(known_signal(int(number)), float(grace))
+    return Stopping()
+
+
 def save_status(job_id: str, status: int) -> None:
     with suppress(OSError):
         log_path(job_id).with_suffix(".exit").write_text(f"{shell_status(status)}\n")
@@ -102,5 +116,5 @@ def _prune() -> None:
 
 
 def forget(log: Path) -> None:
-    for suffix in (".pid", ".exit", ".log"):
+    for suffix in (".pid", ".stop", ".exit", ".log"):
         log.with_suffix(suffix).unlink(missing_ok=True)

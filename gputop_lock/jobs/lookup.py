@@ -8,6 +8,7 @@ from gputop_lock.base.fields import compact
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.text import clean
 from gputop_lock.errors import UsageError
+from gputop_lock.jobs.bridge import bridges
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.records.ledger import events_since
@@ -17,7 +18,8 @@ _NAMES_SECONDS = 7 * 86400
 
 def live_tickets(board: Board) -> dict[str, Ticket]:
     """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own."""
-    found = [*board.waiting(), *(claims := board.claims()), *board.unclaimed(claims)]
+    queued = [*board.waiting(), *(claims := board.claims()), *board.unclaimed(claims)]
+    found = [*bridges(board.folders), *queued]  # a bridge counts only for a job that has nothing else
     return {ticket.job.id: ticket for ticket in sorted(found, key=lambda ticket: ticket.job.uid == os.geteuid())}
 
 

@@ -73,13 +73,13 @@ def hold_of(members: Sequence[Process], session: int | None, on_gpu: Collection[
     return "none" if all(map(under_a_daemon, members)) else "grace"
 
 
-def send(members: Iterable[Process], number: int) -> None:
-    """Each only if it is still the process that was listed. A stopped one is woken to act on it."""
+def send(members: Iterable[Process], number: int, wake: bool = False) -> None:
+    """Each only if it is still the process that was listed. A stopped one is woken for TERM, or with `wake`."""
     for member in members:
         with suppress(OSError):
             if procfs.start_of(member.pid) == member.started:
                 os.kill(member.pid, number)
-                if number == signal.SIGTERM:
+                if wake or number == signal.SIGTERM:
                     os.kill(member.pid, signal.SIGCONT)
 
 

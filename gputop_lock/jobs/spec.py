@@ -9,6 +9,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean
 from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.stopping import Stopping
 from gputop_lock.locks.tickets import COMMAND_LENGTH, Ticket, new_id, pid_of
 from gputop_lock.model import Job, JobKind
 from gputop_lock.scheduling.request import Request
@@ -26,6 +27,7 @@ class Labels(NamedTuple):
     session: str = ""
     agent: str = ""
     why: str = ""
+    batch: str = ""  # the same for all jobs of one run of a batch or sweep
 
 
 class JobSpec(NamedTuple):
@@ -39,6 +41,11 @@ class JobSpec(NamedTuple):
     folder: str = ""  # empty if the caller's has been deleted
     environment: tuple[tuple[str, str], ...] = ()
     umask: int | None = None
+    stopping: Stopping = Stopping()
+
+    @property
+    def may_run_again(self) -> bool:
+        return self.stopping.preemptible
 
     def here(self) -> "JobSpec":
         """The specification with this process's folder, environment, umask and session."""
@@ -72,12 +79,20 @@ class JobSpec(NamedTuple):
             declared=self.request.mem_mib is not None,
             time_limit=self.limits.time,
             ignore_busy=self.request.ignore_busy,
+            batch=labels.batch,
+            preemptible=self.stopping.preemptible,
         )
         supervisors = () if self.kind == "python" else (me,)
         return Ticket(job, namespace=procfs.pid_namespace(), roots=(me,), supervisors=supervisors)
 
 
-_PARTS: dict[str, Any] = {"command": Command, "request": Request, "limits": Limits, "labels": Labels}
+_PARTS: dict[str, Any] = {
+    "command": Command,
+    "request": Request,
+    "limits": Limits,
+    "labels": Labels,
+    "stopping": Stopping,
+}
 _Value = TypeVar("_Value", bound=tuple[Any, ...])
 
 

@@ -1,9 +1,11 @@
-"""Stops a job so that it can save its work: the working program gets TERM, once, and its helpers outlive it.
+"""Stops a job so that it can save its work: the working program gets its signal, once, and its helpers outlive it.
 
 Each round looks through shells and gpulock's own processes for the programs that they run. Of those, the ones on the
 GPU are the work; failing that, all that don't merely read another's output. What a program has started is its own
-business until it has gone. A shell dies at once, so that its next line never runs, and one that traps TERM is stopped
+business until it has gone. A shell dies at once, so that its next line never runs, and one with a trap is stopped
 until its programs have gone, or it might pass the signal on a second time.
+
+A signal other than TERM goes to the work, and to a shell that traps it. All the rest still get TERM.
 """
 
 import os
@@ -24,10 +26,11 @@ _SUPERVISOR_SECONDS = 2.0  # for gpulock's own processes to record the end
 class Member(NamedTuple):
     process: Process
     is_shell: bool = False
-    traps: bool = False  # TERM
+    traps: bool = False  # its `signal`
     ignores: bool = False
     reads_another: bool = False  # its stdin is a pipe from another of the job's processes
     is_fed: bool = False  # and that one lives
+    signal: int = signal.SIGTERM  # what it is to be told by
 
 
 class Round(NamedTuple):
@@ -81,10 +84,13 @@ def supervisors_among(processes: Sequence[Process]) -> set[int]:
 
 
 class Termination:
-    def __init__(self, grace: float) -> None:
-        self.kill_at = time.monotonic() + grace
+    def __init__(self, grace: float, stop_signal: int = signal.SIGTERM, only_uid: int | None = None) -> None:
+        """With `only_uid`, the processes of other users are left alone."""
+        self.kill_at, self._signal, self._only_uid = time.monotonic() + grace, stop_signal, only_uid
+        self._savers: set[int] = set()  # programs with a handler for that signal
+        self._helpers: set[int] = set()  # what they have started, once they are told
         self._known: dict[int, Process] = {}
-        self._told: set[int] = set()
+        self.told: set[int] = set()
         self._paused: set[int] = set()
         self._pipes: set[tuple[str, int]] = set()  # and who has written to each
         self._awaited_at = time.monotonic()
@@ -99,22 +105,28 @@ class Termination:
         for pid, known in self._known.items():
             if pid not in members and (now := procfs.process(pid)) and now.started == known.started:
                 members |= {each.pid: each for each in (now, *procfs.descendants(pid))}
+        if self._only_uid is not None:
+            members = {pid: each for pid, each in members.items() if procfs.owner(pid) == self._only_uid}
         self._known, processes = members, list(members.values())
         if (overdue := time.monotonic() - self.kill_at) >= 0:
             spared = supervisors_among(processes) if overdue < _SUPERVISOR_SECONDS else set()
             send([each for each in processes if each.pid not in spared], signal.SIGKILL)
+            self.told.update(members)
             return bool(processes)
         if first:
             send([each for each in processes if each.stopped], signal.SIGCONT)
-        due = plan_round(self._inspect(processes), on_gpu, self._told, self._paused)
+        inspected = self._inspect(processes)
+        due = plan_round(inspected, on_gpu, self.told, self._paused)
         if not due.readers:
             self._awaited_at = time.monotonic()
         late = due.readers if time.monotonic() > self._awaited_at + _FLUSH_SECONDS else []
         terminate = list(dict.fromkeys([*due.terminate, *late]))
         send(due.pause, signal.SIGSTOP)
-        send(terminate, signal.SIGTERM)
+        signals = {each.process: each.signal for each in inspected}
+        for process in terminate:
+            send([process], signals[process], wake=True)
         self._paused.update(each.pid for each in due.pause)
-        self._told.update(each.pid for each in terminate)
+        self.told.update(each.pid for each in terminate)
         return bool(processes)
 
     def run(self, find: Callable[[], Sequence[Process]], patience: float) -> bool:
@@ -128,22 +140,39 @@ class Termination:
     def _inspect(self, processes: Sequence[Process]) -> list[Member]:
         for pid in (each.pid for each in processes):
             self._pipes |= {(end, pid) for fd in (1, 2) if (end := procfs.link(f"{pid}/fd/{fd}")).startswith("pipe:")}
+        if self._signal != signal.SIGTERM:
+            self._note_savers(processes)
         return [self._member(each) for each in processes]
 
+    def _note_savers(self, processes: Sequence[Process]) -> None:
+        """A forked helper has its parent's handler, and would save a second time where it should end."""
+        self._savers |= {each.pid for each in processes if not _is_shell(each) and _has("SigCgt", each, self._signal)}
+        if self._signal != signal.SIGINT:  # which every Python catches, a mere launcher too
+            parents = self._savers & self.told | self._helpers
+            self._helpers |= {each.pid for each in processes if each.parent in parents}
+
+    def _signal_for(self, process: Process, is_shell: bool, reads_another: bool) -> int:
+        if not is_shell:
+            saves = process.pid in self._savers or not reads_another
+            return self._signal if saves and process.pid not in self._helpers else signal.SIGTERM
+        # Every shell catches INT, and goes on to its next line if its program has survived that.
+        goes_on = self._signal == signal.SIGINT and bool(self._savers)
+        return self._signal if _has("SigCgt", process, self._signal) and not goes_on else signal.SIGTERM
+
     def _member(self, process: Process) -> Member:
-        pid = process.pid
-        program = os.path.basename(procfs.link(f"{pid}/exe")).removesuffix(" (deleted)") or process.name
-        traps, ignores = (
-            bool(int(procfs.status_field(pid, name) or "0", 16) >> (signal.SIGTERM - 1) & 1)
-            for name in ("SigCgt", "SigIgn")
-        )
+        pid, is_shell = process.pid, _is_shell(process)
         stdin = procfs.link(f"{pid}/fd/0")
         writers = {writer for end, writer in self._pipes if end == stdin and writer != pid}
-        return Member(
-            process,
-            program in _SHELLS or process.name in _SHELLS,
-            traps,
-            ignores,
-            bool(writers),
-            not writers.isdisjoint(self._known),
-        )
+        number = self._signal_for(process, is_shell, bool(writers))
+        traps, ignores = _has("SigCgt", process, number), _has("SigIgn", process, number)
+        return Member(process, is_shell, traps, ignores, bool(writers), not writers.isdisjoint(self._known), number)
+
+
+def _is_shell(process: Process) -> bool:
+    program = os.path.basename(procfs.link(f"{process.pid}/exe")).removesuffix(" (deleted)")
+    return program in _SHELLS or process.name in _SHELLS
+
+
+def _has(mask: str, process: Process, number: int) -> bool:
+    """Whether the signal is in that mask of the process's status."""
+    return bool(int(procfs.status_field(process.pid, mask) or "0", 16) >> (number - 1) & 1)

@@ -37,7 +37,7 @@ class JobUpkeep:
         self._lease, self._monitor, self._tracker, self._reports = lease, monitor, tracker, reports
         self._on_alert = on_alert
         self.command, self.keeper, self.lingering, self.survivors = _NEW.command, _NEW.keeper, False, _NEW.survivors
-        self.progress, self._stopped = _NEW.progress, False
+        self.progress, self._stopped, self.yielding = _NEW.progress, False, False
         self.on_gpu: frozenset[int] = frozenset()  # the pids on the job's GPUs, as last read
         self.untraced_on_gpu = False  # it may have a process there that is unlisted, or has no local pid
         self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
@@ -50,7 +50,14 @@ class JobUpkeep:
     @property
     def _live(self) -> Live:
         return Live(
-            self.command, self.keeper, self.lingering, self.progress, self._so_far, self._stopped, self.survivors
+            self.command,
+            self.keeper,
+            self.lingering,
+            self.progress,
+            self._so_far,
+            self._stopped,
+            self.survivors,
+            self.yielding,
         )
 
     def publish(self) -> None:

@@ -7,6 +7,7 @@ from gputop_lock.gpu.source import Reading
 from gputop_lock.model import Gpu, Job
 from gputop_lock.scheduling.request import Request
 
+ATTEMPT = "GPULOCK_ATTEMPT"
 JAX_FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 
 

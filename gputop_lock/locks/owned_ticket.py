@@ -31,7 +31,7 @@ def is_beating(found: os.stat_result, blocked: bool = False) -> bool:
 
 
 def is_cancelled(found: os.stat_result) -> bool:
-    """Only a ticket's owner can take away its write bit, so only the owner can cancel."""
+    """Only a ticket's owner and root can take away its write bit, so only they can cancel."""
     return not found.st_mode & stat.S_IWUSR
 
 
@@ -78,8 +78,8 @@ class OwnedTicket:
         unlock(self.fd)
 
 
-def mark_cancelled(folder: Folder, file: str) -> None:
-    """Does nothing if the ticket has gone, or is not the caller's."""
+def mark_cancelled(folder: Folder, file: str, owner: int | None) -> None:
+    """Does nothing if the ticket has gone, or is not that user's."""
     with suppress(OSError), closing(folder.open(file, os.O_WRONLY)) as fd:
-        if os.fstat(fd).st_uid == os.geteuid():
+        if os.fstat(fd).st_uid == owner:
             os.fchmod(fd, CANCELLED_MODE)

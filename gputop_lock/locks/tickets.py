@@ -39,6 +39,8 @@ class Ticket(NamedTuple):
     roots: tuple[Pid, ...] = ()  # the job is these processes and their descendants
     supervisors: tuple[Pid, ...] = ()  # those of them that watch the job and are no part of its work
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
+    stop_signal: int | None = None  # None for TERM
+    grace: float | None = None  # seconds from that signal to KILL
 
 
 def pid_of(pid: int) -> Pid:
@@ -91,6 +93,8 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "scheduler": SCHEDULER,
     }
     optional: dict[str, Any] = {
+        "signal": ticket.stop_signal,
+        "grace": ticket.grace,
         "batch": job.batch,
         "preemptible": job.preemptible,
         "portion": job.portion < 1 and job.portion,
@@ -143,6 +147,8 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         tuple(filter(None, map(decode_pid, fields.items("roots", 8)))),
         tuple(filter(None, map(decode_pid, fields.items("supervisors", 8)))),
         fields.wholes("earlierPids"),
+        stop_signal=fields.whole("signal"),
+        grace=fields.number("grace"),
     )
 
 

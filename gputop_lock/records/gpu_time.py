@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gputop_lock.model import Event, Snapshot
+from gputop_lock.model import Event, Job, Snapshot
 
 # The others take GPUs by plain flock or through the plugin, and leave no record when they end.
 _RECORDED_KINDS = ("run", "reserve", "python")
@@ -77,8 +77,8 @@ def _runs(events: Iterable[Event], snapshot: Snapshot, since: float) -> Iterator
         began = event.at - (event.seconds or 0)
         if event.kind == "alert" or event.at < since or began - (event.waited or 0) > now:
             continue
-        # Ids are short, and come round again.
-        if (job := live.get((event.uid, event.job))) and event.at >= job.since:
+        # Ids are short, and come round again. A ticket's time is in whole seconds, so a next attempt may look older.
+        if (job := live.get((event.uid, event.job))) and event.at >= job.since and not _precedes(event, job):
             del live[event.uid, event.job]
         state = event.kind if event.seconds is not None or event.kind == "refused" else f"{event.kind} unstarted"
         util = None if event.mean_util is None else min(event.mean_util, 100)
@@ -95,6 +95,11 @@ def _runs(events: Iterable[Event], snapshot: Snapshot, since: float) -> Iterator
             yield _Run(job.user, job.title, "running", job.since or now, now, job.waited or 0, labels, False, *usage)
         else:
             yield _Run(job.user, job.title, "waiting", now, now, now - (job.since or now))
+
+
+def _precedes(event: Event, job: Job) -> bool:
+    """Whether the event ends an earlier attempt than the one that `job` stands for."""
+    return event.kind == "preempted" and job.since > event.at - (event.seconds or 0)
 
 
 def _gpu_seconds(runs: Sequence[_Run], since: float, until: float) -> list[float]:

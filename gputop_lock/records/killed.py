@@ -39,4 +39,6 @@ def _event(board: Board, claim: Ticket, found: os.stat_result) -> Event | None:
         peak_mib=job.peak_mib,
         mean_util=job.mean_util,
         idle_seconds=job.idle_seconds,
+        step=job.progress.step,
+        loss=job.progress.loss,
     )

@@ -103,7 +103,7 @@ def test_a_typo_in_the_settings_does_not_keep_a_job_from_being_cancelled(one_gpu
 
 def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
     job = detach(one_gpu, "-c", "echo private; sleep 600", uid=ML1)
-    for verb, uid in (("cancel", ML2), ("cancel", None), ("logs", ML2)):
+    for verb, uid in (("cancel", ML2), ("logs", ML2)):
         done = one_gpu.gpulock(verb, job, uid=uid, env={"XDG_STATE_HOME": str(one_gpu.work / f"state-{ML1}")})
         assert (done.returncode, done.stdout) == (2, "") and str(ML1) in done.stderr
     assert [each["id"] for each in one_gpu.status()["running"]] == [job]

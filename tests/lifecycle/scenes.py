@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -119,3 +120,8 @@ def sabotage(machine, code):
     (machine.work / "site").mkdir()
     write(machine, "site/sitecustomize.py", code)
     return {"PYTHONPATH": str(machine.work / "site")}
+
+
+def add_saver(machine):
+    """Puts `saver.py` into the working folder."""
+    write(machine, "saver.py", Path(__file__).with_name("saver.py").read_text())

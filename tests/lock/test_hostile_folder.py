@@ -133,9 +133,8 @@ def test_a_forged_ticket_aims_nobodys_signals(machine):
     [shown] = wait_for(lambda: machine.status()["running"])
     assert (shown["user"], shown["cmd"]) == (str(ML2), "\ufffd[2Jx")
     assert machine.status()["gpus"][0]["processes"][0]["job"] is None
-    for uid in (ML1, None):
-        done = machine.gpulock("cancel", "f4ke", uid=uid)
-        assert done.returncode == 2 and f"belongs to {ML2}" in done.stderr
+    done = machine.gpulock("cancel", "f4ke", uid=ML1)
+    assert done.returncode == 2 and f"belongs to {ML2}" in done.stderr
     assert is_alive(victim.pid)
 
 

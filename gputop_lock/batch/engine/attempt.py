@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.failures import surviving
@@ -20,11 +21,13 @@ from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.commands.command import SpawnError, spawn
 from gputop_lock.jobs.commands.log_pipe import LogPipe
 from gputop_lock.jobs.termination import Termination
+from gputop_lock.jobs.variables import ATTEMPT
 
 # A worker takes its orders as signals, so that a later runner can give them too.
 STOP, PRUNE = signal.SIGTERM, signal.SIGUSR2
 _TICK_SECONDS = 0.25
 _SHUTDOWN_SECONDS = 1.0  # by which a TERM to every process may reach the worker later than its task
+_SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
 _MOST_READ_BYTES = 1 << 18  # at one tick; the rest of a flood is passed over
 
 
@@ -39,12 +42,22 @@ def open_log(task: Task) -> int | None:
     return fd
 
 
+class Terms(NamedTuple):
+    """What an attempt runs under."""
+
+    stop_signal: int
+    grace: float
+    number: int  # of this attempt at its task, from 1
+    is_first: bool  # in its slot
+
+
 class Attempt:
     """The signals in AWAITED must be blocked, and this process must adopt orphans."""
 
-    def __init__(self, task: Task, slot: TaskSlot, log: int, kill_grace: float) -> None:
-        self._task, self._slot, self._log, self._kill_grace = task, slot, log, kill_grace
+    def __init__(self, task: Task, slot: TaskSlot, log: int, terms: Terms) -> None:
+        self._task, self._slot, self._log, self._terms = task, slot, log, terms
         self._status: int | None = None  # negative for a signal
+        self._ended_at: float | None = None
         self._stop: Outcome | None = None
         self._began_at: float | None = None
         self._termination: Termination | None = None
@@ -80,6 +93,7 @@ class Attempt:
         self._pipe = LogPipe(self._log)
         with closing(self._pipe.inlet) as inlet:
             argv, environment = self._slot.argv(self._task), self._slot.environment(self._task)
+            environment[ATTEMPT] = str(self._terms.number)
             return spawn(argv, environment, {1: inlet, 2: inlet}, [self._log, *self._slot.locks()], own_group=True)
 
     def _goes_on(self) -> bool:
@@ -100,7 +114,7 @@ class Attempt:
 
     def _reap(self) -> None:
         if (status := process_tree.reap(self._pid)[0]) is not None:
-            self._status = status
+            self._status, self._ended_at = status, time.monotonic()
 
     def _members(self) -> list[Process]:
         earlier = {each.pid for daemon in self._earlier for each in (daemon, *procfs.descendants(daemon.pid))}
@@ -123,15 +137,25 @@ class Attempt:
         return self._began_at + limit - time.monotonic() if limit and self._began_at else float("inf")
 
     def _stop_if_due(self) -> None:
-        if self._slot.is_cancelled():
-            self._begin_to_stop(Outcome("stopped", "cancelled"))
+        cut_short = self._slot.cut_short(self._terms.is_first)
+        if cut_short and cut_short.state != "preempted":
+            self._begin_to_stop(cut_short)
         elif self._seconds_left() <= 0:
             cause = f"time limit of {format_span(self._task.time_limit or 0)} reached"
             self._begin_to_stop(Outcome("failed", cause, EXIT_TIME_LIMIT))
+        elif cut_short and self._stop is None and self._is_unfinished():
+            self._begin_to_stop(cut_short)
+
+    def _is_unfinished(self) -> bool:
+        """Whether its command still runs, or has left work behind. A task that is done must not run again."""
+        self._reap()
+        return self._ended_at is None or time.monotonic() > self._ended_at + _SETTLE_SECONDS
 
     def _begin_to_stop(self, outcome: Outcome) -> None:
-        if self._stop is None:
-            self._stop, self._termination = outcome, Termination(self._kill_grace)
+        """Any other reason overrules a preemption, which alone would run the task again."""
+        if self._stop is None or self._stop.state == "preempted":
+            self._stop = outcome
+            self._termination = self._termination or Termination(self._terms.grace, self._terms.stop_signal)
 
     def _await_news(self, pause: float) -> None:
         got = signal.sigtimedwait(AWAITED, max(0.0, pause))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,8 +17,10 @@ from gputop_lock.batch.engine.strays import Strays
 from gputop_lock.batch.engine.work import Work
 from gputop_lock.batch.engine.worker import Assignment, Leaving, Site, SlotReady, start_worker
 from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.outlook import Durations, Outlook, has_overrun
+from gputop_lock.batch.shared_outlook import SharedOutlook
 from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
-from gputop_lock.errors import GpulockError
+from gputop_lock.errors import EXIT_TIME_LIMIT, GpulockError
 from gputop_lock.locks.tickets import new_id
 from gputop_lock.render.batch_progress import Standing, seconds_left
 from gputop_lock.render.reasons import in_words
@@ -58,7 +61,9 @@ class Runner:
         self._trouble = self._held_up = ""
         self._wanted: Sequence[Needs] = []
         self._look_at = 0.0
-        self._timed, self._seconds = 0, 0.0
+        self._durations, self._outlook = Durations(), SharedOutlook()
+        self._attempts: Counter[str] = Counter()  # that have ended, by task
+        self._outlasted_a_grant: set[str] = set()
 
     def run(self) -> Ending:
         for task in self._work.left_running():
@@ -69,7 +74,7 @@ class Runner:
                 if left := len(self._strays.tasks):
                     self._display.tell(f"taking over {plural(left, self._work.noun)} that an earlier run left running")
                 while self._step():
-                    self._display.show(self._standing())
+                    self._display.show(self._share_standing())
                     for line in wait(list(self._hands), _TICK_SECONDS):
                         assert isinstance(line, Connection)
                         self._hear(line)
@@ -143,7 +148,7 @@ class Runner:
     def _hire(self, needs: Needs) -> None:
         job_id = new_id()
         try:
-            pid, line = start_worker(self._site, needs, job_id, self._hands)
+            pid, line = start_worker(self._site, self._outlook, needs, job_id, self._hands)
         except OSError as error:
             self._wind_down(f"can't start a worker: {error.strerror}")
         else:
@@ -179,10 +184,20 @@ class Runner:
             self._work.put_back(task)
             self._wind_down(f"{task.id} was {outcome.cause}")
         else:
-            self._timed, self._seconds = self._timed + 1, self._seconds + time.monotonic() - hand.since
+            if outcome.state == "preempted":
+                hand.dismissed = True
+            else:
+                self._durations = self._durations.plus(time.monotonic() - hand.since)
             self._finish(task, outcome)
 
     def _finish(self, task: Task, outcome: Outcome) -> None:
+        self._attempts[task.id] += 1
+        if outcome.state == "preempted":
+            if outcome.exit_status == EXIT_TIME_LIMIT:
+                self._outlasted_a_grant.add(task.id)
+            self._work.preempted(task)
+            self._display.tell(f"{task.id} was {outcome.cause}, and will run again")
+            return
         try:
             self._display.tell(self._work.finished(task, outcome))
         except GpulockError as error:
@@ -196,10 +211,9 @@ class Runner:
                 self._wind_down(str(error))
         if hand.task is None:
             return None
-        standing = self._standing()
-        return Assignment(
-            hand.task, f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}: {hand.task.id}"
-        )
+        standing, name = self._share_standing(), hand.task.id
+        note = f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}: {name}"
+        return Assignment(hand.task, note, self._attempts[name] + 1, name in self._outlasted_a_grant)
 
     def _let_go(self, hand: _WorkerState, leaving: Leaving) -> None:
         if hand.task and leaving.taken:
@@ -221,11 +235,16 @@ class Runner:
         elif not (hand.slot or hand.dismissed):
             self._wind_down(f"the worker of {hand.job_id} was killed")
 
-    def _standing(self) -> Standing:
+    def _share_standing(self) -> Standing:
+        """Tells the workers how far the run has come, and gives that for the display."""
         total, over, failed = self._work.count()
         now = time.monotonic()
         ages = [now - hand.since for hand in self._hands.values() if hand.task] + [0.0] * len(self._strays.tasks)
-        left = seconds_left(total - over, ages, self._seconds / self._timed) if self._timed else None
+        mean, usual = self._durations.mean, self._durations.usual
+        left = None if mean is None else seconds_left(total - over, ages, mean)
+        is_sound = usual is not None and not any(has_overrun(age, usual) for age in ages)
+        ends_at = round(time.time() + left) if is_sound and left is not None else None
+        self._outlook.write(Outlook(over, failed, total, len(ages), usual, ends_at))
         return Standing(self._work.noun, total, over, failed, len(ages), left, self._held_up)
 
 

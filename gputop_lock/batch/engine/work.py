@@ -29,6 +29,10 @@ class Work(Protocol):
         """It was taken, and has yet to run."""
         ...
 
+    def preempted(self, task: Task) -> None:
+        """It has lost its GPUs, and is to go on from whatever it has saved."""
+        ...
+
     def finished(self, task: Task, outcome: Outcome) -> str:
         """Returns a line for the user, if there is anything to tell."""
         ...

@@ -12,10 +12,11 @@ from gputop_lock.base.failures import log_failure
 from gputop_lock.base.files import describe, unlock
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import AWAITED
-from gputop_lock.batch.engine.attempt import STOP, Attempt, open_log
+from gputop_lock.batch.engine.attempt import STOP, Attempt, Terms, open_log
 from gputop_lock.batch.executors.interface import Executor
 from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.journal import Journal
+from gputop_lock.batch.shared_outlook import SharedOutlook
 from gputop_lock.batch.tasks import Needs, Outcome, Task
 from gputop_lock.errors import GpulockError
 from gputop_lock.jobs import process_tree
@@ -29,7 +30,8 @@ class Site(NamedTuple):
 
     executor: Executor
     journal: Journal
-    kill_grace: float
+    stop_signal: int
+    grace: float
 
 
 class Assignment(NamedTuple):
@@ -37,6 +39,8 @@ class Assignment(NamedTuple):
 
     task: Task
     note: str
+    attempt: int
+    needs_whole_grant: bool  # a grant's limit has cut it short before
 
 
 class SlotReady(NamedTuple):
@@ -56,7 +60,9 @@ class _Withdrawn(BaseException):
     pass
 
 
-def start_worker(site: Site, needs: Needs, job_id: str, others: Iterable[Connection]) -> tuple[int, Connection]:
+def start_worker(
+    site: Site, outlook: SharedOutlook, needs: Needs, job_id: str, others: Iterable[Connection]
+) -> tuple[int, Connection]:
     ours, theirs = Pipe()
     runner = os.getpid()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
@@ -67,7 +73,7 @@ def start_worker(site: Site, needs: Needs, job_id: str, others: Iterable[Connect
         try:
             for line in (ours, *others):  # or their workers would never see the runner go
                 line.close()
-            _Worker(site, theirs, runner).serve(needs, job_id)
+            _Worker(site, outlook, theirs, runner).serve(needs, job_id)
         finally:
             os._exit(0)
     finally:
@@ -75,8 +81,8 @@ def start_worker(site: Site, needs: Needs, job_id: str, others: Iterable[Connect
 
 
 class _Worker:
-    def __init__(self, site: Site, line: Connection, runner: int) -> None:
-        self._site, self._line, self._runner = site, line, runner
+    def __init__(self, site: Site, outlook: SharedOutlook, line: Connection, runner: int) -> None:
+        self._site, self._outlook, self._line, self._runner = site, outlook, line, runner
         self._outcomes: list[Outcome] = []
 
     def serve(self, needs: Needs, job_id: str) -> None:
@@ -94,8 +100,8 @@ class _Worker:
                 slot.leave(self._outcomes)
         except _Withdrawn:
             leaving = Leaving()
-        except CancelledError:
-            leaving = Leaving(f"{job_id} was cancelled")
+        except CancelledError as error:
+            leaving = Leaving(f"{job_id} was {error}")
         except GpulockError as error:
             leaving = Leaving(str(error))
         except Exception as error:
@@ -124,15 +130,17 @@ class _Worker:
 
     def _run_batch(self, slot: TaskSlot) -> Leaving:
         news: SlotReady | Outcome = SlotReady(slot.job, slot.devices, slot.alone)
-        while assignment := self._ask(news):
+        slot.tracker.read_outlook, site = self._outlook.read, self._site
+        while (assignment := self._ask(news)) and slot.takes_more(self._outcomes, assignment.needs_whole_grant):
             task = assignment.task
             if (log := open_log(task)) is None:
                 return Leaving(taken=True)
             self._site.journal.started(task)
             if self._is_orphan():  # the next runner may have read the journal already
                 break
-            slot.tracker.restart(assignment.note)
-            news = Attempt(task, slot, log, self._site.kill_grace).run()
+            slot.tracker.restart(assignment.note, room=site.executor.batch_size - len(self._outcomes) - 1)
+            terms = Terms(site.stop_signal, site.grace, assignment.attempt, is_first=not self._outcomes)
+            news = Attempt(task, slot, log, terms).run()
             self._outcomes.append(news)
             try:
                 self._site.journal.ended(task, news)

@@ -17,6 +17,8 @@ from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.spec import JobSpec, Labels
+from gputop_lock.jobs.stopping import Stopping
+from gputop_lock.locks.tickets import new_id
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
@@ -27,13 +29,21 @@ _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
 
 class LocalExecutor:
     def __init__(
-        self, settings: Settings, label: Label, batch_size: int, parallel: int | None, without_gpus: int
+        self,
+        settings: Settings,
+        label: Label,
+        batch_size: int,
+        parallel: int | None,
+        without_gpus: int,
+        stopping: Stopping,
     ) -> None:
         """Unless `parallel` says otherwise, `without_gpus` tasks that take no GPU run at once."""
         self.batch_size, self._parallel, self._without_gpus = batch_size, parallel, without_gpus
         self._settings = settings
         self._monitor = Monitor(settings, Folders.locate())
-        self._spec = JobSpec(Command((), label.cmd), labels=Labels(label.name)).here()  # a worker has no terminal
+        # Made here, since a worker has no terminal.
+        labels = Labels(label.name, batch=new_id())
+        self._spec = JobSpec(Command((), label.cmd), labels=labels, stopping=stopping).here()
         self._jobs: dict[Needs, Job] = {}
 
     @cached_property
@@ -95,7 +105,8 @@ class LocalExecutor:
         if needs not in self._jobs:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             demand = resolve(_request(needs), self._at_the_start.gpus, self._settings, visible)
-            self._jobs[needs] = demand.of(Job("", os.geteuid(), procfs.user_name(os.geteuid())), self._settings)
+            job = Job("", os.geteuid(), procfs.user_name(os.geteuid()), preemptible=self._spec.stopping.preemptible)
+            self._jobs[needs] = demand.of(job, self._settings)
         return self._jobs[needs]
 
 

@@ -5,30 +5,18 @@ import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import plural
+from gputop_lock.batch.executors.task_tracker import TaskTracker
+from gputop_lock.batch.outlook import has_time_for_more
 from gputop_lock.batch.tasks import Outcome, Task
 from gputop_lock.jobs import reports
 from gputop_lock.jobs.commands import cautions, live_bars
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.lifecycle import Lifecycle
-from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.jobs.variables import JAX_FRACTIONS
+from gputop_lock.jobs.verdict import gave_way_to
 from gputop_lock.locks.tickets import pid_of
-
-
-class TaskTracker(Tracker):
-    """Follows the tasks of a batch one after another."""
-
-    def __init__(self, loss_pattern: str) -> None:
-        super().__init__(loss_pattern, watched=True)
-        self._loss_pattern = loss_pattern
-
-    def restart(self, note: str) -> None:
-        with self._guard:
-            self._watcher, self._readings, self.note = LogWatcher(self._loss_pattern), 0, note
-            self._first_step_at = self._stepped_at = None
 
 
 class TaskSlot:
@@ -74,8 +62,13 @@ class TaskSlot:
             self.tracker.feed(output, 0)
         return True
 
-    def is_cancelled(self) -> bool:
-        return False
+    def takes_more(self, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
+        """Whether another task should start here, after those with these outcomes."""
+        return True
+
+    def cut_short(self, is_first: bool) -> Outcome | None:
+        """What the present task comes to, if the slot is being taken away."""
+        return None
 
     def on_gpu(self) -> Collection[int]:
         return ()
@@ -124,8 +117,24 @@ class GrantedSlot(TaskSlot):
         self._reports.pass_on(self.tracker)  # or a task's last report could be taken for the next task's
         return super().see(output)
 
-    def is_cancelled(self) -> bool:
-        return self._life.reason_to_stop() is not None
+    def takes_more(self, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
+        life, limit = self._life, self._life.lease.job.time_limit
+        if life.preemptor:
+            return False
+        if not (limit and outcomes):
+            return True
+        so_far = [each.seconds or 0.0 for each in outcomes]
+        return not needs_whole_grant and has_time_for_more(life.seconds_left(), limit, so_far)
+
+    def cut_short(self, is_first: bool) -> Outcome | None:
+        stop, preemptor = self._life.reason_to_stop(), self._life.preemptor
+        if stop is None:
+            return preemptor and Outcome("preempted", gave_way_to(preemptor))
+        if stop.exit_status is None:
+            return Outcome("stopped", stop.cause)
+        if is_first:
+            return Outcome("failed", f"{stop.cause}, the most that this server allows", stop.exit_status)
+        return Outcome("preempted", f"cut short by its grant's {stop.cause.removesuffix(' reached')}", stop.exit_status)
 
     def on_gpu(self) -> Collection[int]:
         return self._life.upkeep.on_gpu
@@ -142,5 +151,7 @@ class GrantedSlot(TaskSlot):
         if failures := [each for each in outcomes if each.state == "failed"]:
             cause = f"{len(failures)} of {plural(len(outcomes), 'task')} failed: {failures[0].cause}"
             self._life.conclude(failures[0].exit_status or 1, cause)
+        elif outcomes and outcomes[-1].state == "preempted":
+            self._life.conclude_attempt(-self._life.spec.stopping.signal, outcomes[-1].cause)
         elif outcomes:
             self._life.conclude(-signal.SIGINT if outcomes[-1].state == "stopped" else 0)

@@ -105,6 +105,9 @@ class Schedule:
     def put_back(self, task: Task) -> None:
         self._ready[task.needs].appendleft(task)
 
+    def preempted(self, task: Task) -> None:
+        self.put_back(task)
+
     def finished(self, task: Task, outcome: Outcome) -> str:
         row = self.rows[task.id]
         row.outcome, row.attempts = outcome, row.attempts + 1

@@ -34,6 +34,13 @@ def prepare_folder(folder: str, files: Mapping[str, str]) -> None:
         raise GpulockError(clean(f"can't prepare a trial's folder: {describe(error)}")) from None
 
 
+def set_log_aside(folder: str) -> None:
+    """Keeps the rest of the folder for the next attempt, which is not to be judged by how this one was stopped."""
+    log = os.path.join(folder, LOG)
+    with suppress(OSError):
+        os.rename(log, next(name for n in count(1) if not os.path.exists(name := f"{log}.{n}")))
+
+
 def last_line(folder: str) -> str:
     """The last line that the trial printed."""
     with suppress(OSError), closing(os.open(os.path.join(folder, LOG), os.O_RDONLY | os.O_NONBLOCK)) as fd:

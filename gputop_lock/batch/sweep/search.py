@@ -12,7 +12,7 @@ from gputop_lock.batch.manifest.reader import Entry
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.state import LOGS, TRIALS
 from gputop_lock.batch.sweep.expressions import Value
-from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder
+from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder, set_log_aside
 from gputop_lock.batch.sweep.objective import Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
 from gputop_lock.batch.sweep.records import best_of, restore, trial_json, write_trial
@@ -66,6 +66,10 @@ class Search:
         self._objectives.pop(task.id, None)
         self._given_up.discard(task.id)
         self._again.append(trial)
+
+    def preempted(self, task: Task) -> None:
+        set_log_aside(self._folder_of(self._taken[task.id]))
+        self.put_back(task)
 
     def hopeless(self) -> Iterable[str]:
         if time.monotonic() < self._watch_at or not self._spec.prune:

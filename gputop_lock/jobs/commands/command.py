@@ -119,6 +119,7 @@ def spawn(
     locks: Sequence[int],
     signal_mask: Iterable[int] = (),
     own_group: bool = False,
+    stop_signal: int = signal.SIGTERM,
 ) -> int:
     """Starts a command. It has the locks too, so that they outlive gpulock's own processes."""
     passed: list[int] = []
@@ -132,7 +133,8 @@ def spawn(
     def start(words: Sequence[str]) -> int:
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in outputs.items()]
         # Python ignores the first two; a shell, the others for whatever it starts in the background.
-        defaults = (signal.SIGPIPE, signal.SIGXFSZ, *(signal.SIGINT, signal.SIGQUIT) * own_group)
+        typed = [each for each in (signal.SIGINT, signal.SIGQUIT) if own_group or each == stop_signal]
+        defaults = (signal.SIGPIPE, signal.SIGXFSZ, *typed)
         options: dict[str, Any] = {"setsigmask": signal_mask, "setsigdef": defaults} | (
             {"setpgroup": 0} if own_group else {}
         )

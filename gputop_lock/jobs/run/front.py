@@ -1,29 +1,24 @@
-"""`gpulock run`: the front process queues, forks the keeper, and stands in for it if it dies.
-
-    front (what the shell sees) → keeper (relays output, samples, releases) → the command
-
-All three hold the locks and share the caller's process group and stdin, so any one of them keeps the GPUs.
-"""
+"""`gpulock run`: the front process queues a job and has it run, attempt after attempt, until one is the last."""
 
 import os
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from gputop_lock.base import procfs
-from gputop_lock.base.failures import log_failure
-from gputop_lock.base.threads import AWAITED, RELAYED, WAKE
+from gputop_lock.base.threads import AWAITED, WAKE
 from gputop_lock.errors import EXIT_NOT_FOUND, GpulockError
-from gputop_lock.jobs import process_tree, reports
+from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.bridge import Bridge
 from gputop_lock.jobs.commands import cautions, live_bars
-from gputop_lock.jobs.commands.command import NOT_FOUND_HINT, SpawnError, spawn
-from gputop_lock.jobs.commands.log_pipe import LogPipe
-from gputop_lock.jobs.lifecycle import Lifecycle
+from gputop_lock.jobs.commands.command import NOT_FOUND_HINT
+from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.notices import say
-from gputop_lock.jobs.run import suspension
-from gputop_lock.jobs.run.keeper import FROM_FRONT, Keeper
-from gputop_lock.jobs.run.relay import open_channels
+from gputop_lock.jobs.run.attempt import Attempt, Surroundings
+from gputop_lock.jobs.run.keeper import FROM_FRONT
+from gputop_lock.jobs.run.rereading import StandardInput
+from gputop_lock.locks.queue import CancelledError
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,45 +32,96 @@ class Caller:
     has_log = False  # stdout and stderr are a log of our own
 
     def accepted(self, warnings: list[str]) -> None:
-        """Called, perhaps twice, once the job waits or runs."""
+        """Called, perhaps several times, once the job waits or runs."""
 
     def ended(self, status: int) -> None:
-        """Called when the GPUs are free again, which may be long after the front has returned."""
+        """Called when the GPUs are free for good, which may be long after the front has returned."""
 
 
 def launch(life: Lifecycle, caller: Caller | None = None) -> int:
-    """Queues and runs a command, and returns its status, negative for a signal.
+    """Queues and runs a command, and returns its last attempt's status, negative for a signal.
 
     It takes over the process's signals and children, so call it last, on the main thread.
     """
-    spec, command, caller = life.spec, life.spec.command, caller or Caller()
+    spec, caller = life.spec, caller or Caller()
     _enter_context(spec.folder, spec.umask)
-    command.require_sense()
-    warnings = cautions.about_scripts(command.argv)
-    warnings += cautions.about_hidden_bars(command.argv) if {"nan", "diverging"} & set(command.stop_on) else []
-    _warn(warnings)
-    # Before the wait, to keep the hand-off short. In the foreground, other programs get PYTHONPATH as it was.
-    inherited, choosers = process_tree.inherited_descriptors(), cautions.device_choosers(command.argv)
-    shows_bars = caller.has_log or bool(command.stop_on) or live_bars.names_python(command.argv)
-
-    @cache
-    def on_waiting() -> None:
-        command.require_program()
-        caller.accepted(warnings)
-
+    spec.command.require_sense()
+    bridge = Bridge(life.monitor.folders, life.ticket) if spec.may_run_again else None
     try:
-        with interruptible():
-            life.admit(on_waiting)
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
+        status = _Front(life, caller, bridge).run_attempts()
     except Interrupted as interruption:
-        caller.ended(-interruption.number)
-        return -interruption.number
-    _warn(about_devices := cautions.about_devices(choosers, dict(spec.environment), life))
-    caller.accepted(warnings + about_devices)
-    status = _Run(life, caller, inherited, mask, shows_bars).front()
-    if status == EXIT_NOT_FOUND and command.is_line:
+        caller.ended(status := -interruption.number)
+    finally:
+        if bridge:
+            bridge.remove()
+    if status == EXIT_NOT_FOUND and spec.command.is_line:
         say(NOT_FOUND_HINT)
     return status
+
+
+class _Front:
+    """Whatever can be done before the wait is, to keep the hand-off short."""
+
+    def __init__(self, life: Lifecycle, caller: Caller, bridge: Bridge | None) -> None:
+        self._life, self._caller, self._bridge = life, caller, bridge
+        command, self._input = life.spec.command, StandardInput()
+        self._warnings = cautions.about_scripts(command.argv)
+        if {"nan", "diverging"} & set(command.stop_on):
+            self._warnings += cautions.about_hidden_bars(command.argv)
+        self._warnings += self._input.warnings() if bridge else []
+        _warn(self._warnings)
+        self._choosers = cautions.device_choosers(command.argv)
+        self._require_program = cache(command.require_program)
+        # In the foreground, other programs get PYTHONPATH as it was.
+        shows_bars = caller.has_log or bool(command.stop_on) or live_bars.names_python(command.argv)
+        mask = set(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ())))
+        inherited = process_tree.inherited_descriptors()
+        self._surroundings = Surroundings(inherited, mask, caller.has_log, shows_bars, bridge, self._ended)
+
+    def run_attempts(self) -> int:
+        interrupted_by = None
+        while True:
+            attempt = Attempt(self._life, self._surroundings)
+            self._await_turn(interrupted_by)
+            status, again, interrupted_by = attempt.run()
+            if not again:
+                return status
+            self._input.rewind()
+            self._life = self._life.next_attempt()
+
+    def _await_turn(self, interrupted_by: int | None) -> None:
+        life, blocked = self._life, AWAITED | FROM_FRONT.keys()
+        try:
+            with interruptible():
+                if life.attempt > 1:
+                    # The last keeper may yet send WAKE, which would kill this process.
+                    signal.pthread_sigmask(signal.SIG_SETMASK, {*self._surroundings.signal_mask, WAKE})
+                    if interrupted_by:
+                        raise Interrupted(interrupted_by)
+                    self._require_not_cancelled()
+                life.admit(self._while_waiting, announces=False)
+                signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+        except (Interrupted, CancelledError) as error:
+            raise (life.give_up(error) if life.state is State.NEW else error) from None
+        about_devices = (
+            cautions.about_devices(self._choosers, dict(life.spec.environment), life) if self._choosers else []
+        )
+        _warn(about_devices)
+        self._caller.accepted(self._warnings + about_devices)
+
+    def _while_waiting(self) -> None:
+        self._require_not_cancelled()
+        self._require_program()
+        self._caller.accepted(self._warnings)
+
+    def _require_not_cancelled(self) -> None:
+        if self._bridge and self._bridge.cancelled:
+            raise CancelledError("cancelled")
+
+    def _ended(self, status: int) -> None:
+        self._caller.ended(status)
+        if self._bridge:  # the front may be stopped, or wait for a slow reader
+            self._bridge.remove()
 
 
 def _enter_context(folder: str, umask: int | None) -> None:
@@ -110,106 +156,3 @@ def interruptible() -> Iterator[None]:
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
-
-
-class _Run:
-    def __init__(self, life: Lifecycle, caller: Caller, inherited: list[int], mask: set[int], shows_bars: bool) -> None:
-        self._shows_bars = shows_bars
-        self._life, self._caller, self._inherited, self._mask = life, caller, inherited, mask
-        command = life.spec.command
-        # A nested job's output is read by the outer job's keeper.
-        self._channels = open_channels() if command.watch and (not life.lease.nested or command.stop_on) else []
-        self._log_pipe: LogPipe | None = None
-        self._front_pid = os.getpid()
-        self._news, self._news_inlet = os.pipe()
-        os.set_blocking(self._news, False)
-
-    def front(self) -> int:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if self._caller.has_log and not self._channels:
-            with suppress(OSError):
-                self._log_pipe = LogPipe(1)
-        # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
-        self._strangers = {each.pid for each in procfs.descendants(os.getpid())}
-        process_tree.adopt_orphans()
-        try:
-            keeper_pid = os.fork()
-        except OSError as error:
-            raise GpulockError(f"can't start the job's keeper: {error.strerror}") from None
-        if keeper_pid == 0:
-            try:
-                self._keep()
-            except BaseException as error:
-                log_failure("keeping a job", error)
-                say(f"the keeper failed: {error!r}")
-            finally:
-                os._exit(0)
-        self._close_inlets()
-        process_tree.close_inherited(self._inherited)
-        return self._await_keeper(keeper_pid)
-
-    def _await_keeper(self, keeper_pid: int) -> int:
-        news: dict[str, int] = {}
-        while True:
-            number = suspension.next_signal(AWAITED, keeper_pid, self._channels)
-            if number in RELAYED:
-                os.kill(keeper_pid, WAKE + number)
-            keeper_died = number == signal.SIGCHLD and os.waitpid(keeper_pid, os.WNOHANG)[0] != 0
-            with suppress(BlockingIOError):
-                for what, value in map(str.split, os.read(self._news, 4096).decode().splitlines()):
-                    news[what] = int(value)
-                    if what == "closed":  # our copy would keep SIGPIPE from the job
-                        self._channels[int(value)].close()
-            if "done" in news:
-                return news["done"]
-            if keeper_died:
-                return self._take_over(news)
-
-    def _take_over(self, news: dict[str, int]) -> int:
-        pid = news.get("started") or next((each.pid for each in procfs.descendants(os.getpid(), self._strangers)), None)
-        return self._keeper(None).keep(pid, news.get("ended"))
-
-    def _tell(self, what: str, number: int) -> None:
-        if os.getppid() == self._front_pid:
-            with suppress(OSError):
-                os.write(self._news_inlet, f"{what} {number}\n".encode())
-                if what in ("closed", "done"):
-                    os.kill(self._front_pid, WAKE)
-
-    def _keep(self) -> None:
-        # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
-        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
-        process_tree.adopt_orphans()
-        lease, command = self._life.lease, self._life.spec.command
-        environment = dict(self._life.spec.environment) | lease.variables
-        pipe = None if lease.nested else reports.ReportPipe()
-        if pipe:
-            environment[reports.VARIABLE] = pipe.address
-        if any(1 in channel.numbers and not channel.is_terminal for channel in self._channels):
-            environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
-        if self._channels and self._shows_bars:
-            environment |= live_bars.variables(environment)
-        outputs = {number: channel.inlet for channel in self._channels for number in channel.numbers}
-        outputs |= dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
-        pid, status, cause = None, None, ""
-        process_tree.rename_process(process_tree.KEEPER_NAME)
-        try:
-            pid = spawn(command.argv, environment, outputs, lease.descriptors, self._mask)
-            self._tell("started", pid)
-        except SpawnError as error:
-            status, cause = error.exit_status, str(error)
-            say(cause)
-        self._close_inlets()
-        process_tree.close_inherited([0, *self._inherited])
-        self._keeper(self._tell).keep(pid, status, cause, pipe)
-        while not all(channel.closed for channel in self._channels):  # a daemon that it left may still write
-            signal.sigtimedwait([WAKE], 60)
-
-    def _keeper(self, tell_front: Callable[[str, int], None] | None) -> Keeper:
-        return Keeper(self._life, self._channels, self._log_pipe, self._strangers, tell_front, self._caller.ended)
-
-    def _close_inlets(self) -> None:
-        for channel in self._channels:
-            os.close(channel.inlet)
-        if self._log_pipe:
-            os.close(self._log_pipe.inlet)

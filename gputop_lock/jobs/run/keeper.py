@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.failures import surviving
@@ -26,10 +27,20 @@ from gputop_lock.locks.tickets import pid_of
 FROM_FRONT = {WAKE + number: number for number in RELAYED}
 _LAST_WORDS_SECONDS = 1.0  # how long the record waits for output that may name the cause
 _FROM_THE_TERMINAL = 0x80  # si_code SI_KERNEL
+_MOST_TOLD_PIDS = 1000  # far less than the pipe to the front holds
+
+
+class Listeners(NamedTuple):
+    """How a keeper reaches the front, which may be the same process."""
+
+    tell: Callable[[str, int], None]  # takes a kind of news, and its number
+    on_end: Callable[[int], object]  # of the job's last attempt
+    has_front: Callable[[], bool]  # without one, nobody would queue the job again
+    on_signal: Callable[[signal.struct_siginfo], object] | None = None  # only where the front has taken over
 
 
 class Keeper:
-    """All signals in AWAITED and FROM_FRONT must be blocked. `tell_front` is None where the front has taken over."""
+    """All signals in AWAITED and FROM_FRONT must be blocked."""
 
     def __init__(
         self,
@@ -37,11 +48,10 @@ class Keeper:
         channels: Sequence[Channel],
         log_pipe: LogPipe | None,
         strangers: Container[int],
-        tell_front: Callable[[str, int], None] | None,
-        on_end: Callable[[int], object],
+        listeners: Listeners,
     ) -> None:
         self._life, self._channels, self._log_pipe, self._strangers = life, channels, log_pipe, strangers
-        self._tell_front, self._on_end = tell_front, on_end
+        self._listeners, self._is_front = listeners, listeners.on_signal is not None
         self._tracker = Tracker(life.monitor.settings.alerts.loss_pattern, watched=bool(channels))
         self._signals = SignalDeduplicator()
         self._unthreaded: list[int] = []  # channels for which there was no thread to be had
@@ -51,7 +61,7 @@ class Keeper:
         self._ended_at = 0.0
         self._released_at: float | None = None
         self._result: tuple[int, list[str]] | None = None
-        self._answered = self._impatient = False
+        self._answered = self._impatient = self._yielding = False
 
     def keep(self, pid: int | None, status: int | None, cause: str = "", reports: ReportPipe | None = None) -> int:
         """Follows a running command, or one that has ended with `status`. Returns the exit status to pass on."""
@@ -82,18 +92,21 @@ class Keeper:
 
         self._channels[number].carry(see, patience_ms)
         if self._channels[number].closed:
-            if self._tell_front:
-                self._tell_front("closed", number)
+            if not self._is_front:
+                self._listeners.tell("closed", number)
             os.kill(os.getpid(), WAKE)
 
     def _wake_if_to_stop(self) -> None:
-        if self._life.reason_to_stop():
+        if self._life.reason_to_stop() or self._life.preemptor:
             os.kill(os.getpid(), WAKE)
 
     def _step(self) -> None:
         has_children, now = self._reap(), time.monotonic()
         if not self._life.advance(partial(self._members, has_children), self._status is not None):
             self._released_at = self._released_at or now
+        if self._life.was_preempted and not self._yielding:
+            self._yielding = True
+            self._listeners.tell("yielding", int(now))
         if self._status is None:
             return
         delivered = self._impatient or all(channel.caught_up for channel in self._channels)
@@ -107,8 +120,15 @@ class Keeper:
             self._log_pipe.drain(writers_left=bool(self._members()))
         # The job never saw a failed write, so it can't be left to say that all went well.
         loss = next((f"output was lost: {channel.loss}" for channel in self._channels if channel.loss), "")
-        status, told = self._life.conclude(status or (EXIT_FAILED if loss else 0), self._cause or loss)
-        self._on_end(status)
+        life, status = self._life, status or (EXIT_FAILED if loss else 0)
+        if life.was_preempted and not life.stop and self._listeners.has_front():
+            told = life.conclude_attempt(status)
+            for pid in list(life.told_pids)[:_MOST_TOLD_PIDS]:
+                self._listeners.tell("told", pid)
+            self._listeners.tell("again", 1)
+        else:
+            status, told = life.conclude(status, self._cause or loss)
+            self._listeners.on_end(status)
         return status, [*told, loss] if loss else told
 
     def _reap(self) -> bool:
@@ -127,8 +147,7 @@ class Keeper:
         self._ended_at = self._held_at = time.monotonic()
         for channel in self._channels:
             channel.mark_end()
-        if self._tell_front:
-            self._tell_front("ended", status)
+        self._listeners.tell("ended", status)
 
     def _members(self, has_children: bool = True) -> list[Process]:
         def listed() -> list[Process]:
@@ -146,9 +165,9 @@ class Keeper:
         status, lines = self._result or (status, [lingering])
         for line in () if self._impatient else lines:
             say(line)
-        if self._tell_front:
+        if not self._is_front:
             process_tree.close_inherited([1, 2])
-            self._tell_front("done", status)
+            self._listeners.tell("done", status)
 
     def _await_signal(self) -> None:
         now = time.monotonic()
@@ -174,7 +193,8 @@ class Keeper:
             return self._signals.overdue(time.monotonic(), self._job_in_group())
         if self._status is not None and number in (signal.SIGINT, signal.SIGTERM):
             self._impatient = True  # there is only a stalled reader left to wait for
-        if self._tell_front is None:
+        if self._listeners.on_signal:
+            self._listeners.on_signal(got)
             typed = got.si_code == _FROM_THE_TERMINAL and number != signal.SIGHUP
             return [] if typed and self._job_in_group() else [number]
         return self._signals.hear(number, got.si_signo in FROM_FRONT, time.monotonic(), self._job_in_group())

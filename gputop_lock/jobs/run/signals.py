@@ -1,13 +1,30 @@
-"""Which signals to pass on, so that the job gets each exactly once. Pure.
+"""Which signals to pass on, so that the job gets each exactly once, and which of them end it for good. Pure.
 
 Front, keeper and job share a process group. What both front and keeper got went to the group, as Ctrl-C does, and so
 the job has it already.
 """
 
 import signal
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
+INTERRUPTING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
 _KEEPER_MAY_LAG = 0.05
 _FRONT_MAY_LAG = 1.0
+
+
+class Interruption(NamedTuple):
+    number: int
+    sender: int  # a pid; 0 for the terminal
+    at: float
+
+
+def standing_interruption(interruptions: Sequence[Interruption], own_pids: Container[int], since: float) -> int | None:
+    """The signal for which a job is not to run again, if there is one.
+
+    One that the job has long outlived, as Ctrl-C in a debugger, does not count. Nor does its own `kill 0`.
+    """
+    return next((each.number for each in interruptions if each.at >= since and each.sender not in own_pids), None)
 
 
 class SignalDeduplicator:

@@ -15,21 +15,21 @@ _PATIENCE_SECONDS = 0.5  # for a job that does not stop
 _PAUSE_SECONDS = 0.01
 
 
-def next_signal(awaited: Collection[int], keeper_pid: int, channels: Sequence[Channel]) -> int:
-    """Like `signal.sigwait`, and carries out any Ctrl-Z that comes meanwhile."""
+def next_signal(awaited: Collection[int], keeper_pid: int, channels: Sequence[Channel]) -> signal.struct_siginfo:
+    """Like `signal.sigwaitinfo`, and carries out any Ctrl-Z that comes meanwhile."""
     terminals = [channel for channel in channels if channel.is_terminal]
     if not terminals:
-        return signal.sigwait(awaited)
+        return signal.sigwaitinfo(awaited)
     while True:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-        number = signal.sigwait({*awaited, signal.SIGTSTP})
-        if number == signal.SIGTSTP:
+        got = signal.sigwaitinfo({*awaited, signal.SIGTSTP})
+        if got.si_signo == signal.SIGTSTP:
             _await_stop(keeper_pid, terminals)
             if signal.SIGCONT not in signal.sigpending():
                 os.kill(os.getpid(), signal.SIGTSTP)  # takes effect as the mask is lifted
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if number != signal.SIGTSTP:
-            return number
+        if got.si_signo != signal.SIGTSTP:
+            return got
 
 
 def _await_stop(keeper_pid: int, terminals: Sequence[Channel]) -> None:

@@ -1,0 +1,79 @@
+"""Tasks and trials that lose their GPUs, and what a run tells of its progress."""
+
+import pytest
+
+from gputop_lock.batch.outlook import Durations, Outlook, grant_ends_at, has_time_for_more
+from tests.batch.runs import gated, states
+from tests.support import wait_for
+
+# Its first attempt saves on USR1, and fails. Later ones succeed if they find what it saved.
+SAVES = """echo "$GPULOCK_TASK $GPULOCK_ATTEMPT" >>"$WORK/starts"; [ -e checkpoint ] && exec echo "loss 0.5"
+trap 'touch checkpoint; echo "RuntimeError: CUDA out of memory"; exit 1' USR1; touch "$WORK/ready"; sleep 600 & wait"""
+
+
+def preempt(runs):
+    wait_for((runs.work / "ready").exists)
+    assert runs.machine.gpulock("run", "--", "true").returncode == 0
+
+
+def test_a_preempted_task_runs_again_and_spends_no_retry(runs, one_gpu):
+    runner = runs.manifest({"id": "a", "cmd": SAVES}).start("--preemptible", "--signal", "usr1")
+    preempt(runs)
+    report = runs.end(runner)
+    assert (states(report), report["tasks"][0]["attempts"]) == ({"a": "done"}, 1)
+    assert runs.starts == [("a", "1"), ("a", "2")] and "a was preempted by" in runs.stderr
+    assert [event.kind for event in one_gpu.events() if event.name] == ["preempted", "ran"]
+
+
+def test_a_preempted_trial_goes_on_in_its_folder(runs, one_gpu):
+    spec = f"command = '''{SAVES}'''\ntrials = 1\nparameters.x = {{ low = 1, high = 9 }}\n"
+    runner = runs.spec(spec).start("--preemptible", "--signal", "USR1")
+    preempt(runs)
+    assert [(each["state"], each["value"]) for each in runs.end(runner)["trials"]] == [("complete", 0.5)]
+    assert "out of memory" in (runs.state / "trials/0000/trial.log.1").read_text()
+
+
+def test_slurm_does_its_own_preempting(runs):
+    runs.manifest(gated("a")).run("--preemptible", "--slurm", status=2)
+    assert "on Slurm, the cluster stops jobs" in runs.stderr
+
+
+def test_all_jobs_of_a_run_tell_how_far_it_is(runs, machine):
+    machine.driver.gpus(2)
+    runner = runs.manifest(gated("a"), {"id": "b", "cmd": "false"}, gated("c"), gated("d")).start()
+    runs.await_starts(2)
+
+    def counts():
+        jobs = [claim.job for claim in machine.board().live_claims()]
+        return [(job.progress.tasks_done, job.progress.tasks_failed, job.progress.tasks_total) for job in jobs]
+
+    wait_for(lambda: counts() == [(1, 1, 4)] * 2, counts)
+    [batch] = {claim.job.batch for claim in machine.board().claims()}
+    assert batch and all(claim.job.progress.ends_at is None for claim in machine.board().live_claims())
+    runs.let_go()
+    runs.end(runner, status=1)
+
+
+def test_tasks_are_usual_only_when_several_are_alike():
+    assert Durations().plus(10).usual is None and Durations().plus(10).plus(100).usual is None
+    assert Durations().plus(9).plus(11).usual == 10
+
+
+@pytest.mark.parametrize(
+    ("run", "now", "task_ends_at", "room", "expected"),
+    [
+        (Outlook(2, 0, 100, 2, usual=10), 104, None, 3, 140),
+        (Outlook(2, 0, 100, 2, usual=10), 104, 107, 3, 137),
+        (Outlook(96, 0, 100, 2, usual=10), 104, None, 3, 120),  # the other worker takes one of the last two
+        (Outlook(2, 0, 100, 2, usual=10), 130, None, 3, None),  # this task is no usual one
+        (Outlook(0, 0, 100, 2), 104, 107, 3, None),
+        (Outlook(0, 0, 100, 2), 104, 107, 0, 107),
+    ],
+)
+def test_a_grant_ends_with_its_last_task(run, now, task_ends_at, room, expected):
+    assert grant_ends_at(run, now, 100, task_ends_at, room) == expected
+
+
+def test_a_grant_near_its_limit_starts_nothing():
+    assert has_time_for_more(50, 100, [30, 20])
+    assert not has_time_for_more(35, 100, [45, 20]) and not has_time_for_more(5, 100, [1])
