@@ -38,6 +38,7 @@ def test_the_job_is_told_its_devices_and_otherwise_keeps_the_callers_environment
     assert got.pop("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     assert got.pop("GPULOCK_GPU_UUIDS") == f"{uuid(3)},{uuid(1)}"
     assert got.pop("GPULOCK_JOB") == machine.events()[0].job
+    assert got.pop("GPULOCK_ATTEMPT") == "1"
     del got["GPULOCK_REPORTS"]
     assert got == machine.env
 
