@@ -48,6 +48,8 @@ def test_the_check_sees_a_dropped_waiter(one_gpu):
         ([ALONE, ALONE], "0 1 0 a; 1 2 1 b; 0 3 0 a", 2, []),
         ([ALONE, SMALL], "0 1 0 a; 1 2 0 b; 0 3 0 a", 2, ["double grant"]),
         ([ALONE], "0 1 0 a; 0 2 0 b; 0 3 0 a", 2, ["double grant"]),
+        ([ALONE, ALONE], "0 1 0 a.1; 1 2 0 b.1; 0 3 0 a.2", 3, []),
+        ([ALONE, ALONE], "0 1 0 a.2; 1 2 0 b.1; 0 3 0 a.2", 2, ["double grant"]),
         ([BIG, SMALL], "0 1 0 a; 1 2 0 b; 0 3 0 a", 2, []),
         ([BIG, BIG], "0 1 0 a; 1 2 0 b; 0 3 0 a", 2, ["cap exceeded"]),
         ([ALONE], "0 1 0 a; 0 2 0 a done; 0 3 0 a; 0 4 0 a done", 1, []),

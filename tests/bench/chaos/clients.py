@@ -13,6 +13,7 @@ from tests.bench.chaos.records import JOB, Ask
 from tests.support.machine import ML1, open_python
 
 USERS = 4
+_BEATS_TO_BE_PREEMPTED = 30  # a job looks for a waiter to give way to once a second
 # Reserves for as long as this shell lives, then becomes the work.
 _RESERVE = r"""
 said=$(gpulock reserve --pid $$ {options} 2>&1) || {{ echo "$said"; exit 1; }}
@@ -54,6 +55,8 @@ class Clients:
         self.kinds = {
             "run": (5, self._run),
             "run --detach": (4, lambda client: self._run(client, "--detach")),
+            "run --preemptible": (2, lambda client: self._run(client, "--preemptible")),
+            "run --preemptible --detach": (2, lambda client: self._run(client, "--preemptible", "--detach")),
             "run with a nested run": (3, self._run_in_run),
             "reserve": (4, self._reserve),
             "acquire": (3, lambda client: self._acquire(client, "alone", repeats)),
@@ -63,6 +66,7 @@ class Clients:
             "acquire with a detached run": (3, self._detach_in_acquire),
             "batch of one task": (1, lambda client: self._batch(client, some, size=1)),
             "batch of several": (1, lambda client: self._batch(client, some, size=3)),
+            "batch --preemptible": (1, lambda client: self._batch(client, few, "--preemptible", size=2)),
             "sweep": (1, lambda client: self._sweep(client, few)),
         }
         self._deck = list(self.kinds)  # so that even a short run has them all
@@ -109,7 +113,8 @@ class Clients:
         return {"gpus": ask.count, "mem": ask.need_mib, "share": ask.shared} | ({"time": limit} if limit else {})
 
     def _work(self, number, most_beats=6):
-        return ["bash", "-c", JOB, str(self._records), str(number), str(self._chance.randint(1, most_beats))]
+        beats = self._chance.randint(1, most_beats), _BEATS_TO_BE_PREEMPTED * self.asks[number].is_preemptible
+        return ["bash", "-c", JOB, str(self._records), str(number), *map(str, beats)]
 
     def _run(self, client, *options):
         number = self._ask(client)
@@ -154,12 +159,12 @@ class Clients:
         (client.folder / name).chmod(0o644)
         return client.folder / name
 
-    def _batch(self, client, tasks, size):
+    def _batch(self, client, tasks, *options, size):
         number = self._ask(client, tasks)
         lines = [
             json.dumps({"id": f"t{task}", "cmd": self._work(number, 2)} | self._keys(number)) for task in range(tasks)
         ]
-        options = "--max-batch-size", str(size), "--parallel", "2"
+        options += "--max-batch-size", str(size), "--parallel", "2"
         return ["gpulock", "batch", self._write(client, "tasks.jsonl", lines), *options]
 
     def _sweep(self, client, trials):

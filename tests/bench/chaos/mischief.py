@@ -121,4 +121,5 @@ class Mischief:
         with contextlib.suppress(psutil.Error, KeyError, IndexError):
             if victim in self._stopped and _is_work(victim) and not _is_work(victim.parent()):
                 ask, variables = victim.cmdline()[4], victim.environ()
-                self._records.read([f"{ask} {now} {variables['CUDA_VISIBLE_DEVICES']} {variables['GPULOCK_JOB']}"])
+                job = f"{variables['GPULOCK_JOB']}.{variables['GPULOCK_ATTEMPT']}"
+                self._records.read([f"{ask} {now} {variables['CUDA_VISIBLE_DEVICES']} {job}"])

@@ -1,6 +1,7 @@
 """What the jobs write about themselves, and the faults that it proves.
 
-A record is a line `ASK TIME DEVICES JOB [done]`: work for that request was alive then, on those GPUs, under that job.
+A record is a line `ASK TIME DEVICES JOB[.ATTEMPT] [done]`: work for that request was alive then, on those GPUs, under
+that job.
 A grant lasts from its first record to its last, whichever of its processes or nested jobs wrote them.
 """
 
@@ -9,10 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 CAP_MIB = 81559 * 75 // 100
-# bash -c JOB RECORDS ASK BEATS
+# bash -c JOB RECORDS ASK BEATS [MORE BEATS IN THE FIRST ATTEMPT]. Told to stop, it works on for a while, as if to save.
 JOB = """
-record() { echo "$1 $EPOCHREALTIME ${CUDA_VISIBLE_DEVICES:-none} ${GPULOCK_JOB:-none} $2" >>"$0"; }
-for ((beat = 0; beat < $2; beat++)); do record "$1"; sleep 0.05; done
+record() { echo "$1 $EPOCHREALTIME ${CUDA_VISIBLE_DEVICES:-none} ${GPULOCK_JOB:-none}.$GPULOCK_ATTEMPT $2" >>"$0"; }
+work() { for ((beat = 0; beat < $2; beat++)); do record "$1"; sleep 0.05; done; }
+trap "work $1 4; exit 0" TERM
+work "$1" $(($2 + (GPULOCK_ATTEMPT == 1) * ${3:-0}))
 record "$1" done
 """
 
@@ -23,6 +26,10 @@ class Ask(NamedTuple):
     need_mib: int
     kind: str = "run"
     host: int | None = None  # the ask in whose job this one is made
+
+    @property
+    def is_preemptible(self):
+        return "--preemptible" in self.kind
 
     def __str__(self):
         return f"{self.kind}, {'shared' if self.shared else 'exclusive'}, {self.count} × {self.need_mib} MiB"
@@ -50,6 +57,7 @@ class Records:
         self.last_seen = {}  # by ask
         self.uncertain_from = {}  # by ask: when its grant may have been given up under its work
         self.queued = set()  # asks that were made inside a job, but got a grant of their own
+        self.reruns = set()  # each attempt after a preemption
         self._guests, self._misplaced = set(), {}
 
     def read(self, lines):
@@ -57,6 +65,11 @@ class Records:
             number, at, devices, job, *done = line.split()
             number, at = int(number), float(at)
             self.done[number] += len(done)
+            job, _, attempt = job.partition(".")
+            if attempt not in ("", "1"):
+                self.reruns.add((number, job, attempt))
+                if self.asks[number].kind.startswith("run"):  # a new grant under the old id; a task's has a new id
+                    job += f".{attempt}"
             if at < self.uncertain_from.get(number, float("inf")):
                 self._note(number, at, frozenset(devices.split(",")) - {"none"}, job)
 

@@ -110,7 +110,12 @@ class Chaos:
             self._live.remove(client)
             self._histories |= dict.fromkeys(client.owed, client.history)
             done = {ask: self._records.done[ask] for ask in client.owed}
-            if not client.killed and (client.process.returncode or done != client.owed):
+            # Work that is told to stop in the moment between its last record and its exit is rightly done again.
+            is_whole = all(
+                done[ask] >= owed if self._clients.asks[ask].is_preemptible else done[ask] == owed
+                for ask, owed in client.owed.items()
+            )
+            if not client.killed and (client.process.returncode or not is_whole):
                 self._note("dropped", f"did {done} of {client.owed}, though none of it was killed\n{client}")
             elif not client.killed and not self._records.queued.isdisjoint(client.owed):
                 self._note("nested job queued", str(client))
@@ -159,6 +164,7 @@ class Chaos:
             "seconds": round(seconds, 1),
             "by_kind": dict(self._records.by_kind.most_common()),
             "nested_jobs": dict(self._records.nested),
+            "preemptions": len(self._records.reruns),
             **{act: self._mischief.done[act] for act in ("kills", "stops", "wipes")},
             "wiped_at": self._mischief.wiped_at,
             "faults": self._all_faults(),
