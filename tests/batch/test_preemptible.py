@@ -3,7 +3,7 @@
 import pytest
 
 from gputop_lock.batch.outlook import Durations, Outlook, grant_ends_at, has_time_for_more
-from tests.batch.runs import gated, states
+from tests.batch.runs import gated, noted, reasons, states
 from tests.support import wait_for
 
 # Its first attempt saves on USR1, and fails. Later ones succeed if they find what it saved.
@@ -77,3 +77,23 @@ def test_a_grant_ends_with_its_last_task(run, now, task_ends_at, room, expected)
 def test_a_grant_near_its_limit_starts_nothing():
     assert has_time_for_more(50, 100, [30, 20])
     assert not has_time_for_more(35, 100, [45, 20]) and not has_time_for_more(5, 100, [1])
+
+
+def limit_grants(machine, seconds):
+    machine.folders.prepare()
+    (machine.dir / "records/policy.toml").write_text(f'max_time = "{seconds}s"\n')
+    (machine.dir / "records/policy.toml").chmod(0o644)
+
+
+def test_only_a_task_that_had_its_whole_grant_fails_at_the_limit(runs, one_gpu):
+    limit_grants(one_gpu, 2)
+    report = runs.manifest(noted("quick"), gated("long")).run(status=1)
+    assert runs.started == ["quick", "long", "long"] and states(report) == {"quick": "done", "long": "failed"}
+    assert reasons(report) == {"long": "time limit of 2s reached, the most that this server allows"}
+    assert [event.kind for event in one_gpu.events()] == ["preempted", "failed"]
+
+
+def test_a_task_that_would_not_fit_the_rest_of_a_grant_gets_a_new_one(runs, one_gpu):
+    limit_grants(one_gpu, 3)
+    report = runs.manifest({"id": "a", "cmd": "sleep 1.4"}, noted("b")).run()
+    assert [batch["tasks"] for batch in report["batches"]] == [["a"], ["b"]]
