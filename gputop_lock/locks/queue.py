@@ -23,6 +23,7 @@ from gputop_lock.scheduling.order import in_order, predecessor
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
 TICK_SECONDS = 1.0
+HAND_OFF_SECONDS = 0.005  # whoever is not starting leaves the CPU for so long to the job that is
 _FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
 _WAKING_SECONDS = 3.0
 _REST_SECONDS = 2.5  # between looks, while the kernel is sure to wake the waiter
@@ -130,6 +131,8 @@ class Waiter:
                 left = 0.1
             retry = _FIRST_RETRY_SECONDS if woken else min(2 * retry, TICK_SECONDS)
             woken = self._watcher.wait(min(left, retry if outcome.unwatchable else TICK_SECONDS))
+            if woken and outcome.behind:
+                time.sleep(HAND_OFF_SECONDS)
 
     def _stay_in_line(self) -> None:
         if self._own.cancelled:

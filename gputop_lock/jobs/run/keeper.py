@@ -21,6 +21,7 @@ from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.run.relay import Channel
 from gputop_lock.jobs.run.signals import SignalDeduplicator
 from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.locks.queue import HAND_OFF_SECONDS
 from gputop_lock.locks.tickets import pid_of
 
 # The front tells its keeper of signal N by sending it signal WAKE + N.
@@ -103,6 +104,8 @@ class Keeper:
     def _step(self) -> None:
         has_children, now = self._reap(), time.monotonic()
         if not self._life.advance(partial(self._members, has_children), self._status is not None):
+            if self._released_at is None and self._life.monitor.folders.waiting.names():
+                time.sleep(HAND_OFF_SECONDS)
             self._released_at = self._released_at or now
         if self._life.was_preempted and not self._yielding:
             self._yielding = True
