@@ -36,12 +36,18 @@ def main(args: argparse.Namespace) -> int:
         live = snapshot, assess(snapshot, settings.alerts)
         print(json.dumps(analysis.live_json(*live)) if args.json else analysis.live_text(*live))
         return 0
-    progress = _read(args.log, settings.alerts.loss_pattern)
-    print(json.dumps(analysis.log_json(progress)) if args.json else analysis.log_text(progress, _plot(progress)))
+    watcher = _read(args.log, settings.alerts.loss_pattern)
+    standing = watcher.standing()
+    progress, left = watcher.progress()._replace(fraction=standing.fraction), standing.seconds_left
+    print(
+        json.dumps(analysis.log_json(progress, left))
+        if args.json
+        else analysis.log_text(progress, left, _plot(progress))
+    )
     return 0
 
 
-def _read(path: str, loss_pattern: str) -> Progress:
+def _read(path: str, loss_pattern: str) -> LogWatcher:
     watcher = LogWatcher(loss_pattern)
     try:
         with open(0 if path == "-" else path, "rb") as log:
@@ -52,7 +58,7 @@ def _read(path: str, loss_pattern: str) -> Progress:
     except OSError as error:
         raise UsageError(f"{clean(path)}: {error.strerror}") from None
     watcher.finish()
-    return watcher.progress()
+    return watcher
 
 
 def _plot(progress: Progress) -> str:

@@ -106,13 +106,19 @@ class Grant:
             self._tracker.feed(f"{type(error).__name__}: {error}\n".encode(errors="replace"), 0)
         self._end(*_outcome(error) if error else (0, ""))
 
-    def report(self, step: SupportsInt | None = None, loss: SupportsFloat | None = None) -> None:
-        """Shows the values on the dashboard, and has the autopilot check them."""
+    def report(
+        self, step: SupportsInt | None = None, loss: SupportsFloat | None = None, total: SupportsInt | None = None
+    ) -> None:
+        """Shows the values on the dashboard, and has the autopilot check them.
+
+        `total` is the step at which the job will end. Given once, it tells everyone when to expect that.
+        """
+        last_step = None if total is None else max(0, int(total))
         values = None if step is None else int(step), None if loss is None else float(loss)
         if holder := next((each for each in _open if each.id == self.id and each._reports), None):
-            holder._tracker.report(*values)
+            holder._tracker.report(*values, last_step)
         else:  # nested, or in a fork
-            reports.send_report(*values)
+            reports.send_report(*values, total=last_step)
 
     def release(self) -> None:
         """Frees the GPUs, and ends any grant that was taken inside this one."""

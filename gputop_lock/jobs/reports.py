@@ -33,13 +33,15 @@ class ReportPipe:
                 loss = fields.raw.get("loss")
                 tracker.note = fields.text("note", 100) or tracker.note
                 if "step" in fields.raw:
-                    tracker.report(fields.whole("step"), loss if isinstance(loss, float) else None)
+                    tracker.report(
+                        fields.whole("step"), loss if isinstance(loss, float) else None, fields.whole("total")
+                    )
 
 
-def send_report(step: int | None = None, loss: float | None = None, note: str = "") -> None:
+def send_report(step: int | None = None, loss: float | None = None, note: str = "", total: int | None = None) -> None:
     """Never blocks and never fails: a report that can't be delivered is dropped."""
     path, _, inode = os.environ.get(VARIABLE, "").rpartition(":")
-    values = {} if step is None and loss is None else {"step": step, "loss": loss}
+    values = {} if step is None and loss is None and total is None else {"step": step, "loss": loss, "total": total}
     with suppress(OSError):
         found = os.stat(path)
         if stat.S_ISFIFO(found.st_mode) and str(found.st_ino) == inode:

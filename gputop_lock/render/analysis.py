@@ -5,39 +5,53 @@ from typing import Any
 
 from gputop_lock.autopilot.assessment import Assessment
 from gputop_lock.autopilot.job_rules import finding_alert
-from gputop_lock.base.units import format_size
+from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Alert, Progress, Snapshot
 from gputop_lock.render.status_json import alert_json
 from gputop_lock.render.status_text import alert_lines
 from gputop_lock.render.summary import loss_course
 
 
-def _verdict_json(progress: Progress, alerts: Sequence[Alert]) -> dict[str, Any]:
+def _verdict_json(progress: Progress, seconds_left: float | None, alerts: Sequence[Alert]) -> dict[str, Any]:
     return {
         "verdict": progress.verdict,
         "first_loss": progress.first_loss,
         "last_loss": progress.loss,
         "last_step": progress.step,
+        "fraction": progress.fraction,
+        "seconds_left": None if seconds_left is None else round(seconds_left, 1),
         "alerts": [alert_json(alert) for alert in alerts],
     }
 
 
-def log_json(progress: Progress) -> dict[str, Any]:
-    return _verdict_json(progress, [finding_alert(finding) for finding in progress.findings])
+def log_json(progress: Progress, seconds_left: float | None) -> dict[str, Any]:
+    return _verdict_json(progress, seconds_left, [finding_alert(finding) for finding in progress.findings])
 
 
-def log_text(progress: Progress, plot: str) -> str:
+def log_text(progress: Progress, seconds_left: float | None, plot: str) -> str:
     facts = [loss_course(progress), "" if progress.step is None else f"last step {progress.step:,}"]
-    lines = [" · ".join(filter(None, [f"verdict: {progress.verdict}", *facts]))]
+    reach = _reach(progress.fraction, seconds_left)
+    lines = [" · ".join(filter(None, [f"verdict: {progress.verdict}", *facts, reach]))]
     if progress.loss is None and not progress.findings:
         lines = ["no training loss and no error was found; the alerts.loss_pattern setting can teach it your format"]
+        lines += [reach] if reach else []
     lines += alert_lines([finding_alert(finding) for finding in progress.findings])
     return "\n".join([*lines, "", plot] if plot else lines)
 
 
+def _reach(fraction: float | None, seconds_left: float | None) -> str:
+    done = "" if fraction is None else f"{int(fraction * 100 + 1e-9)}% done"
+    return " · ".join(filter(None, [done, f"{format_duration(seconds_left)} left" if seconds_left else ""]))
+
+
+def _seconds_left(progress: Progress, now: float) -> float | None:
+    return None if progress.ends_at is None else max(0.0, progress.ends_at - now)
+
+
 def live_json(snapshot: Snapshot, assessments: Sequence[Assessment]) -> dict[str, Any]:
     """The verdict is that of the first job that has something wrong, else of the first that reports a loss."""
-    runs = sorted((job.progress for job in snapshot.running), key=lambda run: (not run.findings, run.loss is None))
+    runs = (job.progress for job in snapshot.running)
+    run = min(runs, key=lambda run: (not run.findings, run.loss is None, run.fraction is None), default=Progress())
     gpus = [
         {
             "index": each.gpu.index,
@@ -48,7 +62,7 @@ def live_json(snapshot: Snapshot, assessments: Sequence[Assessment]) -> dict[str
         }
         for each in assessments
     ]
-    return _verdict_json(runs[0] if runs else Progress(), snapshot.alerts) | {"gpus": gpus}
+    return _verdict_json(run, _seconds_left(run, snapshot.at), snapshot.alerts) | {"gpus": gpus}
 
 
 def live_text(snapshot: Snapshot, assessments: Sequence[Assessment]) -> str:
@@ -57,7 +71,9 @@ def live_text(snapshot: Snapshot, assessments: Sequence[Assessment]) -> str:
         facts = [f"GPU {gpu.label} is {state}"]
         if mean_util is not None:
             facts.append(f"{mean_util:.0f}% busy · {format_size(gpu.used_mib)} of {format_size(gpu.total_mib)}")
-        facts += [f"{job.title} ({job.user})" for job in snapshot.holders(gpu)[:3]]
+        for job in snapshot.holders(gpu)[:3]:
+            reach = _reach(job.progress.fraction, _seconds_left(job.progress, snapshot.at))
+            facts += filter(None, [f"{job.title} ({job.user})", reach])
         lines += [" · ".join(facts), *([f"  {advice}"] if advice else [])]
     calm = ["No warnings."] if snapshot.driver.state == "ok" else []
     return "\n".join([*lines, "", *(alert_lines(snapshot.alerts) or calm)]).rstrip("\n")

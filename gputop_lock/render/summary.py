@@ -18,7 +18,9 @@ def summary(
         return []
     seconds = event.seconds or 0
     run = [f"{event.job} ran {format_duration(seconds) if seconds >= 10 else f'{seconds:.1f}s'}"]
-    if progress.step is not None:
+    if progress.note:  # a count of the whole job, where the step is only an epoch's or a trial's
+        run.append(progress.note)
+    elif progress.step is not None:
         run.append(plural(progress.step, "step"))
     if course := loss_course(progress):
         run.append(course)

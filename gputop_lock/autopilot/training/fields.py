@@ -1,6 +1,7 @@
 """Finds the counter and the training losses on one line of lower-case text."""
 
 import math
+import re
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Reading(NamedTuple):
     rewarded: bool = False  # reinforcement learning
     gradient: float | None = None  # the norm
     doubtful: bool = False  # a NaN on this line may be a placeholder, or a batch that the script skips
+    epochs: int = 0  # the total beside the epoch
+    part_of_epoch: bool = False  # the epoch has decimals
 
 
 _MAX_LOSSES = 6  # of one line; detectors print dozens of terms, and the total last
@@ -64,12 +67,15 @@ _STEP = Pattern(
     r"(global[_ ]?steps?|num_updates|total_timesteps|steps?|iterations?|iters?|itr|it|updates?|up(?=\.)|(?:mini)?batch)"
     rf"(?:_(?:num|idx|id)|\(train\))?{_LEAD}{_COUNT}"
 )
-_EPOCH = Pattern(rf"(?<![\w-])(?:epoch|episode|round|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(\.\d*[1-9])?(?: ?/ *+\d++)?")
+_EPOCH = Pattern(
+    rf"(?<![\w-])(?:epoch|episode|round|ep)(?:\(train\))?{_LEAD}(\d{{1,9}}+)(?!%)(\.\d*[1-9])?"
+    r"(?: ?(?:/|of|out of) *+(\d{1,9}+))?"
+)
 _FRACTION = Pattern(r"(?<![\w/.:-])(\d{1,12}+) ?/ *+(\d{1,12}+|\?)(?![\w/]|\.\d)")
 _INDEX = Pattern(r"^ *+(?:\[(?:\d++, *+)?(\d{1,12})\]|(?:#|\d++ )?(\d{1,12})(?::\s|\s++[a-z|]))")
 _UNIT_LAST = Pattern(r"(?<![\w.])(\d{1,12}+)(?:it(?: \[|/\d)|batch:)|\] \[(\d{1,12}+)\] \w++=")
 _BAR = Pattern(r"%\||it/s|s/it|s/step|━|\beta: [\d:]++s? -")
-_CHORE = Pattern(
+CHORE = Pattern(
     rf"\b(?:{EVALUATION}|sanity|predict\w*|(?:down|up)?load\w*|fetch\w*|map|filter|tokeni\w*"
     r"|sav\w*|writ\w*|extract\w*|generating|scanning|caching)\b|b/s"
 )
@@ -85,7 +91,8 @@ _SUPPOSED = Pattern(r"\b(?:if|when|whether|unless|case|until)\b[^.:;|]*$")
 
 
 def read_fields(line: str) -> Reading | None:
-    counter, epoch = _counter(line)
+    epoch = _EPOCH.re.search(line) if "ep" in line or "round" in line else None
+    counter = _counter(line, epoch)
     losses = _named(line, _LOSS) if "loss" in line else []
     if not losses and (darknet := _VALUE_FIRST.re.match(line)):
         losses = [Loss("loss", Role.TOTAL, to_float(darknet[2]))]
@@ -99,12 +106,14 @@ def read_fields(line: str) -> Reading | None:
     return Reading(
         counter,
         tuple(losses),
-        epoch,
+        int(epoch[1]) if epoch else None,
         bar=bool(_BAR.re.search(line)),
-        aside=not losses and bool(_CHORE.re.search(line)),
+        aside=not losses and bool(CHORE.re.search(line)),
         rewarded=bool(losses and _REWARD.re.search(line)),
         gradient=to_float(gradient[1]) if gradient else None,
         doubtful=any(not math.isfinite(loss.value) for loss in losses) and bool(_DOUBT.re.search(line)),
+        epochs=int(epoch[3] or 0) if epoch else 0,
+        part_of_epoch=bool(epoch and epoch[2]),
     )
 
 
@@ -137,24 +146,22 @@ def _precedence(unit: str) -> int:
     return 0 if unit.startswith(("global", "num", "total")) else 2 if unit in ("batch", "steps") else 1
 
 
-def _counter(line: str) -> tuple[Counter, int | None]:
-    """The finest counter on the line, and the epoch."""
-    epoch = _EPOCH.re.search(line) if "ep" in line or "round" in line else None
-    epoch_number = int(epoch[1]) if epoch else None
+def _counter(line: str, epoch: re.Match[str] | None) -> Counter:
+    """The finest counter on the line."""
     if steps := _STEP.re.findall(line):
         unit, value, total = min(steps, key=lambda step: _precedence(step[0]))
-        return Counter(unit, int(value.replace(",", "")), int(total) if total else None), epoch_number
+        return Counter(unit, int(value.replace(",", "")), int(total) if total else None)
     if "/" in line:
         for found in _FRACTION.re.finditer(line):
             done, whole = int(found[1]), None if found[2] == "?" else int(found[2])
             if not (epoch and epoch.start() <= found.start() < epoch.end()) and (whole is None or done <= whole):
-                return Counter("fraction", done, whole), epoch_number
+                return Counter("fraction", done, whole)
     if late := _UNIT_LAST.re.search(line):
-        return Counter("iter", int(late[1] or late[2])), epoch_number
+        return Counter("iter", int(late[1] or late[2]))
     if epoch:
         # An epoch in a dictionary of metrics, as transformers prints it, is a fraction and counts no steps.
         fractional = epoch[2] or ("{" in line and ("learning_rate" in line or "_runtime" in line))
-        return Counter("epoch", None if fractional else epoch_number), epoch_number
+        return Counter("epoch", None if fractional else int(epoch[1]))
     if index := _INDEX.re.match(line):
-        return Counter("index", int(index[1] or index[2])), None
-    return Counter(), None
+        return Counter("index", int(index[1] or index[2]))
+    return Counter()

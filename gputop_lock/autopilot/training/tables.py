@@ -23,7 +23,7 @@ _COUNTERS = (
     "epochs",
     "ep",
 )
-_COUNT = Pattern(r"(\d{1,15})(?:\.0+|/\d+)?")
+_COUNT = Pattern(r"(\d{1,15})(?:\.0+|/(\d{1,15}))?")
 
 
 class Table:
@@ -84,4 +84,6 @@ def _read_row(row: dict[str, str], bar: bool) -> Reading | None:
     )
     if not count or not losses:
         return None
-    return Reading(Counter("epoch" if unit.startswith("ep") else unit, int(count[1])), losses, bar=bar)
+    if unit.startswith("ep"):
+        return Reading(Counter("epoch", int(count[1])), losses, int(count[1]), bar, epochs=int(count[2] or 0))
+    return Reading(Counter(unit, int(count[1]), int(count[2]) if count[2] else None), losses, bar=bar)

@@ -4,13 +4,16 @@ import re
 from contextlib import suppress
 from copy import deepcopy
 
+from gputop_lock.autopilot.training.course import Course, Standing
 from gputop_lock.autopilot.training.failures import read_failure, read_last_words
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
 from gputop_lock.autopilot.training.lines import Lines
+from gputop_lock.autopilot.training.marks import Mark, read_mark
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.patterns import Pattern, number
 from gputop_lock.autopilot.training.run import RECOVERY, REPORTED, Run
 from gputop_lock.autopilot.training.tables import Table
+from gputop_lock.autopilot.training.totals import Totals, command_totals, printed_totals
 from gputop_lock.model import Progress
 
 _ESCAPE = Pattern(r"\x1b(?:\[[0-9;?]{0,40}+[ -~]?|\][^\x07\x1b]{0,200}+\x07?)?")
@@ -21,18 +24,23 @@ _QUOTED_TEXT = Pattern(
     r"|input|question|answer|user|assistant|decoded|hyp|source|target)"
     r"[\w #]{0,24}[\"']?[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
 )
+_CURSOR_UP = b"\x1b[A"  # ends each frame of a tqdm bar that is drawn under another
 _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
 
 
 class LogWatcher:
     """Give it the bytes of each stream in order; ask for `progress()` at any time."""
 
-    def __init__(self, loss_pattern: str = "") -> None:
+    def __init__(self, loss_pattern: str = "", command: str = "") -> None:
+        """`command` is the job's command line, which may hold its total of steps or epochs."""
         self._own = re.compile(loss_pattern) if loss_pattern else None
         self._streams: dict[int, Lines] = {}
         self._table = Table()
         self._run = Run()
         self._preview: Run | None = None  # the run as it would be with the unfinished lines
+        self._course = Course(command_totals(command) if command else Totals())
+        self._course_preview: Course | None = None
+        self._reported: tuple[int | None, int | None] = None, None  # step and total
         self._previewed: list[bytes] = []
         self._readings = 0
         self._heard: dict[int, int] = {}  # `readings` at each stream's latest line of interest
@@ -40,7 +48,7 @@ class LogWatcher:
 
     def feed(self, chunk: bytes, stream: int = 0) -> None:
         for line in self._lines(stream).feed(chunk):
-            self._preview = None
+            self._preview = self._course_preview = None
             self._read(line, stream)
 
     def skim(self, chunk: bytes, stream: int = 0) -> None:
@@ -53,18 +61,24 @@ class LogWatcher:
             self.feed(b"", stream)
         self._failed = None
         unfinished = [lines.unfinished() for lines in self._streams.values()]
-        if self._preview and unfinished == self._previewed:
+        if (self._preview or self._course_preview) and unfinished == self._previewed:
             return
         table = deepcopy(self._table) if self._table.open else Table()
-        pieces = [piece for line in unfinished for piece in _pieces(line)]
-        readings = [reading for piece in pieces if (reading := self._reading(piece, piece.lower(), table))]
+        self._course_preview = course = deepcopy(self._course) if any(unfinished) else None
+        readings = []
+        for line in unfinished:
+            for piece in _pieces(line):
+                if reading := self._reading(piece, piece.lower(), table):
+                    readings.append(reading)
+                if course and (mark := read_mark(piece.lower(), reading)) and mark.bar:
+                    course.take(mark, nested=_CURSOR_UP in line)
         self._preview, self._previewed = deepcopy(self._run) if readings else None, unfinished
         if self._preview:
             for reading in readings:
                 self._preview.take(reading, after_failure=False)
 
     def finish(self) -> None:
-        self._preview = None
+        self._preview = self._course_preview = None
         for stream in self._streams:
             self.feed(b"\n", stream)
         for stream, lines in self._streams.items():
@@ -74,13 +88,23 @@ class LogWatcher:
             if failure and not outlived:
                 self._run.fail(failure)
 
-    def report(self, step: int | None = None, loss: float | None = None) -> None:
-        self._preview = None
+    def report(self, step: int | None = None, loss: float | None = None, total: int | None = None) -> None:
+        self._preview = self._course_preview = None
+        self._reported = self._reported[0] if step is None else step, total or self._reported[1]
+        if step is not None:
+            self._course.take(Mark(REPORTED, step, has_loss=loss is not None, trains=True))
         losses = () if loss is None else (Loss(REPORTED, Role.OWN, float(loss)),)
         self._run.take(Reading(Counter() if step is None else Counter(REPORTED, int(step)), losses))
 
     def progress(self) -> Progress:
         return (self._preview or self._run).progress()
+
+    def standing(self) -> Standing:
+        """How much of the whole run is done."""
+        step, total = self._reported
+        if step is not None and total:
+            return Standing(step / total, track=(total,)) if 0 <= step <= total else Standing()
+        return (self._course_preview or self._course).standing()
 
     @property
     def readings(self) -> int:
@@ -100,9 +124,18 @@ class LogWatcher:
             if reading := self._reading(piece, lowered, self._table):
                 failed_on, readings = self._failed or (stream, 0)
                 self._run.take(reading, after_failure=failed_on == stream or self._run.readings > readings + _IN_FLIGHT)
+            self._follow_course(lowered, reading, nested=_CURSOR_UP in line)
             if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
                 self._run.fail(failure)
                 self._failed = stream, self._run.readings
+
+    def _follow_course(self, line: str, reading: Reading | None, nested: bool) -> None:
+        mark = read_mark(line, reading)
+        if mark:
+            self._course.take(mark, nested)
+        may_be_settings = not mark or not (mark.bar or mark.trains) or (not mark.bar and self._course.wants_totals)
+        if may_be_settings and ("ep" in line or "iter" in line or "update" in line):
+            self._course.set_totals(printed_totals(line))
 
     def _reading(self, line: str, lowered: str, table: Table) -> Reading | None:
         if self._own and (own := _read_own(self._own, line, lowered)):

@@ -1,0 +1,85 @@
+"""Finds on one line of lower-case text where a loop stands: its count, its total and its epoch."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from gputop_lock.autopilot.training.fields import CHORE, Reading
+from gputop_lock.autopilot.training.patterns import Pattern
+
+
+class Mark(NamedTuple):
+    loop: str = ""  # the counter's unit or the bar's label; "" if the line counts only epochs
+    done: int = 0
+    total: int = 0  # 0 if the line gives none
+    epoch: int | None = None
+    epochs: int = 0
+    epoch_part: float | None = None  # the epochs done, as transformers prints them
+    has_loss: bool = False
+    bar: bool = False
+    trains: bool = False  # the line has a training loss, or is a bar whose label speaks of training
+    closes: bool = False  # it gives the results of its epoch
+    line: str = ""  # for the times on it, which are read only when asked for
+
+
+BAR = "bar "  # before a bar's label, in `Mark.loop`
+_TQDM = Pattern(r"(\d{1,3})%\|[^|]{0,400}+\| *+(?:(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
+_RICH = Pattern(r"[━╸╺]{3,400}+(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
+_LABEL_WORD = Pattern(r"[a-z]{2,20}+")
+_TRAINING = Pattern(r"\b(?:train(?:ing)?|epochs?|steps?|iter(?:ation)?s?|fit(?:ting)?|(?:fine)?tuning)\b")
+_PREPARING = Pattern(
+    r"\b(?:(?:pre)?pars|prepar|preprocess|resolv|cast|build|convert|copy|read|index|compil|captur|warm|find|pack"
+    r"|shuffl|split|group|format|apply|add|truncat|creat|install|init|comput(?=ing checks))(?:e|ing|up)?\b"
+    r"|\b(?:dataset|shards?|checkpoints?|safetensors|weights|bin|json|pth?|zip|gz)\b"
+)
+_BYTES = Pattern(r"b/s|\d/[\d.]{1,8}+ ?[kmgt]i?b\b|(?:examples|files)/s")
+_RESULTS = Pattern(r"loss|acc|\bval|\btest|\beval|done|finish|complet|took|\btime|\bend|summary|averag|\bavg")
+_EPOCH_PART = Pattern(r"""epoch["']?[:=]? ?["']?(\d{1,6}+(?:\.\d{1,20}+)?)""")
+
+
+def read_mark(line: str, reading: Reading | None) -> Mark | None:
+    """None for a line that counts nothing, or counts a chore such as validating, loading or downloading."""
+    if "%|" in line and (bar := _TQDM.re.search(line)):
+        return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
+    if "━" in line and (bar := _RICH.re.search(line)) and (bar[1] or bar[2]):
+        return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
+    if reading is None:
+        return None
+    (unit, done, total), has_loss = reading.counter, bool(reading.losses)
+    epoch, part = reading.epoch, None
+    if epoch is not None and (reading.part_of_epoch or (unit == "epoch" and done is None)):
+        found = _EPOCH_PART.re.search(line)
+        epoch, part = None, float(found[1]) if found else None
+    counts = unit not in ("", "epoch") and not reading.aside
+    if not has_loss and not reading.bar:  # then it must be unmistakable
+        counts &= bool(total) and (unit != "fraction" or epoch is not None or " eta" in line)
+    if counts and done is not None:
+        return Mark(unit, done, total or 0, epoch, reading.epochs, part, has_loss, reading.bar, has_loss, False, line)
+    if epoch is None and part is None:
+        return Mark(has_loss=True) if has_loss else None
+    closes = has_loss or bool(_RESULTS.re.search(line))
+    return Mark("", 0, 0, epoch, reading.epochs, part, has_loss, False, has_loss, closes, line)
+
+
+def _bar_mark(line: str, reading: Reading, at: int, percent: str, done: str, total: str) -> Mark | None:
+    has_loss = bool(reading.losses)
+    label, chore, trains = _label(tuple(_LABEL_WORD.re.findall(line, max(0, at - 80), at)))
+    if (chore or (not trains and _BYTES.re.search(line, at))) and not has_loss:
+        return None
+    count, whole = (int(done), int(total)) if done else (int(percent), 100)
+    if not count <= whole or not whole:
+        return None
+    epoch = None if reading.part_of_epoch else reading.epoch
+    epochs = reading.epochs
+    if epochs and "•" in line and line.startswith("epoch"):
+        epochs += 1  # Lightning's Rich bar counts from 0, and ends on the number after its slash
+    return Mark(BAR + label, count, whole, epoch, epochs, None, has_loss, True, trains or has_loss, False, line)
+
+
+@lru_cache(maxsize=64)
+def _label(words: tuple[str, ...]) -> tuple[str, bool, bool]:
+    """What stays the same in a bar's label, whether it names a chore, and whether it names training."""
+    text = " ".join(words)
+    head = text.partition("loss")[0]  # values that are shown in the label may be named "val loss"
+    trains = _TRAINING.re.search(head)
+    chore = bool(CHORE.re.search(head) or (_PREPARING.re.search(head) and not (trains and trains.start() == 0)))
+    return trains[0] if trains else " ".join(words[:2]), chore, bool(trains) and not chore
