@@ -3,8 +3,8 @@
 import threading
 import time
 
-from gputop_lock.autopilot.training.course import Standing
 from gputop_lock.autopilot.training.pace import Pace
+from gputop_lock.autopilot.training.standing import Standing
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.base.text import plural
 from gputop_lock.model import Progress
@@ -77,5 +77,5 @@ def _tally(standing: Standing) -> str:
     """What the run has done, where its printed step does not say."""
     if standing.epochs is None:
         return ""
-    epochs = plural(standing.epochs, "epoch")
+    epochs = f"{standing.epochs:,} epoch{'s' * (standing.epochs != 1)}"
     return epochs if standing.steps is None else f"{plural(standing.steps, 'step')} in {epochs}"

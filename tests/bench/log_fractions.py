@@ -15,7 +15,8 @@ from tests.training import corpus
 
 def is_among(value, truth, key):
     return any(
-        value == wanted or (isinstance(value, float) and wanted is not None and math.isclose(value, wanted, rel_tol=1e-4))
+        value == wanted
+        or (isinstance(value, float) and wanted is not None and math.isclose(value, wanted, rel_tol=1e-4))
         for wanted in (truth[key], *truth.get(f"{key}_also", ()))
     )
 

@@ -94,6 +94,7 @@ _LAST_WORDS = Pattern(
 _AFTERMATH = Pattern(
     rf"\s|$|wandb:|{_PREFIX}\[?[WE]\d{{3,4}} |.{{0,80}}?%\|"
     r"|(?:Set|Compile with|For debugging|See) |tensor\("
+    r"|.{0,200}?\b(?:\w{0,30}Warning: |WARN(?:ING)?\b)"
 )
 
 
@@ -113,11 +114,14 @@ def read_failure(line: str, lowered: str) -> Finding | None:
 
 def read_last_words(lines: list[str]) -> Finding | None:
     """An error that ends the output. Anywhere else it proves nothing: a program can catch it and go on."""
-    for at in reversed(range(len(lines))):
+    at = len(lines)
+    while (at := at - 1) >= 0:
         if found := _LAST_WORDS.re.match(lines[at]):
             begun = max((start for start in range(at) if "Traceback (most" in lines[start]), default=0)
-            ignored = begun and "Exception ignored" in lines[begun - 1]  # Python's complaints while it shuts down
-            if ignored or _HANDLED.re.search(lines[at].lower()):
+            if begun and "Exception ignored" in lines[begun - 1]:  # Python's complaints while it shuts down
+                at = begun - 1
+                continue
+            if _HANDLED.re.search(lines[at].lower()):
                 return None
             message = "\n".join(lines[at:]).lower()  # its later lines can name the cause
             if _OOM.re.search(message):

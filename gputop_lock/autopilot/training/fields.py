@@ -13,6 +13,7 @@ class Loss(NamedTuple):
     name: str
     role: Role
     value: float
+    after_word: bool = False  # a plain "loss" behind a word that may be its name, or a logger's
 
 
 class Counter(NamedTuple):
@@ -41,7 +42,7 @@ _IS = (
     # A few words may say which loss it is, as in "loss after batch 7: 0.3" or "loss on this batch is 0.3".
     r"(?: (?:at|after|for|in|on|of|over|@)(?: ++[a-z-]{1,12}+){0,3}?"
     r"(?: ++#?\d{1,12}+(?:/\d{1,12}+)?(?: [a-z]{1,10}+(?=:))?)?(?= *+(?:[:=]|is\b)| ++\d++\.))?"
-    r"""\\?["']?[ \t]*+(?:(?:[:=|│]|is\b(?: ?:)?|->|\.{3,80}+)[ \t]*+)?"""
+    r"""(?:", "value)?\\?["']?[ \t]*+(?:(?:[:=|│]|is\b(?: ?:)?|->|\.{3,80}+)[ \t]*+)?"""
 )
 _WRAPPER = r"""\\?["'\[(]{0,2}(?:(?:[a-z]{2,5}\.)?(?:tensor|array|devicearray|float\d\d)\(\[{0,2})? *+"""
 _NAME_END = r"[\w/.@-]{0,40}+"
@@ -55,12 +56,16 @@ _STAND_IN = Pattern(
     rf"(?<![a-z0-9])(?:{STAND_INS})(?P<rest>{_IS}{_WRAPPER}(?=-?\d*+[.ni])(?P<value>{NUMBER}))"
     r"(?! ?(?:m?s|secs?|seconds|min|usd)\b)"
 )
+_RIVAL_PAIRS = "gen/dis ", "gen/disc ", "dis/gen ", "disc/gen ", "g/d ", "d/g "
 _VALUE_FIRST = Pattern(rf"^ *(\d{{1,12}}): ({NUMBER}), {NUMBER} avg")  # Darknet
 _PHASE = Pattern(
     rf"(?<![\w/.-])(?:(train(?:ing)?)|{EVALUATION}|sanity)(?![\w/=-]|\.\w)"
     r"(?! ?(?:acc|err|f1|auc|score|ppl|perp|top|wer|bleu|mae|iou|dice)|[:=]? ?\d++\.\d)"
 )
-_COUNT = r"(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,15}+)(?:\.0++)?(?![\w%]|\.\d)(?: ?(?:/|of) *+(\d{1,15}+))?"
+_COUNT = (
+    r"(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d(?:\.\d{1,6}+)?e\+0\d|\d{1,15}+)(?:\.0++)?(?![\w%]|\.\d)"
+    r"(?: ?(?:/|of|out of) *+(\d{1,3}(?:,\d{3}){1,3}(?![\d.])|\d{1,15}+))?"
+)
 _LEAD = r"""\\?["']?[ \t]*+(?:[:=#|]|\. )?[ \t]*+["'\[(]? *+"""
 _STEP = Pattern(
     r"(?<![\w/-])(?:(?:train|trainer|training)[_/]|mini-)?"
@@ -126,8 +131,10 @@ def _named(line: str, pattern: Pattern) -> list[Loss]:
         assert start  # every part of the pattern is optional
         name = start[1][::-1] + line[found.start() : found.start("rest")]
         word = (start[2] or "")[::-1]
-        if word in QUALIFIERS:
+        if word in QUALIFIERS or (word == "time" and pattern is _STAND_IN):
             name = f"{word} {name}"
+        elif name == "loss" and before.endswith(_RIVAL_PAIRS):
+            name = "gan loss"
         role, value = role_of(name), to_float(found["value"])
         if role is None or _NOT_TRAINING.re.search(line, found.start("rest"), found.start("value")):
             continue
@@ -137,7 +144,7 @@ def _named(line: str, pattern: Pattern) -> list[Loss]:
             phases = [(phase.start(), bool(phase[1])) for phase in _PHASE.re.finditer(line)]
         training = next((trains for at, trains in reversed(phases) if at < found.start("value")), True)
         if (training or "train" in name) and (pattern is _LOSS or "valid_" not in before):
-            losses.setdefault(name, Loss(name, role, value))
+            losses.setdefault(name, Loss(name, role, value, name == "loss" and bool(word)))
     return sorted(losses.values(), key=lambda loss: loss.role)[:_MAX_LOSSES]
 
 
@@ -146,11 +153,15 @@ def _precedence(unit: str) -> int:
     return 0 if unit.startswith(("global", "num", "total")) else 2 if unit in ("batch", "steps") else 1
 
 
+def _whole(count: str) -> int:
+    return round(float(count.replace(",", "")))
+
+
 def _counter(line: str, epoch: re.Match[str] | None) -> Counter:
     """The finest counter on the line."""
     if steps := _STEP.re.findall(line):
         unit, value, total = min(steps, key=lambda step: _precedence(step[0]))
-        return Counter(unit, int(value.replace(",", "")), int(total) if total else None)
+        return Counter(unit, _whole(value), _whole(total) if total else None)
     if "/" in line:
         for found in _FRACTION.re.finditer(line):
             done, whole = int(found[1]), None if found[2] == "?" else int(found[2])

@@ -10,7 +10,21 @@ _BLOCK = 65536
 
 # Every line that the parsers can use holds one of these, unless it is a table's row. Each costs a pass over the output.
 _KEYWORDS = (
-    *(b"loss", b"step", b"iter", b"epoch", b"train", b"%|", b"cost ", b"learn: ", b"[batch=", b" eta", "━".encode()),
+    *(
+        b"loss",
+        b"step",
+        b"iter",
+        b"epoch",
+        b"train",
+        b"%|",
+        b"cost ",
+        b"learn: ",
+        b"[batch=",
+        b"eta:",
+        b"eta ",
+        b"remaining",
+        "━".encode(),
+    ),
     *(b"error", b"of memory", b"nan", b"nccl", b"core dumped"),
 )
 # Bars redraw after a carriage return, and Keras after backspaces: both end a line here.

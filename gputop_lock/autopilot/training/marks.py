@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gputop_lock.autopilot.training.fields import CHORE, Reading
 from gputop_lock.autopilot.training.patterns import Pattern
+from gputop_lock.autopilot.training.times import read_times
 
 
 class Mark(NamedTuple):
@@ -19,9 +20,11 @@ class Mark(NamedTuple):
     trains: bool = False  # the line has a training loss, or is a bar whose label speaks of training
     closes: bool = False  # it gives the results of its epoch
     line: str = ""  # for the times on it, which are read only when asked for
+    tells_time_left: bool = False  # set only on a line without a count
 
 
 BAR = "bar "  # before a bar's label, in `Mark.loop`
+OVERALL = "overall"  # stands for each label that speaks of the whole run
 _TQDM = Pattern(r"(\d{1,3})%\|[^|]{0,400}+\| *+(?:(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
 _RICH = Pattern(r"[━╸╺]{3,400}+(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
 _LABEL_WORD = Pattern(r"[a-z]{2,20}+")
@@ -33,6 +36,11 @@ _PREPARING = Pattern(
 )
 _BYTES = Pattern(r"b/s|\d/[\d.]{1,8}+ ?[kmgt]i?b\b|(?:examples|files)/s")
 _RESULTS = Pattern(r"loss|acc|\bval|\btest|\beval|done|finish|complet|took|\btime|\bend|summary|averag|\bavg")
+_OVERALL = Pattern(r"\b(?:overall|total|training progress)\b")
+_SHARE = Pattern(
+    r"(?<![\w/.:-])(\d{1,12}+(?:\.\d{1,6}+)?)(?:([km]?)(?:it)? ?(?:/|of) ?(\d{1,12}+(?:\.\d{1,6}+)?)([km]?)(?:it)?(?![\w/])| ?%)"
+)
+_SCALES = {"": 1, "k": 10**3, "m": 10**6}
 _EPOCH_PART = Pattern(r"""epoch["']?[:=]? ?["']?(\d{1,6}+(?:\.\d{1,20}+)?)""")
 
 
@@ -42,6 +50,10 @@ def read_mark(line: str, reading: Reading | None) -> Mark | None:
         return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
     if "━" in line and (bar := _RICH.re.search(line)) and (bar[1] or bar[2]):
         return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
+    timed = ("eta" in line or "remaining" in line) and not (reading and reading.losses and reading.counter.unit)
+    if timed := timed and read_times(line).left is not None and not CHORE.re.search(line):
+        if not (reading and reading.counter.unit):
+            return _timed_mark(line, bool(reading and reading.losses))
     if reading is None:
         return None
     (unit, done, total), has_loss = reading.counter, bool(reading.losses)
@@ -50,14 +62,24 @@ def read_mark(line: str, reading: Reading | None) -> Mark | None:
         found = _EPOCH_PART.re.search(line)
         epoch, part = None, float(found[1]) if found else None
     counts = unit not in ("", "epoch") and not reading.aside
-    if not has_loss and not reading.bar:  # then it must be unmistakable
-        counts &= bool(total) and (unit != "fraction" or epoch is not None or " eta" in line)
+    if not (has_loss or reading.bar or timed):  # then it must be unmistakable
+        counts &= bool(total) and (unit != "fraction" or epoch is not None)
     if counts and done is not None:
         return Mark(unit, done, total or 0, epoch, reading.epochs, part, has_loss, reading.bar, has_loss, False, line)
     if epoch is None and part is None:
         return Mark(has_loss=True) if has_loss else None
     closes = has_loss or bool(_RESULTS.re.search(line))
     return Mark("", 0, 0, epoch, reading.epochs, part, has_loss, False, has_loss, closes, line)
+
+
+def _timed_mark(line: str, has_loss: bool) -> Mark:
+    """For a line that gives the time left beside a percentage, a rounded count such as "1.2k/20k", or nothing."""
+    found = _SHARE.re.search(line)
+    if not found or (has_loss and not found[3]):  # beside a loss, a percentage is an accuracy
+        return Mark(has_loss=has_loss, line=line, tells_time_left=True)
+    done = float(found[1]) * (_SCALES[found[2]] if found[3] else 100)
+    total = float(found[3]) * _SCALES[found[4]] if found[3] else 100 * 100
+    return Mark("timed", round(done), round(total), has_loss=has_loss, trains=has_loss, line=line)
 
 
 def _bar_mark(line: str, reading: Reading, at: int, percent: str, done: str, total: str) -> Mark | None:
@@ -82,4 +104,5 @@ def _label(words: tuple[str, ...]) -> tuple[str, bool, bool]:
     head = text.partition("loss")[0]  # values that are shown in the label may be named "val loss"
     trains = _TRAINING.re.search(head)
     chore = bool(CHORE.re.search(head) or (_PREPARING.re.search(head) and not (trains and trains.start() == 0)))
-    return trains[0] if trains else " ".join(words[:2]), chore, bool(trains) and not chore
+    label = OVERALL if _OVERALL.re.search(head) else trains[0] if trains else " ".join(words[:2])
+    return label, chore, bool(trains) and not chore

@@ -11,10 +11,14 @@ class Role(IntEnum):
     OWN = 0  # reported through the API, or matched by the user's pattern
     TOTAL = 1
     PART = 2  # one term of the total, or an error measure that stands in for it
-    RIVAL = 3  # of a GAN or of reinforcement learning: it may rise in a good run
+    POLICY = 3  # of reinforcement learning: it is shown, but may rise in a good run
+    RIVAL = 4  # of a GAN, or a critic's: it may rise too, and says nothing by itself
 
 
-EVALUATION = "val|valid|validation|validate|validating|eval|evaluation|evaluate|evaluating|test|testing|dev|holdout"
+EVALUATION = (
+    "val|valid|validation|validate|validated|validating|eval|evaluation|evaluate|evaluated|evaluating"
+    "|test|tested|testing|dev|holdout"
+)
 STAND_INS = "cost|nll|rmse|mse|l2|l_pix|l_total|xent|ce|cross[-_ ]?entropy|learn"
 
 _RECORDS = "best|min|max|lowest|target|old|prev|previous|initial|init|baseline|expected|nan|packet|stop"
@@ -32,6 +36,7 @@ _AVERAGES = "train|training|trn|tr|total|tot|overall|avg|avr|average|mean|runnin
 
 _NOT_TRAINING = frozenset(f"{EVALUATION}|v|py|{_RECORDS}|{_SETTINGS}|{_STATISTICS}".split("|"))
 _RIVAL = frozenset(_RIVALS.split("|"))
+_POLICY = frozenset(("actor", "policy", "pg", "surrogate"))
 _PLAIN = frozenset(f"{_AVERAGES}|loss|losses|step|batch|iter|epoch|reduced|global|metrics|main".split("|"))
 # Words that belong to the name when they stand before it, as in "best loss" but not in "INFO loss".
 QUALIFIERS = frozenset(f"{EVALUATION}|{_RECORDS}|{_RIVALS}|{_TERMS}|{_AVERAGES}".split("|"))
@@ -45,6 +50,8 @@ def role_of(name: str) -> Role | None:
     words = set(re.findall(r"[a-z]+", re.sub(r"(loss(?:es)?)(?:[_ ]value)?", r" \1 ", name)))
     if words & _NOT_TRAINING:
         return None
+    if words & _POLICY and words <= _POLICY | _PLAIN | {"gradient"}:
+        return Role.POLICY
     if words & _RIVAL or ("entropy" in words and "cross" not in words):
         return Role.RIVAL
     return Role.TOTAL if words <= _PLAIN else Role.PART

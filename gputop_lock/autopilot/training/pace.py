@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_right
 
-from gputop_lock.autopilot.training.course import Standing
+from gputop_lock.autopilot.training.standing import Standing
 
 _MAX_SAMPLES = 512
-_LEAST_SECONDS = 2.0  # of evidence for a rate
+_LEAST_SECONDS, _LEAST_SHARE = 5.0, 0.015  # of evidence for a rate: either will do
 _RECENT_SHARE = 0.4  # of the run; what lies further back says little about today's speed
 _LEAP = 0.05  # of the run
 _SLACK_SECONDS = 2.0
@@ -30,11 +30,11 @@ class Pace:
     def observe(self, standing: Standing, at: float) -> None:
         """`at` is when the job printed it."""
         fraction, known = standing.fraction, self._standing
-        if fraction == known.fraction and (fraction is not None or standing.seconds_left == known.seconds_left):
+        if standing == known or (fraction is not None and fraction == known.fraction):
             return
         if fraction is not None and self._fractions:
             lost = self._fractions[-1] - fraction
-            if lost > max(standing.epoch_share, _LEAP / 5) or standing.track != known.track or at < self._moved_at:
+            if lost > max(standing.epoch_share, _LEAP / 5) or standing.basis != known.basis or at < self._moved_at:
                 self._forget()
             elif lost >= 0:
                 return
@@ -77,12 +77,16 @@ class Pace:
         epoch = self._standing.epoch_share
         # The first stretch holds the warm-up, or a resumed run's leap to its checkpoint.
         first = int(len(times) > 2 or (len(times) == 2 and not fractions[0] and fractions[1] > max(epoch, _LEAP)))
-        if fraction is None or len(times) < first + 2 or times[-1] - times[first] < _LEAST_SECONDS:
+        if fraction is None or len(times) < first + 2 or not self._is_evidence(first):
             return self._standing.seconds_left if self._standing.time_is_settled else None
         span = min(fraction - fractions[first], max(_RECENT_SHARE, epoch, fraction - fractions[-2]))
         if epoch and fraction - fractions[0] >= epoch:  # whole epochs, so that each brings its validation
             span = max(1, math.floor(span / epoch + 1e-9)) * epoch
         return (times[-1] - self._time_at(fraction - span)) / span * (1 - fraction)
+
+    def _is_evidence(self, first: int) -> bool:
+        seconds, gained = self._times[-1] - self._times[first], self._fractions[-1] - self._fractions[first]
+        return seconds >= _LEAST_SECONDS or (seconds >= 0.5 and gained >= _LEAST_SHARE)
 
     def _time_at(self, fraction: float) -> float:
         times, fractions = self._times, self._fractions

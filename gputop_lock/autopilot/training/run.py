@@ -14,6 +14,7 @@ _DOUBTFUL_NANS = 20  # in a row, before placeholders or skipped batches count
 _BAD_GRADIENTS = 40  # in a row; a loss scaler needs up to 32 steps to come down
 _PLACED = ", in "
 _SIZES = ("steps", "iterations", "iters", "batch", "index")  # alone on a line, these are settings and list items
+_TOTAL_NAMES = "total loss", "total_loss"
 _KINDS = ("nan", "oom", "crash", "diverging")  # the first one in force is the verdict
 
 
@@ -33,6 +34,8 @@ class Run:
         self._good_steps = 0
         self._doubtful_nans = 0
         self._bad_gradients = 0
+        self._announced: set[str] = set()
+        self._began_again = False  # since the latest failure
 
     @property
     def step(self) -> int | None:
@@ -47,6 +50,7 @@ class Run:
         if reading.losses:
             previous = self._main.step if self._main else None
             news = self._take_losses(reading)
+            self._began_again |= bool(previous and self._main and 0 <= (self._main.step or -1) < previous / 2)
             onward = news and (reading.counter.unit in ("", "epoch") or self.step is None or self.step != previous)
         else:
             self._take_counter(reading)
@@ -58,9 +62,20 @@ class Run:
             self._good_steps += 1
             if self._good_steps > RECOVERY:
                 self._failures.clear()
+            elif self._began_again and self._good_steps > 1:
+                self._forget_fatal_failures()
+
+    def announce(self, words: str) -> None:
+        """Takes what a run says as it starts. The same words again show another run in the same output."""
+        self._began_again |= words in self._announced
+        if len(self._announced) < _MAX_SERIES:
+            self._announced.add(words)
 
     def fail(self, failure: Finding) -> None:
         """The first failure of a kind is the cause; launchers add vaguer ones after it."""
+        if self._began_again and failure.kind != "crash":
+            self._forget_fatal_failures()
+        self._began_again = False
         if failure.kind == "nan":
             if failure.message and not self._nan_is_placed():
                 self._failures.pop("nan", None)
@@ -82,11 +97,15 @@ class Run:
             return Progress(step=self.step, findings=self.findings())
         return Progress(self.step, main.last, main.first, main.curve, self.findings())
 
+    def _forget_fatal_failures(self) -> None:
+        for kind in ("oom", "crash"):
+            self._failures.pop(kind, None)
+
     def _nan_is_placed(self) -> bool:
         return "nan" in self._failures and _PLACED in self._failures["nan"].message
 
     def _may_rise(self, series: Series) -> bool:
-        return series.role is Role.RIVAL or (self._rewarded and series.role is not Role.OWN)
+        return series.role >= Role.POLICY or (self._rewarded and series.role is not Role.OWN)
 
     def _take_counter(self, reading: Reading) -> None:
         counter = reading.counter
@@ -110,6 +129,8 @@ class Run:
         news = False
         values: list[tuple[Series, float]] = []
         for loss in reading.losses:
+            if loss.after_word and self._has_total(reading):
+                continue  # a term of it
             series = self._series_for(loss, reading)
             # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
             value = math.nan if hidden and loss.value == 0 else loss.value
@@ -154,6 +175,10 @@ class Run:
         message = what + ("" if step is None else f" at step {step}") + (f"{_PLACED}{place}" if place else "")
         self._failures.setdefault("nan", Finding("nan", message))
         self._good_steps = 0
+
+    def _has_total(self, reading: Reading) -> bool:
+        known = any((name, reading.counter.unit) in self._series for name in _TOTAL_NAMES)
+        return known or any(loss.name in _TOTAL_NAMES for loss in reading.losses)
 
     def _counter_of(self, reading: Reading) -> Counter:
         counter = reading.counter

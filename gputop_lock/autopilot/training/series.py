@@ -6,6 +6,7 @@ from gputop_lock.autopilot.training.trend import Trend
 
 CURVE_POINTS = 120
 _SPARSE_STEPS = 10
+_WEIGHTS = {Role.TOTAL: 20, Role.POLICY: 2}
 
 
 class Series:
@@ -64,4 +65,4 @@ class Series:
             return 1e18 + self.lines
         if self.role is not Role.TOTAL and not self.counted and self.lines < 3:
             return 0  # so far it looks like a setting
-        return self.lines * (20 if self.role is Role.TOTAL else 1) * (1.6 if self.counted else 1)
+        return self.lines * _WEIGHTS.get(self.role, 1) * (1.6 if self.counted else 1)

@@ -24,7 +24,10 @@ _SAID = Pattern(
     rf"""["']?(?: ?\([a-z ]{{1,20}}+\))?[:=]? *+["'~]?({_SPAN})"""
 )
 _SAID_AFTER = Pattern(rf"(?<![\w.:])({_SPAN}) ?(?:left|remaining)\b")
-_PER_STEP = Pattern(r"(?<![a-z])(?<!data[_ ])time: ?(\d{1,6}+\.\d{1,20}+)(?! ?ms)")
+_PER_STEP = Pattern(
+    r"(?<![\w])(?:batch_)?(?<!data )(?<!total )time: ?(\d{1,6}+\.\d{1,20}+)(?! ?ms)"
+    r"|(?:time per iteration \(ms\): *+|step_avg:(?=[\d.]++ms))(\d{1,9}+(?:\.\d{1,20}+)?)"
+)
 _STAMP = Pattern(r"(?<![\d:.])(?:(?:\d{4}[-/])?(\d\d)[-/]?(\d\d)[ t_])?(\d\d):(\d\d):(\d\d)(?![\d:])")
 _DAYS_BEFORE_MONTH = 0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334
 
@@ -33,10 +36,9 @@ def read_times(line: str) -> Times:
     if bar := _TQDM.re.search(line) or _LIGHTNING.re.search(line):
         return Times(_seconds(bar[2]), _seconds(bar[1]))
     said = _SAID.re.search(line) or _RICH.re.search(line) or _SAID_AFTER.re.search(line)
-    if not said:
-        return Times()
     step = _PER_STEP.re.search(line)
-    return Times(_seconds(said[1]), None, float(step[1]) if step else None)
+    per_step = None if not step else float(step[1]) if step[1] else float(step[2]) / 1000
+    return Times(_seconds(said[1]) if said else None, None, per_step)
 
 
 def seconds_between(earlier: str, later: str) -> float | None:

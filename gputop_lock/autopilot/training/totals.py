@@ -16,6 +16,10 @@ class Totals(NamedTuple):
     epochs: Total = Total()
     one_bar: bool = False  # named as transformers does, whose bar spans all epochs
 
+    @property
+    def are_named(self) -> bool:
+        return max(self.steps.trust, self.epochs.trust) > _BARE
+
     def updated(self, later: "Totals") -> "Totals":
         """Of two that are trusted alike the later counts, since overrides are printed after defaults."""
         steps = self.steps if self.steps.trust > later.steps.trust else later.steps
@@ -23,7 +27,7 @@ class Totals(NamedTuple):
         return Totals(steps, epochs, self.one_bar or later.one_bar)
 
 
-_BARE, _NAMED, _WORKED_OUT = 1, 2, 3  # "steps", "max_steps", and "total optimization steps"
+_BARE, _COUNTED, _NAMED, _WORKED_OUT = 1, 2, 3, 4  # "steps", "num_steps", "max_steps", "total optimization steps"
 _COMMANDED = 10
 _UNIT = r"(?:steps?|iter(?:ation)?s?|updates?|timesteps|epochs?)"
 _VALUE = r"(\d{1,3}(?:[,_]\d{3}){1,3}|\d{1,4}(?:\.\d{1,4})?e\+?\d|\d{1,12}+)(?:\.0++)?(k?)(?![\w%/:-]|[.,]\d)"
@@ -35,6 +39,7 @@ _WORDS = "max|maximum|total|num|number|of|train|training|optimization|optimizer|
 # Reads backwards from the unit: the rest of the name, and the plain words before it.
 _NAME_START = Pattern(rf"([\w./-]*+)((?: (?:{_WORDS[::-1]})\b){{0,4}})(?: ([a-z-]++))?")
 _PREFIX = Pattern(r"(?:(?:max(?:imum)?|total|tot|num(?:ber)?|nb?|of|train(?:ing)?|optimiz(?:ation|er)|the)[_ -]?){0,4}")
+_LIMIT = Pattern(r"max|tot|num|^nb?_?$|^train_$")
 _OTHERS = Pattern(
     r"warm|eval|val|test|sched|env|sampl|infer|diffus|decay|save|log|check|accum|start|resum|last|best|every|per\b"
     r"|patience|profil|ppo|rollout|generat|freez|after|at\b|from|current|prun|skip|inner"
@@ -83,13 +88,25 @@ def _settings(text: str, commanded: bool) -> list[Totals]:
             continue
         if not name and _OTHERS.re.match(before):  # as in "warmup steps: 100"
             continue
-        if not prefix and not flag and not (commanded or (unit.endswith("s") and setting["sign"].strip())):
-            continue  # a counter, as in "epoch: 3"
-        named = prefix.strip("_- ") not in ("", "n", "num", "train") or "step" not in unit
-        trust = _WORKED_OUT if "optimiz" in prefix else _NAMED if prefix and named else _BARE
+        trust = _trust(prefix)
+        plural, signed = unit.endswith("s"), bool(setting["sign"].strip())
+        if commanded and not (flag or signed):
+            continue
+        if (
+            not (commanded or flag)
+            and not (_LIMIT.re.search(prefix) and (name or plural or signed))
+            and not (plural and signed)
+        ):
+            continue  # a counter, as in "epoch: 3" or "training epoch 3"
         totals = _totals(unit, Total(count, trust + _COMMANDED * commanded))
         found.append(totals._replace(one_bar="epoch" in unit and prefix.replace("-", "_") == "num_train_"))
     return found
+
+
+def _trust(prefix: str) -> int:
+    if "optimiz" in prefix or prefix.startswith("total "):
+        return _WORKED_OUT
+    return _NAMED if "max" in prefix or "tot" in prefix or "train" in prefix else _COUNTED if prefix else _BARE
 
 
 def _totals(unit: str, total: Total) -> Totals:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from copy import deepcopy
 
-from gputop_lock.autopilot.training.course import Course, Standing
+from gputop_lock.autopilot.training.course import Course
 from gputop_lock.autopilot.training.failures import read_failure, read_last_words
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
 from gputop_lock.autopilot.training.lines import Lines
@@ -12,6 +12,7 @@ from gputop_lock.autopilot.training.marks import Mark, read_mark
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.patterns import Pattern, number
 from gputop_lock.autopilot.training.run import RECOVERY, REPORTED, Run
+from gputop_lock.autopilot.training.standing import Standing
 from gputop_lock.autopilot.training.tables import Table
 from gputop_lock.autopilot.training.totals import Totals, command_totals, printed_totals
 from gputop_lock.model import Progress
@@ -25,6 +26,10 @@ _QUOTED_TEXT = Pattern(
     r"[\w #]{0,24}[\"']?[\]:>=]++ *+(?:[\"'“]|(?:[a-z']++,? ){3})"
 )
 _CURSOR_UP = b"\x1b[A"  # ends each frame of a tqdm bar that is drawn under another
+_START = Pattern(
+    r"\b(?:(?:start|begin)\w{0,4}+|running) (?:to |the )?train(?:ing)?\b(?! epoch)|\btraining (?:start|beg[iau]n)"
+)
+_LONGEST_REPORT = 600  # a longer line with a step and a loss may be a list of settings
 _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
 
 
@@ -68,10 +73,12 @@ class LogWatcher:
         readings = []
         for line in unfinished:
             for piece in _pieces(line):
-                if reading := self._reading(piece, piece.lower(), table):
-                    readings.append(reading)
-                if course and (mark := read_mark(piece.lower(), reading)) and mark.bar:
+                reading = self._reading(piece, piece.lower(), table)
+                mark = read_mark(piece.lower(), reading)
+                if course and mark and mark.bar:  # another line may yet get its total
                     course.take(mark, nested=_CURSOR_UP in line)
+                if reading:
+                    readings.append(_placed(reading, mark, self._course))
         self._preview, self._previewed = deepcopy(self._run) if readings else None, unfinished
         if self._preview:
             for reading in readings:
@@ -103,8 +110,11 @@ class LogWatcher:
         """How much of the whole run is done."""
         step, total = self._reported
         if step is not None and total:
-            return Standing(step / total, track=(total,)) if 0 <= step <= total else Standing()
-        return (self._course_preview or self._course).standing()
+            return Standing(step / total, basis=(total,)) if 0 <= step <= total else Standing()
+        course = self._course_preview or self._course
+        if course.is_only_announced and self._run.findings():
+            return Standing(0.0)  # it failed before its first step
+        return course.standing()
 
     @property
     def readings(self) -> int:
@@ -121,21 +131,27 @@ class LogWatcher:
         self._heard[stream] = self._run.readings
         for piece in _pieces(line):
             lowered = piece.lower()
-            if reading := self._reading(piece, lowered, self._table):
+            reading = self._reading(piece, lowered, self._table)
+            mark = read_mark(lowered, reading)
+            if reading:
+                reading = _placed(reading, mark, self._course)
                 failed_on, readings = self._failed or (stream, 0)
                 self._run.take(reading, after_failure=failed_on == stream or self._run.readings > readings + _IN_FLIGHT)
-            self._follow_course(lowered, reading, nested=_CURSOR_UP in line)
+            if mark:
+                self._course.take(mark, nested=_CURSOR_UP in line)
+            if not (mark and (mark.bar or (mark.loop and mark.trains))) or len(lowered) > _LONGEST_REPORT:
+                self._read_settings(lowered)
             if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
                 self._run.fail(failure)
                 self._failed = stream, self._run.readings
 
-    def _follow_course(self, line: str, reading: Reading | None, nested: bool) -> None:
-        mark = read_mark(line, reading)
-        if mark:
-            self._course.take(mark, nested)
-        may_be_settings = not mark or not (mark.bar or mark.trains) or (not mark.bar and self._course.wants_totals)
-        if may_be_settings and ("ep" in line or "iter" in line or "update" in line):
-            self._course.set_totals(printed_totals(line))
+    def _read_settings(self, line: str) -> None:
+        if ("ep" in line or "iter" in line or "update" in line) and (totals := printed_totals(line)) != Totals():
+            self._course.set_totals(totals)
+            if totals.are_named:
+                self._run.announce(f"{totals.steps.value} {totals.epochs.value}")
+        if "train" in line and _START.re.search(line):
+            self._run.announce("start")
 
     def _reading(self, line: str, lowered: str, table: Table) -> Reading | None:
         if self._own and (own := _read_own(self._own, line, lowered)):
@@ -148,6 +164,13 @@ class LogWatcher:
         if "loss" in lowered and not (reading and reading.losses):
             table.header(lowered)
         return reading
+
+
+def _placed(reading: Reading, mark: Mark | None, course: Course) -> Reading:
+    """Without its losses, if only its place in the run shows that they are a validation's."""
+    if reading.losses and mark and course.is_validation(mark) and reading.losses[0].role is not Role.OWN:
+        return reading._replace(losses=(), aside=True)
+    return reading
 
 
 def _pieces(line: bytes) -> list[str]:
