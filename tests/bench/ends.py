@@ -28,7 +28,7 @@ def watch(machine, command):
     with open(machine.work / "log", "w") as log:
         job = machine.start("run", "--", *command, stdout=log, stderr=log, env={"OMP_NUM_THREADS": "1"})
     while job.poll() is None:
-        looks += [(time.time(), claim.job.progress.ends_at) for claim in machine.board().claims()]
+        looks += [(time.time(), claim.job.progress.ends_at) for claim in machine.board().live_claims()]
         time.sleep(LOOK_SECONDS)
     assert job.returncode == 0, (machine.work / "log").read_text()[-2000:]
     return looks[0][0], looks[-1][0], looks

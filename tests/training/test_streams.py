@@ -39,6 +39,7 @@ def test_any_split_of_a_log_gives_the_same_result(name):
     log = corpus.labelled()[name][1]
     whole, split = corpus.watched(log), in_chunks(log, random.Random(name), [1, 2, 7, 60, 1000])
     assert (split.progress(), split.readings) == (whole.progress(), whole.readings)
+    assert split.standing() == whole.standing()
 
 
 @SEEDED

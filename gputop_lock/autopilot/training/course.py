@@ -107,7 +107,9 @@ class Course:
                 self._begin_again()
             elif main and known is not None and (main.epoch or 0) < known and not main.trains:
                 self._main = None  # it stood still for a whole epoch
-            self._closed = False
+            if self._first_epoch is None and known in (0, 1) and epoch == known + 1 and not mark.epochs:
+                self._first_epoch = known  # epochs that follow each other need no loss to prove them
+            self._closed, self._epoch_part = False, None
         elif self._epochs == 1 and mark.epochs and not mark.loop and not mark.closes and main and main.finished:
             self._begin_again()
         self._epoch, self._epochs = epoch, mark.epochs or self._epochs
@@ -121,6 +123,9 @@ class Course:
             self._epochs_in_main = part * main.mark.total / main.mark.done
 
     def _count(self, mark: Mark, nested: bool) -> None:
+        main = self._main
+        if main and mark.bar and nested == main.nested and main.is_continued_by(mark):
+            mark = mark._replace(loop=main.mark.loop)  # a bar's label may change with each frame
         # Nothing but its loss tells a training's bare "[10/782]" from an evaluation's.
         key = mark.loop, mark.total, mark.has_loss and mark.loop == "fraction"
         if loop := self._loops.get(key):

@@ -31,6 +31,9 @@ class Loop:
         total = self.mark.total
         return bool(total) and self.mark.done + max(min(2 * self._stride, total / 2), total / 50) >= total
 
+    def is_continued_by(self, mark: Mark) -> bool:
+        return self.mark.bar and mark.total == self.mark.total and mark.done >= self.mark.done
+
     def move(self, mark: Mark, epoch: int | None, losses: int, new_pass: bool) -> None:
         last = self.mark
         if new_pass:

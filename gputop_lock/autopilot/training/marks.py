@@ -38,25 +38,25 @@ _BYTES = Pattern(r"b/s|\d/[\d.]{1,8}+ ?[kmgt]i?b\b|(?:examples|files)/s")
 _RESULTS = Pattern(r"loss|acc|\bval|\btest|\beval|done|finish|complet|took|\btime|\bend|summary|averag|\bavg")
 _OVERALL = Pattern(r"\b(?:overall|total|training progress)\b")
 _SHARE = Pattern(
-    r"(?<![\w/.:-])(\d{1,12}+(?:\.\d{1,6}+)?)(?:([km]?)(?:it)? ?(?:/|of) ?(\d{1,12}+(?:\.\d{1,6}+)?)([km]?)(?:it)?(?![\w/])| ?%)"
+    r"(?<![\w/.:-])(\d{1,12}+(?:\.\d{1,6}+)?)"
+    r"(?:([km]?)(?:it)? ?(?:/|of) ?(\d{1,12}+(?:\.\d{1,6}+)?)([km]?)(?:it)?(?![\w/])| ?%)"
 )
+_NOTHING = Reading()
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
 _EPOCH_PART = Pattern(r"""epoch["']?[:=]? ?["']?(\d{1,6}+(?:\.\d{1,20}+)?)""")
 
 
 def read_mark(line: str, reading: Reading | None) -> Mark | None:
     """None for a line that counts nothing, or counts a chore such as validating, loading or downloading."""
+    reading = reading or _NOTHING
     if "%|" in line and (bar := _TQDM.re.search(line)):
-        return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
+        return _bar_mark(line, reading, bar.start(), *bar.groups())
     if "━" in line and (bar := _RICH.re.search(line)) and (bar[1] or bar[2]):
-        return _bar_mark(line, reading or Reading(), bar.start(), *bar.groups())
-    timed = ("eta" in line or "remaining" in line) and not (reading and reading.losses and reading.counter.unit)
-    if timed := timed and read_times(line).left is not None and not CHORE.re.search(line):
-        if not (reading and reading.counter.unit):
-            return _timed_mark(line, bool(reading and reading.losses))
-    if reading is None:
-        return None
+        return _bar_mark(line, reading, bar.start(), *bar.groups())
     (unit, done, total), has_loss = reading.counter, bool(reading.losses)
+    timed = not (has_loss and unit) and _tells_time_left(line)
+    if timed and not unit:
+        return _timed_mark(line, has_loss)
     epoch, part = reading.epoch, None
     if epoch is not None and (reading.part_of_epoch or (unit == "epoch" and done is None)):
         found = _EPOCH_PART.re.search(line)
@@ -65,11 +65,16 @@ def read_mark(line: str, reading: Reading | None) -> Mark | None:
     if not (has_loss or reading.bar or timed):  # then it must be unmistakable
         counts &= bool(total) and (unit != "fraction" or epoch is not None)
     if counts and done is not None:
-        return Mark(unit, done, total or 0, epoch, reading.epochs, part, has_loss, reading.bar, has_loss, False, line)
+        trains = has_loss or bool(total and reading.epochs)
+        return Mark(unit, done, total or 0, epoch, reading.epochs, part, has_loss, reading.bar, trains, False, line)
     if epoch is None and part is None:
         return Mark(has_loss=True) if has_loss else None
     closes = has_loss or bool(_RESULTS.re.search(line))
     return Mark("", 0, 0, epoch, reading.epochs, part, has_loss, False, has_loss, closes, line)
+
+
+def _tells_time_left(line: str) -> bool:
+    return ("eta" in line or "remaining" in line) and read_times(line).left is not None and not CHORE.re.search(line)
 
 
 def _timed_mark(line: str, has_loss: bool) -> Mark:

@@ -73,7 +73,7 @@ class Run:
 
     def fail(self, failure: Finding) -> None:
         """The first failure of a kind is the cause; launchers add vaguer ones after it."""
-        if self._began_again and failure.kind != "crash":
+        if self._began_again:
             self._forget_fatal_failures()
         self._began_again = False
         if failure.kind == "nan":

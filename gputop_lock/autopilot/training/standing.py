@@ -113,7 +113,7 @@ def _spans_run(position: Position, loop: Loop) -> bool:
 
 def _epochs_done(position: Position) -> float | None:
     main, epoch = position.main, position.epoch
-    if position.epoch_part is not None:
+    if position.epoch_part is not None and position.epoch_part >= (epoch or 0) - 1:
         return position.epoch_part
     if epoch is None:
         if main and main.mark.total and (main.passes or main.mark.loop == "batch"):
@@ -152,10 +152,13 @@ def _seconds_left(position: Position, fraction: float | None, epoch_share: float
         return spent / gained * (1 - fraction)
     if whole and per_step and last.total:
         return per_step * steps_left
-    if left is not None and (last.bar or per_step) and epoch_share and last.done and steps_left > 0:
-        epoch_seconds = left * last.total / steps_left if elapsed is None else left + elapsed
-        return epoch_seconds * (1 - fraction) / epoch_share
-    return None
+    if left is None or not (epoch_share and last.done):
+        return None
+    if elapsed or per_step:
+        epoch_seconds = left + elapsed if elapsed else (per_step or 0) * last.total
+    else:
+        epoch_seconds = left * last.total / steps_left if last.bar and steps_left > 0 else 0
+    return epoch_seconds * (1 - fraction) / epoch_share or None
 
 
 def _gained(position: Position, first: Mark, last: Mark, fraction: float, epoch_share: float) -> float:

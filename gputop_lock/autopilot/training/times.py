@@ -20,7 +20,7 @@ _TQDM = Pattern(rf"\[({_CLOCK})<({_CLOCK})")
 _LIGHTNING = Pattern(rf" ({_CLOCK}) [•<] ({_CLOCK})")
 _RICH = Pattern(rf"━[━╸╺ ]*+(?:\d++% *+)?(?:\d++/\d++ ++)?({_CLOCK}|\d++s\b|\d++:\d\d)(?! ?\d++:)")
 _SAID = Pattern(
-    r"(?<![a-z])(?:eta|etc|remaining(?:[_ ]time)?|remain|time[_ ](?:left|remaining)|left[_ ]time)"
+    r"(?<![a-z])(?:eta|estimated time|remaining(?:[_ ]time)?|remain|time[_ ](?:left|remaining)|left[_ ]time)"
     rf"""["']?(?: ?\([a-z ]{{1,20}}+\))?[:=]? *+["'~]?({_SPAN})"""
 )
 _SAID_AFTER = Pattern(rf"(?<![\w.:])({_SPAN}) ?(?:left|remaining)\b")

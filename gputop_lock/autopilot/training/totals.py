@@ -90,14 +90,9 @@ def _settings(text: str, commanded: bool) -> list[Totals]:
             continue
         trust = _trust(prefix)
         plural, signed = unit.endswith("s"), bool(setting["sign"].strip())
-        if commanded and not (flag or signed):
-            continue
-        if (
-            not (commanded or flag)
-            and not (_LIMIT.re.search(prefix) and (name or plural or signed))
-            and not (plural and signed)
-        ):
-            continue  # a counter, as in "epoch: 3" or "training epoch 3"
+        limits = (_LIMIT.re.search(prefix) and (signed or "max" in prefix or "train" in name)) or (plural and signed)
+        if not (flag or (signed if commanded else limits)):
+            continue  # a counter, as in "epoch: 3" or "total_steps 1280"
         totals = _totals(unit, Total(count, trust + _COMMANDED * commanded))
         found.append(totals._replace(one_bar="epoch" in unit and prefix.replace("-", "_") == "num_train_"))
     return found

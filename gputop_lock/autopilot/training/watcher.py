@@ -27,7 +27,8 @@ _QUOTED_TEXT = Pattern(
 )
 _CURSOR_UP = b"\x1b[A"  # ends each frame of a tqdm bar that is drawn under another
 _START = Pattern(
-    r"\b(?:(?:start|begin)\w{0,4}+|running) (?:to |the )?train(?:ing)?\b(?! epoch)|\btraining (?:start|beg[iau]n)"
+    r"\b(?:(?:start|begin)\w{0,4}+|running) (?:to |the )?train(?:ing)?\b(?! epoch)"
+    r"|\btraining (?:start|beg[iau]n)"
 )
 _LONGEST_REPORT = 600  # a longer line with a step and a loss may be a list of settings
 _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read from the other
