@@ -26,7 +26,7 @@ class Mark(NamedTuple):
 BAR = "bar "  # before a bar's label, in `Mark.loop`
 OVERALL = "overall"  # stands for each label that speaks of the whole run
 _TQDM = Pattern(r"(\d{1,3})%\|[^|]{0,400}+\| *+(?:(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
-_RICH = Pattern(r"[━╸╺]{3,400}+(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
+_RICH = Pattern(r"(?<![━╸╺])[━╸╺]{3,4000}+(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
 _LABEL_WORD = Pattern(r"[a-z]{2,20}+")
 _TRAINING = Pattern(r"\b(?:train(?:ing)?|epochs?|steps?|iter(?:ation)?s?|fit(?:ting)?|(?:fine)?tuning)\b")
 _PREPARING = Pattern(
@@ -89,8 +89,8 @@ def _timed_mark(line: str, has_loss: bool) -> Mark:
 
 def _bar_mark(line: str, reading: Reading, at: int, percent: str, done: str, total: str) -> Mark | None:
     has_loss = bool(reading.losses)
-    label, chore, trains = _label(tuple(_LABEL_WORD.re.findall(line, max(0, at - 80), at)))
-    if (chore or (not trains and _BYTES.re.search(line, at))) and not has_loss:
+    label, chore, trains = _label(line[max(0, at - 80) : at])
+    if not has_loss and (chore or (not trains and _BYTES.re.search(line, at))):
         return None
     count, whole = (int(done), int(total)) if done else (int(percent), 100)
     if not count <= whole or not whole:
@@ -103,10 +103,10 @@ def _bar_mark(line: str, reading: Reading, at: int, percent: str, done: str, tot
 
 
 @lru_cache(maxsize=64)
-def _label(words: tuple[str, ...]) -> tuple[str, bool, bool]:
+def _label(drawn: str) -> tuple[str, bool, bool]:
     """What stays the same in a bar's label, whether it names a chore, and whether it names training."""
-    text = " ".join(words)
-    head = text.partition("loss")[0]  # values that are shown in the label may be named "val loss"
+    words = _LABEL_WORD.re.findall(drawn)
+    head = " ".join(words).partition("loss")[0]  # values that are shown in the label may be named "val loss"
     trains = _TRAINING.re.search(head)
     chore = bool(CHORE.re.search(head) or (_PREPARING.re.search(head) and not (trains and trains.start() == 0)))
     label = OVERALL if _OVERALL.re.search(head) else trains[0] if trains else " ".join(words[:2])

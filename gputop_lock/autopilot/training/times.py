@@ -18,7 +18,7 @@ _SPAN = rf"(?:{_CLOCK}|(?:{_PART}[, :]{{0,2}}){{1,4}})"
 _PARTS = Pattern(_PART)
 _TQDM = Pattern(rf"\[({_CLOCK})<({_CLOCK})")
 _LIGHTNING = Pattern(rf" ({_CLOCK}) [•<] ({_CLOCK})")
-_RICH = Pattern(rf"━[━╸╺ ]*+(?:\d++% *+)?(?:\d++/\d++ ++)?({_CLOCK}|\d++s\b|\d++:\d\d)(?! ?\d++:)")
+_RICH = Pattern(rf"[━╸╺] ++(?:\d++% *+)?(?:\d++/\d++ ++)?({_CLOCK}|\d++s\b|\d++:\d\d)(?! ?\d++:)")
 _SAID = Pattern(
     r"(?<![a-z])(?:eta|estimated time|remaining(?:[_ ]time)?|remain|time[_ ](?:left|remaining)|left[_ ]time)"
     rf"""["']?(?: ?\([a-z ]{{1,20}}+\))?[:=]? *+["'~]?({_SPAN})"""
