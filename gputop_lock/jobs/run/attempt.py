@@ -80,6 +80,7 @@ class Attempt:
         # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
         others = procfs.descendants(os.getpid()) if self._has_children or self._log_pipe else ()
         self._strangers = {each.pid for each in others}
+        self._prepare_spawn()
         keeper_pid = self._fork_keeper()
         self._close_inlets()
         if bridge and life.lease.grant:
@@ -167,8 +168,6 @@ class Attempt:
                     os.kill(self._front_pid, WAKE)
 
     def _keep(self) -> None:
-        # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
-        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         process_tree.adopt_orphans()
         process_tree.rename_process(process_tree.KEEPER_NAME)
         pipe = None if self._life.lease.nested else reports.ReportPipe()
@@ -178,6 +177,8 @@ class Attempt:
             self._tell("started", pid)
         except SpawnError as error:
             status, cause = error.exit_status, str(error)
+        # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         if self._channels:
             self._life.announce()
         if cause:
@@ -188,19 +189,22 @@ class Attempt:
         while not all(channel.closed for channel in self._channels):  # a daemon that it left may still write
             signal.sigtimedwait([WAKE], 60)
 
-    def _spawn(self, pipe: reports.ReportPipe | None) -> int:
-        lease, spec, environment = self._life.lease, self._life.spec, self._environment
-        environment |= lease.variables
-        if pipe:
-            environment[reports.VARIABLE] = pipe.address
-        outputs = dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
+    def _prepare_spawn(self) -> None:
+        """Before the fork, after which each page that is touched has to be copied."""
+        environment = self._environment
+        environment |= self._life.lease.variables
+        self._outputs = dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
         for channel in self._channels:
-            outputs |= dict.fromkeys(channel.numbers, channel.inlet)
+            self._outputs |= dict.fromkeys(channel.numbers, channel.inlet)
             environment |= self._bar_variables
             if 1 in channel.numbers and not channel.is_terminal:
                 environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
-        mask, stop_signal = self._surroundings.signal_mask, spec.stopping.signal
-        return spawn(spec.command.argv, environment, outputs, lease.descriptors, mask, stop_signal=stop_signal)
+
+    def _spawn(self, pipe: reports.ReportPipe | None) -> int:
+        spec, locks, mask = self._life.spec, self._life.lease.descriptors, self._surroundings.signal_mask
+        if pipe:
+            self._environment[reports.VARIABLE] = pipe.address
+        return spawn(spec.command.argv, self._environment, self._outputs, locks, mask, stop_signal=spec.stopping.signal)
 
     def _keeper(self, listeners: Listeners) -> Keeper:
         return Keeper(self._life, self._channels, self._log_pipe, self._strangers, listeners)

@@ -180,7 +180,7 @@ class Keeper:
         if self._status is not None and not self._answered:
             pause = min(pause, 0.001 + (now - self._ended_at) / 4, 0.1)
         got = signal.sigtimedwait(AWAITED | FROM_FRONT.keys(), max(0.0, pause))
-        due = self._signals.overdue(time.monotonic(), self._job_in_group()) if got is None else self._hear(got)
+        due = self._overdue_signals() if got is None else self._hear(got)
         for number in due:
             self._deliver(number)
 
@@ -193,7 +193,7 @@ class Keeper:
             return []
         number = FROM_FRONT.get(got.si_signo, got.si_signo)
         if number not in RELAYED:
-            return self._signals.overdue(time.monotonic(), self._job_in_group())
+            return self._overdue_signals()
         if self._status is not None and number in (signal.SIGINT, signal.SIGTERM):
             self._impatient = True  # there is only a stalled reader left to wait for
         if self._listeners.on_signal:
@@ -201,6 +201,10 @@ class Keeper:
             typed = got.si_code == _FROM_THE_TERMINAL and number != signal.SIGHUP
             return [] if typed and self._job_in_group() else [number]
         return self._signals.hear(number, got.si_signo in FROM_FRONT, time.monotonic(), self._job_in_group())
+
+    def _overdue_signals(self) -> list[int]:
+        now = time.monotonic()
+        return self._signals.overdue(now, self._job_in_group()) if self._signals.next_deadline <= now else []
 
     def _job_in_group(self) -> bool:
         job = procfs.process(self._pid) if self._pid and self._status is None else None
