@@ -7,37 +7,45 @@ import sys
 
 from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import GpulockError
-from gputop_lock.guard.agents import claude_code
+from gputop_lock.guard.agents import MODULES, agent_named, calls
 
 MAX_PAYLOAD_BYTES = 64 << 20
 
 
 def configure(parser: Parser) -> None:
-    parser.examples("gpulock hook --print-settings")
+    parser.examples("gpulock hook --print-settings", "gpulock hook --agent codex --print-settings")
+    parser.add_argument("--agent", choices=MODULES, default="claude", help="whose format to speak (default claude)")
     parser.add_argument(
-        "--print-settings", action="store_true", help="print what to add to Claude Code's settings.json; edits nothing"
+        "--print-settings", action="store_true", help="print what to add to the agent's settings; edits nothing"
     )
 
 
 def main(args: argparse.Namespace) -> int:
+    agent, call = agent_named(args.agent), calls.Call()
     if args.print_settings:
-        print(json.dumps(claude_code.agent_settings(_own_command()), indent=2))
-        print("Merge this into ~/.claude/settings.json, or a project's .claude/settings.json.", file=sys.stderr)
+        import shlex
+
+        chosen = [] if args.agent == "claude" else ["--agent", args.agent]
+        print(json.dumps(agent.settings(shlex.join([*_own_command(), "hook", *chosen])), indent=2))
+        print(f"Merge this into {agent.SETTINGS_FILES}.", file=sys.stderr)
         return 0
     try:
         if sys.stdin.isatty():
             raise ValueError("it reads an agent's JSON on stdin; `gpulock hook --print-settings` shows the set-up")
         from gputop_lock.guard.hook import answer
 
-        reply = answer(claude_code.read_call(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)), _own_command())
+        call = agent.read_call(calls.read_object(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES)))
+        answered = answer(call, _own_command())
     except Exception as error:  # whatever is wrong with gpulock, the agent's command has to go through
         from gputop_lock.base.failures import log_failure
 
         if not isinstance(error, GpulockError | OSError | ValueError):
             log_failure("answering a hook", error)
-        reply = claude_code.notice(str(error) or type(error).__name__)
-    if reply:
+        answered = calls.notice(str(error) or type(error).__name__)
+    if answered and (reply := agent.reply(call, answered)):
         print(json.dumps(reply))
+    elif answered:
+        print(answered.text, file=sys.stderr)
     return 0
 
 

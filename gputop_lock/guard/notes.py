@@ -43,7 +43,7 @@ def wrapped(classified: Classification, asks: Sequence[Ask], snapshot: Snapshot,
     asked = ", then ".join(map(str, asks[:_MOST_LISTED]))
     need = format_size(classified.need_mib or settings.min_free)
     return (
-        f"gpulock wrapped this command ({classified.why}). It asks for {asked}, with {need} on each."
+        f"This command runs under gpulock ({classified.why}). It asks for {asked}, with {need} on each."
         f" {_free_memory(snapshot)} {_when_busy(settings)} Exit status 75 means that it never ran."
         + (_DETACHED if any(ask.detached for ask in asks) else "")
     )

@@ -9,6 +9,7 @@ from gputop_lock.guard.asks import Ask, ask_for
 from gputop_lock.guard.classify import Classification, classify
 from gputop_lock.guard.classify.hints import ALL, VISIBLE, GpuHints, combine
 from gputop_lock.guard.classify.line import Step
+from gputop_lock.guard.project import Project
 from gputop_lock.guard.shell import wrappers
 from gputop_lock.guard.shell.words import (
     Word,
@@ -28,6 +29,7 @@ class Setting(NamedTuple):
     command: Sequence[str]  # `gpulock run`, with the options that all of a line's jobs share
     inherited: str | None = None  # CUDA_VISIBLE_DEVICES as the line starts
     gpu_count: int = 0  # 0 if unknown
+    project: Project | None = None
 
 
 class Rewrite(NamedTuple):
@@ -67,6 +69,10 @@ def rewrite(line: str, classified: Classification, setting: Setting) -> Rewrite 
 
 def _texts(step: Step) -> list[str]:
     return [word.text for word in step.command.words]
+
+
+def _classify(inner_line: str, job: Step, setting: Setting) -> Classification:
+    return classify(inner_line, project=setting.project if job.folder else None, folder=job.folder)
 
 
 def _hints(job: Step) -> GpuHints:
@@ -116,7 +122,7 @@ def _in_place(job: Step, source: bytes, setting: Setting) -> list[_Edit]:
     if texts[at] in ("eval", "trap") and (found := wrappers.script_words(texts[at:])):
         rest = words[at + found :]
         if rest and job.visible is None and (texts[at] == "trap" or len(rest) == 1):
-            return _inside(rest[0], setting)
+            return _inside(rest[0], job, setting)
     if texts[at] in tables.BUILTINS:
         return []
     if ask.known and _would_disturb_gpulock(words[:at], source):
@@ -128,11 +134,12 @@ def _in_tmux(job: Step, words: Sequence[Word], ask: Ask, setting: Setting) -> li
     """The lock goes inside each pane. Where a pane's line is known only when it runs, it is locked as a whole."""
     texts = [word.text for word in words]
     payloads = wrappers.tmux_payloads(texts)
-    chosen = [each for each in payloads if classify(" ".join(texts[each.start : each.end])).gpu] or payloads[-1:]
+    chosen = [each for each in payloads if _classify(" ".join(texts[each.start : each.end]), job, setting).gpu]
+    chosen = chosen or payloads[-1:]
     edits = []
     for start, end, typed in chosen:
         word, is_line = words[start], end == start + 1
-        inside = _inside(word, setting) if is_line else []
+        inside = _inside(word, job, setting) if is_line else []
         if typed and not inside:
             return []
         agrees = is_literal(word.text) or any(each.options == ask.options for edit in inside for each in edit.asks)
@@ -165,13 +172,13 @@ def _would_disturb_gpulock(front: Sequence[Word], source: bytes) -> bool:
     )
 
 
-def _inside(word: Word, setting: Setting) -> list[_Edit]:
+def _inside(word: Word, job: Step, setting: Setting) -> list[_Edit]:
     """Rewrites a word that is itself a line, for tmux or a builtin to run later."""
     if not can_requote(word.text):
         return []
-    classified = classify(word.text)
+    classified = _classify(word.text, job, setting)
     if not classified.gpu and is_literal(word.text):  # the outer line's marker or a pattern chose it
-        classified = classify(f"{word.text}\n# gpu")
+        classified = _classify(f"{word.text}\n# gpu", job, setting)
     inner = rewrite(word.text, classified, setting) if classified.gpu else None
     if not inner or (
         not is_literal(word.text) and not all(map(is_literal, (o for a in inner.asks for o in a.options)))

@@ -182,6 +182,8 @@ SHELLS = names("sh bash zsh dash ksh ash fish source .")
 TAKE_COMMAND_STRING = names("su sg script nix-shell")  # after -c, --command or --run
 INTERPRETERS = names("python ipython pypy julia rscript r node deno bun ruby lua luajit th mojo matlab octave")
 TEST_RUNNERS = names("pytest py.test unittest nose2 ctest tox nox")
+# They run the Python file, or the `module:object`, among their arguments.
+APP_SERVERS = names("streamlit gradio chainlit fastapi flask uvicorn gunicorn hypercorn")
 NOTEBOOK_RUNNERS = _rows("""
     papermill
     jupyter jupyter-nbconvert nbconvert: execute --execute run
@@ -220,7 +222,7 @@ MODEL_JOB_WORDS = TRAINING_WORDS | names("infer inference txt2img img2img")
 JOB_WORDS = MODEL_JOB_WORDS | names("bench benchmark benchmarks")  # enough in a script's name, not in a program's
 GPU_WORDS = names("""
     gpu gpus multigpu cuda cudnn cublas cufft cusparse cutlass nccl triton tensorrt trt cupy cudf ddp fsdp deepspeed
-    vllm sglang torchrun megatron optix nvenc sgemm hgemm
+    vllm sglang torchrun megatron optix nvenc sgemm hgemm vulkan
 """)
 # These count only beside a sign of a model.
 MODEL_USE_WORDS = names("""
@@ -279,7 +281,9 @@ RENTED_GPU = r"(?:nvidia.)?(?:[abhvp]100|[bh]200|a10g?|l4|l40s?|t4)\b"
 CPU_VALUES = names("cpu gloo cpuexecutionprovider tpu mps")
 PARTS_OF_A_JOB = names("offload data dataset loader dataloader buffer replay storage cache")
 GPU_SWITCHES = names("cuda gpu gpus use_cuda use_gpu with_cuda with_gpu enable_gpu enable_cuda usecublas multi_gpu")
-CPU_SWITCHES = names("cpu use_cpu cpu_only only_cpu force_cpu no_cuda nocuda no_gpu nogpu disable_cuda disable_gpu")
+CPU_SWITCHES = names("""
+    cpu use_cpu cpu_only only_cpu force_cpu no_cuda nocuda no_gpu nogpu disable_cuda disable_gpu no_accel
+""")
 OFF_VALUES = names("false no off none -1")
 GPU_LAYER_OPTIONS = names("ngl n_gpu_layers gpu_layers gpulayers")
 # Options of a script that make sense only on a GPU.

@@ -10,10 +10,11 @@ from gputop_lock.base.text import clean
 from gputop_lock.config import Settings
 from gputop_lock.errors import UsageError
 from gputop_lock.guard import notes
-from gputop_lock.guard.agents import claude_code
+from gputop_lock.guard.agents.calls import Answer, Call, notice
 from gputop_lock.guard.asks import Ask
 from gputop_lock.guard.classify import Classification
 from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu
+from gputop_lock.guard.project import Project
 from gputop_lock.guard.rewrite import Setting, rewrite
 from gputop_lock.model import Event, Job, Snapshot
 from gputop_lock.monitor.offline import offline_snapshot
@@ -25,35 +26,33 @@ from gputop_lock.scheduling import admission
 from gputop_lock.scheduling.machine import Terms, machine_of
 from gputop_lock.scheduling.request import Request, parse_count, parse_devices, resolve
 
-AGENT = "claude-code"
 
-
-def brief(settings: Settings, folders: Folders) -> claude_code.Reply:
-    return claude_code.briefing(notes.briefing(offline_snapshot(settings, folders), settings))
+def brief(settings: Settings, folders: Folders) -> Answer:
+    return Answer("briefing", notes.briefing(offline_snapshot(settings, folders), settings))
 
 
 def take_turn(
-    call: claude_code.Call,
+    call: Call,
     line: str,
     verdict: Classification,
     gpulock: Sequence[str],
     settings: Settings,
     folders: Folders,
-) -> claude_code.Reply | None:
+    project: Project,
+) -> Answer | None:
     folders.prepare()  # if this fails, so would `gpulock run`
     snapshot = offline_snapshot(settings, folders)
     if any(job.id == os.environ.get("GPULOCK_JOB") for job in snapshot.running):
         return None  # the agent itself runs under the lock
+    verdict = verdict._replace(need_mib=verdict.need_mib or _learned_need(verdict.peak_mib, snapshot, settings))
     session = _label(call.session)
     command = [*gpulock, "run", "--wait", f"{settings.guard.wait:.3f}".rstrip("0").rstrip(".")]
-    command += [f"--session={session}"] * bool(session) + [f"--agent={_label(call.agent) or AGENT}"]
+    command += [f"--session={session}"] * bool(session) + [f"--agent={_label(call.agent)}"]
     command += ["--mem", str(verdict.need_mib)] if verdict.need_mib else []
     whole_cards = sum(gpu.instance is None and not gpu.withheld for gpu in snapshot.gpus)
-    wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards))
+    wrapped = rewrite(line, verdict, Setting(command, os.environ.get(VISIBLE), whole_cards, project))
     if wrapped is None:
-        return claude_code.notice(
-            "it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`"
-        )
+        return notice("it looks like a GPU job, but can't be wrapped: put it in a script, under `gpulock run`")
     if all(ask.visible is not None and hides_every_gpu(ask.visible) for ask in wrapped.asks) and _heeds(verdict):
         return None
     heeding = not any(job.decision.hints and job.decision.hints.blind for job in verdict.jobs)
@@ -71,8 +70,16 @@ def take_turn(
             cmd = clean(mask_line(line), 200)
             event = Event(snapshot.at, "refused", cmd=cmd, session=session, cause=cause, need_mib=verdict.need_mib)
             ledger.record(folders, event)
-            return claude_code.refused(f"gpulock: {told}")
-    return claude_code.rewritten(call, wrapped.line, notes.wrapped(verdict, wrapped.asks, snapshot, settings))
+            return Answer("refused", f"gpulock: {told}")
+    return Answer("rewritten", notes.wrapped(verdict, wrapped.asks, snapshot, settings), wrapped.line)
+
+
+def _learned_need(peak_mib: int | None, snapshot: Snapshot, settings: Settings) -> int | None:
+    """The job's last peak, unless that is more than could ever be granted: a mere hint must not have it refused."""
+    try:
+        return peak_mib and _as_job(Ask("1"), peak_mib, snapshot, settings) and peak_mib
+    except UsageError:
+        return None
 
 
 def _heeds(verdict: Classification) -> bool:

@@ -1,70 +1,32 @@
-"""Claude Code's hook format. No reply made here approves a command: that stays with the user's permission rules."""
+"""Claude Code's hook format."""
 
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from gputop_lock.base.text import clean
+from gputop_lock.guard.agents.calls import Answer, Call, Reply, event_of, text_of, with_command
 
+LABEL = "claude-code"
+SETTINGS_FILES = "~/.claude/settings.json, or a project's .claude/settings.json"
 BEFORE_TOOL, SESSION_START = "PreToolUse", "SessionStart"
 
-Reply = dict[str, Any]
+
+def read_call(fields: dict[str, Any]) -> Call:
+    event, tool, tool_input = event_of(fields, BEFORE_TOOL), fields.get("tool_name"), fields.get("tool_input")
+    agent = text_of(fields, "agent_type") or LABEL
+    call = Call(event == SESSION_START, text_of(fields, "session_id"), agent, text_of(fields, "cwd"))
+    runs_shell = tool == "Bash" or (tool == "Monitor" and isinstance(tool_input, dict) and "command" in tool_input)
+    return with_command(call, tool_input, "workdir") if event == BEFORE_TOOL and runs_shell else call
 
 
-class Call(NamedTuple):
-    event: str
-    session: str
-    agent: str  # a subagent's type, if one made the call
-    command: str | None  # None unless a shell command is about to run
-    tool_input: dict[str, Any]
+def reply(call: Call, answer: Answer) -> Reply:
+    fields: Reply = {"hookEventName": SESSION_START if call.starts_session else BEFORE_TOOL}
+    if answer.kind == "refused":
+        return {"hookSpecificOutput": fields | {"permissionDecision": "deny", "permissionDecisionReason": answer.text}}
+    if answer.kind == "rewritten":
+        fields["updatedInput"] = call.input_with(answer.line)
+    for_the_user = {"systemMessage": answer.text} if answer.kind == "notice" else {}
+    return for_the_user | {"hookSpecificOutput": fields | {"additionalContext": answer.text}}
 
 
-def read_call(payload: bytes) -> Call:
-    """Raises ValueError if it is malformed."""
-    try:
-        fields = json.loads(payload)
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict):
-        raise ValueError("the hook's input is not a JSON object")
-    event = fields.get("hook_event_name", BEFORE_TOOL if "tool_name" in fields else None)
-    if not isinstance(event, str):
-        raise ValueError("the hook's input has no hook_event_name")
-    session, agent = (
-        value if isinstance(value := fields.get(key), str) else "" for key in ("session_id", "agent_type")
-    )
-    if event != BEFORE_TOOL or fields.get("tool_name") != "Bash":
-        return Call(event, session, agent, None, {})
-    tool_input = fields.get("tool_input")
-    if not isinstance(tool_input, dict) or not isinstance(tool_input.get("command"), str):
-        raise ValueError("the hook's input has no tool_input.command")
-    return Call(event, session, agent, tool_input["command"], tool_input)
-
-
-def _reply(event: str, **fields: object) -> Reply:
-    return {"hookSpecificOutput": {"hookEventName": event, **fields}}
-
-
-def rewritten(call: Call, command: str, note: str) -> Reply:
-    return _reply(BEFORE_TOOL, updatedInput=call.tool_input | {"command": command}, additionalContext=note)
-
-
-def refused(reason: str) -> Reply:
-    return _reply(BEFORE_TOOL, permissionDecision="deny", permissionDecisionReason=reason)
-
-
-def briefing(text: str) -> Reply:
-    return _reply(SESSION_START, additionalContext=text)
-
-
-def notice(cause: str, event: str = BEFORE_TOOL) -> Reply:
-    """For the user and the agent both."""
-    text = f"gpulock is not guarding this: {clean(cause)}"
-    return {"systemMessage": text} | _reply(event, additionalContext=text)
-
-
-def agent_settings(gpulock: Sequence[str]) -> dict[str, Any]:
-    import shlex
-
-    hooks = [{"type": "command", "command": shlex.join([*gpulock, "hook"])}]
-    return {"hooks": {BEFORE_TOOL: [{"matcher": "Bash", "hooks": hooks}], SESSION_START: [{"hooks": hooks}]}}
+def settings(hook_command: str, tools: str = "Bash|Monitor") -> dict[str, Any]:
+    hooks = [{"type": "command", "command": hook_command}]
+    return {"hooks": {BEFORE_TOOL: [{"matcher": tools, "hooks": hooks}], SESSION_START: [{"hooks": hooks}]}}

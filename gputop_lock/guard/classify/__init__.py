@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop_lock.base.folders import DEFAULT_STATE
@@ -13,10 +14,15 @@ from gputop_lock.guard import tables
 
 if TYPE_CHECKING:
     from gputop_lock.guard.classify.line import Step
+    from gputop_lock.guard.project import Project
 
 NO_SIGN = "nothing in it points to a GPU"
 CPU_SECONDS = 0.2  # for reading a whole line
 END_CHARACTERS = 1000  # read at each end of a line that takes longer
+_SCANNED = 20_000
+_FIRST_WORD = r"""\s*(?:(?:\w+=\S*|if|then|elif|else|while|until|do|time|[{!])\s+)*["']?([^\s"')]+)"""
+_ENDS_OF_BLOCKS = tables.names("fi done esac }")
+_NAMES_CODE = r"python|/|\.py\b|sh\b|\b(?:g?make|source|run|\w+corn)\b"
 
 
 class Classification(NamedTuple):
@@ -28,24 +34,38 @@ class Classification(NamedTuple):
     steps: tuple[Step, ...] = ()  # every command, job or not
     complete: bool = True  # False if the line was too large to read in full
     sound: bool = True  # False after a syntax error, when no command can be wrapped where it stands
+    file: str | None = None  # with `line`, the code that decided
+    line: int | None = None
+    peak_mib: int | None = None  # when its jobs last ran
 
 
 def classify(
-    line: str, extra_patterns: Sequence[str] = (), skip_patterns: Sequence[str] = (), lock_folder: str = DEFAULT_STATE
+    line: str,
+    extra_patterns: Sequence[str] = (),
+    skip_patterns: Sequence[str] = (),
+    lock_folder: str = DEFAULT_STATE,
+    project: Project | None = None,
+    folder: str | None = None,
 ) -> Classification:
-    if not extra_patterns and not has_telling_word(line):
+    """Without a `project`, only the line's words count. `folder` is where it starts, if not in the project's."""
+    if not extra_patterns and not has_telling_word(line) and not (project and _has_more_behind_it(line, project)):
         return Classification(False, NO_SIGN)
-    return classify_parsed(line, extra_patterns, skip_patterns, lock_folder)
+    return classify_parsed(line, extra_patterns, skip_patterns, lock_folder, project, folder)
 
 
 def classify_parsed(
-    line: str, extra_patterns: Sequence[str], skip_patterns: Sequence[str], lock_folder: str
+    line: str,
+    extra_patterns: Sequence[str],
+    skip_patterns: Sequence[str],
+    lock_folder: str,
+    project: Project | None = None,
+    folder: str | None = None,
 ) -> Classification:
     """Classifies by parsing the line, or only its ends where the whole takes too long."""
     from gputop_lock.guard.shell.parse import TooSlowError
 
     try:
-        return _within(line, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS)
+        return _within(line, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS, project, folder)
     except TooSlowError:
         pass
     tail = re.sub(r"^[^;&|\n]*[;&|\n]+", "", line[-END_CHARACTERS:])
@@ -59,19 +79,50 @@ def classify_parsed(
     return Classification(False, "too large to read in full, and neither end points to a GPU", complete=False)
 
 
-def _within(line: str, extra: Sequence[str], skip: Sequence[str], lock_folder: str, seconds: float) -> Classification:
+def _within(
+    line: str,
+    extra: Sequence[str],
+    skip: Sequence[str],
+    lock_folder: str,
+    seconds: float,
+    project: Project | None = None,
+    folder: str | None = None,
+) -> Classification:
+    from gputop_lock.guard.classify.decision import Decision
     from gputop_lock.guard.classify.line import read_line
     from gputop_lock.guard.classify.overrides import choose_jobs
 
-    script, steps = read_line(line, lock_folder, time.thread_time() + seconds)
-    jobs, need, why_not = choose_jobs(line, script, steps, extra, skip)
+    folder = folder or (project.folder if project else None)
+    script, steps = read_line(line, lock_folder, time.thread_time() + seconds, project, folder)
+    lesson = project.lessons.about_line(line, partial(project.real_path, folder)) if project and folder else None
+    jobs, need, why_not = choose_jobs(line, script, steps, extra, skip, lesson.peak_mib if lesson else None)
+    reasons = (step.decision for step in steps if step.decision.why)
+    decisive = jobs[0].decision if jobs else Decision(why_not) if why_not else next(reasons, Decision(NO_SIGN))
+    why = decisive.why
+    if project and decisive.file:
+        why = f"{project.shown(decisive.file)[-60:]}{f':{decisive.line}' * bool(decisive.line)}: {why}"
+    classified = Classification(bool(jobs), _readable(why), file=decisive.file, line=decisive.line)
     if not jobs:
-        why = why_not or next((step.decision.why for step in steps if step.decision.why), NO_SIGN)
-        return Classification(False, _readable(why))
+        return classified
     devices = dict.fromkeys(device for job in jobs if job.decision.hints for device in job.decision.hints.devices)
-    return Classification(
-        True, _readable(jobs[0].decision.why), need, tuple(devices), tuple(jobs), tuple(steps), sound=script.sound
+    peaks = [job.decision.peak_mib or 0 for job in jobs]
+    return classified._replace(
+        need_mib=need,
+        devices=tuple(devices),
+        jobs=tuple(jobs),
+        steps=tuple(steps),
+        sound=script.sound,
+        peak_mib=max(peaks) if all(peaks) else None,
     )
+
+
+def _has_more_behind_it(line: str, project: Project) -> bool:
+    """False only where neither a file that the line names nor the ledger can show a GPU job."""
+    starts = (re.match(_FIRST_WORD, piece) for piece in re.split(r"(?<![<>])&(?!>)|[;|\n(`]", line[:_SCANNED]))
+    programs = {found[1] for found in starts if found} - tables.HARMLESS - tables.REMOTE - _ENDS_OF_BLOCKS
+    if not programs:
+        return len(line) > _SCANNED
+    return bool(re.search(_NAMES_CODE, line)) or any(map(project.lessons.mention, sorted(programs)[:50]))
 
 
 def _readable(why: str) -> str:

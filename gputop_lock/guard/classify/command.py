@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from gputop_lock.guard import tables
-from gputop_lock.guard.classify import containers, signs
+from gputop_lock.guard.classify import containers, named, paths, signs
+from gputop_lock.guard.classify.decision import LOCKED, Context, Decision, sum_up
 from gputop_lock.guard.classify.hints import (
     VISIBLE,
     GpuHints,
-    combine,
     cpu_option,
     gpu_option,
     hides_every_gpu,
@@ -20,34 +19,12 @@ from gputop_lock.guard.classify.hints import (
     read_options,
     read_ranks,
 )
+from gputop_lock.guard.classify.learned import with_lesson
 from gputop_lock.guard.shell import wrappers
 from gputop_lock.guard.shell.words import assignment, is_literal, program_name, shown, variable_name
 
-LOCKED = "already under the lock"
 MAX_WRAPPERS = 40
-
-
-class Decision(NamedTuple):
-    why: str = ""  # empty if nothing speaks for or against
-    hints: GpuHints | None = None  # None: no GPU job
-    settled: bool = False  # known to be no GPU job, as opposed to merely showing no sign of one
-
-
-class Context(NamedTuple):
-    """What the rest of the line has set up for a command."""
-
-    environment: dict[str, str]
-    stdin: str | None
-    files: dict[str, str | None]  # written earlier in the line, by name; None for a program that nvcc built
-    lock_folder: str
-    decide_line: Callable[[str, Context], Decision]
-    depth: int = 0
-
-    def with_variables(self, variables: dict[str, str]) -> Context:
-        return self._replace(environment=self.environment | variables)
-
-    def without(self, name: str) -> Context:
-        return self._replace(environment={key: value for key, value in self.environment.items() if key != name})
+_Reader = Callable[[str, Sequence[str], Context], Decision]
 
 
 def _no(why: str = "") -> Decision:
@@ -74,7 +51,7 @@ def decide(argv: Sequence[str], context: Context) -> Decision:
         return Decision("nvcc --run", GpuHints())
     if name in tables.HARMLESS:
         return _no()
-    return _through_wrapper(name, argv, context) or _by_kind(name, argv, context)
+    return with_lesson(_through_wrapper(name, argv, context) or _by_kind(name, argv, context), argv, context)
 
 
 def _in_tmux(argv: Sequence[str], context: Context) -> Decision:
@@ -120,6 +97,7 @@ def _through_wrapper(name: str, argv: Sequence[str], context: Context) -> Decisi
         return _no(f"{name} only looks something up")
     else:
         context = context.with_variables(dict(pair for word in own if (pair := assignment(word))))
+        context = paths.inside_wrapper(own, context)
         decision = decide(["python", "-m", *inner] if own[-1] in ("-m", "--module") else inner, context)
     if not decision.hints:
         return decision
@@ -147,7 +125,30 @@ def _by_kind(name: str, argv: Sequence[str], context: Context) -> Decision:
         context = context.with_variables(dict(pair for arg in args if (pair := assignment(arg))))
     if name not in tables.KNOWN and (inner := _inside_unknown_wrapper(args, context)):
         return inner
-    return _weigh(name, args, context, lambda: signs.program_sign(argv[0], args, name in context.files))
+    return _weigh(
+        name,
+        args,
+        context,
+        lambda: signs.program_sign(argv[0], args, name in context.files),
+        lambda: _read_program(name, argv, context),
+    )
+
+
+def _read_program(name: str, argv: Sequence[str], context: Context) -> Decision:
+    args = argv[1:]
+    if name in ("make", "gmake"):
+        return named.make(args, context)
+    if name in tables.TEST_RUNNERS:
+        return Decision() if signs.deselects_gpu(args) else named.python_files(args, context)
+    if name in tables.APP_SERVERS:
+        modules = (arg.partition(":")[0] for arg in args if re.fullmatch(r"[\w.]+:[A-Za-z_][\w.()]*", arg))
+        module = next(modules, None)
+        return named.python_module(module, (), context, "__init__.py") if module else named.python_files(args, context)
+    if name in tables.KNOWN or name in context.files:
+        return Decision()
+    if "/" in argv[0] or name.endswith((".py", ".sh")):
+        return named.program(argv[0], args, context)
+    return named.project_command(argv[0], args, context) if context.in_runner else Decision()
 
 
 def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Decision | None:
@@ -161,8 +162,14 @@ def _inside_unknown_wrapper(args: Sequence[str], context: Context) -> Decision |
     return None
 
 
-def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable[[], signs.Sign]) -> Decision:
-    """The rules common to all programs."""
+def _weigh(
+    name: str,
+    args: Sequence[str],
+    context: Context,
+    find_sign: Callable[[], signs.Sign],
+    read_files: Callable[[], Decision] = Decision,
+) -> Decision:
+    """The rules common to all programs. What its files show counts for more than the sign in its words."""
     queries = tables.HELP_OPTIONS | tables.QUERY_OPTIONS.get(name, frozenset())
     if asked := next((arg for arg in args if arg in queries or arg.startswith("--help=")), None):
         following = args[args.index(asked) + 1 :][:1]
@@ -180,7 +187,10 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
     )
     if on_cpu and not (flag and "cuda" in flag):
         return _no(f"{on_cpu} keeps it off the GPU")
-    sign = find_sign()
+    read = read_files() if context.project and name != "setup.py" else Decision()
+    if read.settled and (read.why == LOCKED or not (flag or visible)):
+        return read
+    sign = read.why if read.hints else find_sign()
     if sign is False:
         return _no()
     variables = (
@@ -199,11 +209,29 @@ def _weigh(name: str, args: Sequence[str], context: Context, find_sign: Callable
         hints = hints._replace(ranks=read_ranks(options))
     if name == "deepspeed" and (hints.wanted or hints.ordinals) and visible is None:
         hints = hints._replace(blind=True)  # given a count or a list, its launcher sets the variable afresh
+    if read.hints:
+        return read._replace(hints=_with_hints_from_files(hints, read.hints, names_device=bool(flag)))
     return Decision(str(why), hints)
 
 
-def _script(path: str, args: Sequence[str], context: Context) -> Decision:
-    return _weigh(path.rpartition("/")[2], args, context, lambda: signs.script_sign(path, args))
+def _with_hints_from_files(stated: GpuHints, read: GpuHints, names_device: bool) -> GpuHints:
+    """A script's own CUDA_VISIBLE_DEVICES replaces the line's, but a device in its code may be a mere default."""
+    return read._replace(
+        visible=stated.visible if read.visible is None else read.visible,
+        ordinals=stated.ordinals or (() if names_device else read.ordinals),
+        wanted=read.wanted or stated.wanted,
+    )
+
+
+def _script(path: str, args: Sequence[str], context: Context, read: _Reader | None) -> Decision:
+    is_rewritten = program_name(path) in context.files  # by this line, so what is on the disk is out of date
+    return _weigh(
+        path.rpartition("/")[2],
+        args,
+        context,
+        lambda: signs.script_sign(path, args),
+        lambda: read(path, args, context) if read and not is_rewritten else Decision(),
+    )
 
 
 def _shell(args: Sequence[str], context: Context) -> Decision:
@@ -219,7 +247,7 @@ def _shell(args: Sequence[str], context: Context) -> Decision:
         return context.decide_line(content, context)
     if re.search(r"activate|rc$|profile$|env(\.sh)?$|conda\.sh$|\.run$", args[at]):
         return _no()
-    return _script(args[at], args[at + 1 :], context)
+    return _script(args[at], args[at + 1 :], context, named.shell_script)
 
 
 def _interpreter(language: str, args: Sequence[str], context: Context) -> Decision:
@@ -238,14 +266,23 @@ def _interpreter(language: str, args: Sequence[str], context: Context) -> Decisi
     name = program_name(args[at])
     if (content := context.files.get(name)) and (decision := _code(content, args[at + 1 :], context)).hints:
         return decision
+    read = named.python_file if language in ("python", "ipython", "pypy", "py") else None
     if "." not in name and language == "python":
-        return decide(args[at:], context)
-    return _script(args[at], args[at + 1 :], context)
+        by_name = decide(args[at:], context)
+        return by_name if by_name.hints or by_name.settled else _script(args[at], args[at + 1 :], context, read)
+    return _script(args[at], args[at + 1 :], context, read)
 
 
 def _code(code: str, args: Sequence[str], context: Context) -> Decision:
     use = signs.code_sign(code)
-    decision = _weigh("inline code", args, context, lambda: use[0] if use else False if signs.is_query(code) else None)
+    sign: signs.Sign = use[0] if use else False if signs.is_query(code) else None
+    decision = _weigh(
+        "inline code",
+        args,
+        context,
+        lambda: sign,
+        lambda: named.python_text(code, args, context) if sign is None else Decision(),
+    )
     if use and (hints := decision.hints):
         stated = {key: value for key, value in use[1]._asdict().items() if value}
         return decision._replace(hints=hints._replace(**stated))
@@ -257,13 +294,13 @@ def _module(module: str, args: Sequence[str], context: Context) -> Decision:
     package = name.partition(".")[0]
     if name in tables.HARMLESS or package in ("pip", "json", "tensorboard", "huggingface_hub", "gputop_lock"):
         return _no()
-    if name in tables.KNOWN:
+    if name in tables.KNOWN | tables.APP_SERVERS:
         return decide([name, *args], context)
     if name == "timeit":
         return _code("\n".join(args), (), context)
     if package in tables.GPU_PACKAGES | tables.GPU_VERBS.keys():
         return _weigh(module, args, context, lambda: not signs.is_chore(name.rpartition(".")[2]) and module)
-    return _script(module, args, context)
+    return _script(module, args, context, named.python_module)
 
 
 def _container(tool: str, args: Sequence[str], context: Context) -> Decision:
@@ -278,7 +315,7 @@ def _container(tool: str, args: Sequence[str], context: Context) -> Decision:
     command = container.command
     if command and command[0].startswith("-"):  # options for the image's own program
         command = [tool + "-image", *command]
-    inside = decide(command, context._replace(environment=environment)) if command else Decision()
+    inside = decide(command, context._replace(environment=environment, project=None)) if command else Decision()
     # An idle container is started to be used later, so only a command that ends by itself clears it.
     idle = any(word in ("infinity", "/dev/null") for word in command)
     if (inside.settled and not idle) or not (container.given or inside.hints):
@@ -291,11 +328,3 @@ def _container(tool: str, args: Sequence[str], context: Context) -> Decision:
     elif hints.visible is None and inside.hints and inside.hints.visible:
         hints = hints._replace(visible=inside.hints.visible, wanted=None)
     return Decision(f"{tool} with {container.given}" if container.given else inside.why, hints)
-
-
-def sum_up(decisions: Sequence[Decision]) -> Decision:
-    """One decision for all the commands of a line that runs inside another command."""
-    if jobs := [decision for decision in decisions if decision.hints]:
-        return Decision(jobs[0].why, combine([job.hints for job in jobs if job.hints]))
-    why = next((decision.why for decision in decisions if decision.why), "")
-    return Decision(why, settled=all(decision.settled for decision in decisions))

@@ -1,12 +1,16 @@
 """Follows a line from command to command, keeping track of variables, functions and files that it writes."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from gputop_lock.guard.classify.command import LOCKED, Context, Decision, decide, sum_up
+from gputop_lock.guard.classify.command import decide
+from gputop_lock.guard.classify.decision import LOCKED, Context, Decision, sum_up
 from gputop_lock.guard.classify.hints import VISIBLE
+from gputop_lock.guard.classify.paths import WorkingFolders
 from gputop_lock.guard.classify.variables import Variables
-from gputop_lock.guard.shell.parse import Command, Script, check_time, parse
+from gputop_lock.guard.project import Project
+from gputop_lock.guard.shell.parse import Command, Script, TooSlowError, check_time, parse
 from gputop_lock.guard.shell.words import assignment, encode, expand, is_literal, program_name, variable_name
 from gputop_lock.guard.shell.wrappers import is_lock_file
 
@@ -19,18 +23,32 @@ class Step(NamedTuple):
     decision: Decision
     program: str  # empty for bare assignments, and for a function that the line defines
     visible: str | None  # the CUDA_VISIBLE_DEVICES that the shell itself gives the command
+    folder: str | None = None
 
 
-def read_line(line: str, lock_folder: str, deadline: float) -> tuple[Script, list[Step]]:
-    def decide_line(inner: str, context: Context) -> Decision:
-        steps = _follow(inner, parse(inner, deadline, nested=True), context, deadline)
-        return sum_up([step.decision for step in steps])
-
+def read_line(
+    line: str, lock_folder: str, deadline: float, project: Project | None = None, folder: str | None = None
+) -> tuple[Script, list[Step]]:
     script = parse(line, deadline)
-    return script, _follow(line, script, Context({}, None, {}, lock_folder, decide_line), deadline)
+    deadline += 2 * project.cpu_seconds if project else 0  # a file may overrun its time, which is not the line's fault
+    context = Context({}, None, {}, lock_folder, _decide_inner_line, deadline, project, folder)
+    return script, list(_follow(line, script, context))
 
 
-def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[Step]:
+def _decide_inner_line(line: str, context: Context) -> Decision:
+    path, source, decisions = context.text_of, encode(line), []
+    try:
+        for step in _follow(line, parse(line, context.deadline, nested=True), context._replace(text_of=None)):
+            row = source.count(b"\n", 0, step.command.words[0].start) + 1 if path else 0
+            decisions.append(step.decision.found_at(path, row) if path else step.decision)
+    except TooSlowError:
+        if not (path and any(decision.hints for decision in decisions)):  # the start of a long script can be enough
+            raise
+    return sum_up(decisions)
+
+
+def _follow(line: str, script: Script, outer: Context) -> Iterator[Step]:
+    folders = WorkingFolders(outer.folder)
     functions = {command.place.function for command in script.commands} - {""}
     mentioned = {part for command in script.commands for word in command.words for part in word.text.split()[:20]}
     source, variables = encode(line), Variables(line, outer.environment)
@@ -38,10 +56,13 @@ def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[
     locked_in: tuple[int, ...] | None = None  # the subshell that holds the lock file on a descriptor
     steps: list[Step] = []
     for command in script.commands:
-        check_time(deadline)
+        check_time(outer.deadline)
         place, scope = command.place, variables.before(command)
         words = [word.text for word in command.words]
         start = next((at for at, word in enumerate(words) if not assignment(word)), len(words))
+        if outer.scripts:  # no outer shell can fill in a script's variables for `gpulock run`
+            values = variables.constants(scope)
+            words = [_filled_assignment(word, values) for word in words]
         if not all(map(is_literal, words[start:])):
             words[start:] = _expanded(command, start, source, variables.constants(scope))
         if start < len(words) and (name := variable_name(words[start])) and name in scope:
@@ -49,7 +70,7 @@ def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[
         argv = words[start:]
         own = dict(pair for word in words[: _assignments_end(words, start)] if (pair := assignment(word)))
         stdin = command.stdin if command.stdin is not None else printed if command.piped else outer.stdin
-        context = outer._replace(environment=scope, stdin=stdin)
+        context = outer._replace(environment=scope, stdin=stdin, folder=folders.of(place.subshells))
         calls_function = bool(argv) and argv[0] in functions
         if argv[:1] == ["flock"] and argv[-1].isdigit() and _opens_lock_file(line, argv[-1], outer.lock_folder):
             locked_in = None if {"-u", "--unlock"} & set(argv) else place.subshells
@@ -62,11 +83,17 @@ def _follow(line: str, script: Script, outer: Context, deadline: float) -> list[
         else:
             decision = _decide_rounds(words, place.loop_values, context)
         program = program_name(argv[0]) if argv and not calls_function else ""
-        steps.append(Step(command, decision, program, own.get(VISIBLE, scope.get(VISIBLE))))
+        steps.append(Step(command, decision, program, own.get(VISIBLE, scope.get(VISIBLE)), context.folder))
+        yield steps[-1]
+        folders.note(argv, place.subshells, context)
         variables.note(words, argv, place)
         printed = _printed(argv, stdin)
         _note_files(argv, command.output, printed, outer.files)
-    return steps
+
+
+def _filled_assignment(word: str, values: dict[str, str]) -> str:
+    filled = expand(word, values) if assignment(word) else word
+    return filled if len(filled) <= MAX_VALUE_CHARACTERS else word
 
 
 def _expanded(command: Command, start: int, source: bytes, values: dict[str, str]) -> list[str]:

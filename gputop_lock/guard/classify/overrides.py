@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from gputop_lock.base.units import parse_size
 from gputop_lock.errors import UsageError
-from gputop_lock.guard.classify.command import LOCKED, Decision
+from gputop_lock.guard.classify.decision import LOCKED, Decision
 from gputop_lock.guard.classify.hints import GpuHints, read_hints, read_options
+from gputop_lock.guard.classify.learned import USED_A_GPU
 from gputop_lock.guard.classify.line import Step
 from gputop_lock.guard.shell.parse import Script
 from gputop_lock.guard.shell.words import encode
@@ -27,9 +28,12 @@ class _Marker(NamedTuple):
 
 
 def choose_jobs(
-    line: str, script: Script, steps: list[Step], extra: Sequence[str], skip: Sequence[str]
+    line: str, script: Script, steps: list[Step], extra: Sequence[str], skip: Sequence[str], peak_mib: int | None = None
 ) -> tuple[list[Step], int | None, str]:
-    """The line's GPU jobs in order, the MiB that a marker declares, and what has ruled jobs out."""
+    """The line's GPU jobs in order, the MiB that a marker declares, and what has ruled jobs out.
+
+    `peak_mib` is what the line used when it last ran as a whole.
+    """
     locked = any(step.decision.why == LOCKED for step in steps)
     jobs: list[Step] = []
     why_not, need = LOCKED if locked else "", None
@@ -48,6 +52,9 @@ def choose_jobs(
                 [step for step in _likeliest(named or group) if not step.decision.hints], f"the pattern {pattern}"
             )
             found += forced if named or not found else []
+        elif peak_mib and not locked:
+            found = found or _force(_likeliest(group), USED_A_GPU)
+            found = [step._replace(decision=step.decision._replace(peak_mib=peak_mib)) for step in found]
         jobs += found
     return sorted(jobs, key=lambda step: step.command.words[0].start), need, why_not
 
@@ -93,7 +100,7 @@ def _force(steps: list[Step], why: str) -> list[Step]:
         stated = read_hints(read_options([word.text for word in step.command.words]))
         return step.decision.hints or stated._replace(visible=step.visible or None)
 
-    return [step._replace(decision=Decision(why, hints(step))) for step in steps]
+    return [step._replace(decision=Decision(why, hints(step), peak_mib=step.decision.peak_mib)) for step in steps]
 
 
 def _matching(patterns: Sequence[str], text: str) -> str | None:

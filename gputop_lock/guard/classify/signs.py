@@ -26,6 +26,7 @@ _GPU_CODE = r"""(?x)
   | (?:\.to\(|device\(|autocast\(|(?:(?i:dev)\w{0,12}|\bd|location|providers|accelerator|method|task_type)\ ?=\ ?\[?)
     \ ?f?</?(?i:device:)?(?i:cuda|gpu)
 """
+_IMPORTS_GPU_FRAMEWORK = r"(?m)^(?:import|from) +(?:tensorflow|keras|theano|caffe|jax|cupy|pycuda|vllm)\b"
 _ORDINAL = r"(?i)(?:(?:cuda|gpu):|\.cuda\(|set_device\(|<cuda>, ?|\bdevice ?= ?)([0-9]{1,4})[>),]"
 _SETS_VISIBLE = r"""environ(?:\[|\.setdefault\()["']CUDA_VISIBLE_DEVICES["'](?:\] ?=|,) ?["']([0-9,]+)["']"""
 
@@ -41,7 +42,7 @@ def program_sign(path: str, args: Sequence[str], built_by_nvcc: bool) -> Sign:
     if name in tables.NEED_DEVICE_FLAG:
         return (engine := _video_sign(args)) and f"{name} with {engine}"
     if name in tables.TEST_RUNNERS:
-        if _deselects_gpu(args):
+        if deselects_gpu(args):
             return False
         return (found := _selection_sign(args)) and f"{name} with {found}"
     if (verbs_that_run := tables.NOTEBOOK_RUNNERS.get(name)) is not None:
@@ -198,7 +199,7 @@ def _selection_sign(args: Sequence[str]) -> str | None:
     return None
 
 
-def _deselects_gpu(args: Sequence[str]) -> bool:
+def deselects_gpu(args: Sequence[str]) -> bool:
     return any(re.search(r"\bnot \(?\w{0,20}(?:gpu|cuda)", arg) for arg in args)
 
 
@@ -229,6 +230,13 @@ def code_sign(code: str) -> tuple[str, GpuHints] | None:
             if (package := module.strip().partition(" ")[0].partition(".")[0]) in tables.GPU_PACKAGES:
                 return f"inline code that uses {package}", hints
     return None
+
+
+def line_with_gpu_code(code: str) -> int | None:
+    """The number of the first row that computes on a GPU, in code that can't be parsed."""
+    bare = re.sub(_STRING_OR_COMMENT, lambda text: _keep_devices(text) + "\n" * text[0].count("\n"), code[:MAX_CODE])
+    found = re.search(_GPU_CODE, bare) or re.search(_IMPORTS_GPU_FRAMEWORK, bare)
+    return bare.count("\n", 0, found.start()) + 1 if found else None
 
 
 def is_query(code: str) -> bool:

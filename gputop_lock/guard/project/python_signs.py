@@ -1,0 +1,215 @@
+"""Says what one piece of Python code shows about GPUs. Pure. A string counts only where it stands for a device."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputop_lock.guard.project import libraries
+from gputop_lock.guard.project.python_module import Module, is_main_guard, name_of, targets_of, text_in
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+_GPU = re.compile(r"(?i)/?(?:device:)?(?:cuda|gpu)(?::(?:(\d{1,4})|[{%].*)?)?|gpu_hist|nccl|(?:cuda|tensorrt)exec\w+")
+_HOLDS_DEVICE = re.compile(r"(?i)dev|accelerator|location|provider|backend|tree_method|task_type|^ctx$")
+_GPU_SWITCH = re.compile(r"(?:use_?|with_|enable_)?(?:cuda|gpu|accel)")
+_DECLARED_SWITCH = r"""["'](--?(?:use.?|with.|enable.)?(?:cuda|gpu|accel))["'][^()]{0,300}store_true"""
+_PLACING_CALLS = frozenset(("to", "device", "to_empty", "to_device", "set_device", "set_default_device"))
+_DECLARE_OPTIONS = frozenset(("add_argument", "option", "DEFINE_string"))
+_GPU_METHODS = frozenset(("cuda", "to_gpu", "enable_model_cpu_offload", "enable_sequential_cpu_offload"))
+_SETTINGS = frozenset(("args", "opt", "opts", "cfg", "config", "conf", "hparams", "params", "FLAGS"))
+
+
+class Sign(NamedTuple):
+    what: str  # completes "FILE:LINE ..."
+    ordinal: str | None = None  # as in cuda:1
+    is_sure: bool = True  # False for a move to a device that is chosen out of sight
+
+
+# Only these kinds of node can show anything.
+TELLING = {ast.Call, ast.keyword, ast.Assign, ast.AnnAssign, ast.Return, ast.Dict, ast.arguments, ast.ClassDef}
+
+
+def sign_in(node: ast.AST, module: Module) -> Sign | None:
+    """What the node itself shows, apart from the nodes inside it."""
+    if isinstance(node, ast.Call) and (sign := _call_sign(node, module)):
+        return sign
+    if isinstance(node, ast.Attribute) and node.attr.endswith("Tensor") and name_of(node)[:2] == ("torch", "cuda"):
+        return Sign(f"uses torch.cuda.{node.attr}")
+    for value in device_values(node, module):
+        if found := _GPU.fullmatch(value):
+            return Sign(f"chooses {value.partition(':')[0] if found[1] is None else value}", found[1])
+    return None
+
+
+def _call_sign(call: ast.Call, module: Module) -> Sign | None:
+    method = call.func.attr if isinstance(call.func, ast.Attribute) else ""
+    if method in _GPU_METHODS:
+        index = call.args[0].value if call.args and isinstance(call.args[0], ast.Constant) else None
+        return Sign(f"calls .{method}", str(index) if type(index) is int else None)
+    keywords = {each.arg: each.value for each in call.keywords}
+    if text_in(keywords.get("device_map")) in ("auto", "balanced", "sequential"):
+        return Sign("sets device_map")
+    if "torch.cuda." in (text_in(call.args[0]) or "" if call.args and "type" in method else ""):
+        return Sign("uses a torch.cuda tensor type")
+    if method == "to" and call.args and not any(device_values(call, module)):
+        moved_to = name_of(call.args[0])
+        is_chosen = len(moved_to) == 1 or bool(_SETTINGS.intersection(moved_to))  # unlike another tensor's device
+        if is_chosen and re.search("(?i)device|rank|gpu", moved_to[-1]):
+            return Sign(f"moves data to {'.'.join(moved_to)}", is_sure=False)
+    if _SETTINGS.intersection(passed := name_of(keywords.get("device", call))):
+        return Sign(f"passes on {'.'.join(passed)}", is_sure=False)
+    return None
+
+
+def library_sign(call: ast.Call, full_name: str, module: Module) -> Sign | None:
+    """For a call to something outside the project."""
+    if not libraries.takes_a_gpu(full_name):
+        return None
+    chosen = [value for each in call.keywords for value in _keyword_values(each)] + list(device_values(call, module))
+    return None if chosen and all(value == "cpu" for value in chosen) else Sign(f"calls {full_name}")
+
+
+def device_values(node: ast.AST, module: Module) -> Iterator[str]:
+    """The strings that the node gives as a device."""
+    if isinstance(node, ast.Call):
+        last = node.func.attr if isinstance(node.func, ast.Attribute) else "".join(name_of(node.func))
+        if last in _PLACING_CALLS or last == "init_process_group" or ("torch" in module.imports and "load" in last):
+            for argument in node.args:
+                yield from _strings(argument)
+        elif last in _DECLARE_OPTIONS and any(_HOLDS_DEVICE.search(text_in(each) or "") for each in node.args[:2]):
+            defaults = [each.value for each in node.keywords if each.arg == "default"] or node.args[1:2]
+            yield from (value for default in defaults for value in _strings(default))
+    elif isinstance(node, ast.keyword):
+        yield from _keyword_values(node)
+    elif isinstance(node, ast.Assign | ast.AnnAssign):
+        if node.value and any(_HOLDS_DEVICE.search(_last_name(target)) for target in targets_of(node)):
+            yield from _strings(node.value)
+    elif isinstance(node, ast.Return):
+        if node.value and "torch" in module.imports:
+            yield from _strings(node.value)
+    elif isinstance(node, ast.Dict):
+        for key, value in zip(node.keys, node.values, strict=True):
+            if _HOLDS_DEVICE.search(text_in(key) or ""):
+                yield from _strings(value)
+    elif isinstance(node, ast.arguments):
+        for parameter, default in zip(reversed(node.args), reversed(node.defaults), strict=False):
+            if _HOLDS_DEVICE.search(parameter.arg):
+                yield from _strings(default)
+
+
+def _keyword_values(node: ast.keyword) -> Iterator[str]:
+    if _HOLDS_DEVICE.search(node.arg or ""):
+        yield from _strings(node.value)
+
+
+def _last_name(node: ast.expr) -> str:
+    return text_in(node.slice) or "" if isinstance(node, ast.Subscript) else "".join(name_of(node)[-1:])
+
+
+def _strings(node: ast.expr) -> Iterator[str]:
+    """Each string that the expression may come to."""
+    if (text := text_in(node)) is not None:
+        yield text
+        return
+    choices: Sequence[ast.expr] = ()
+    if isinstance(node, ast.IfExp):
+        choices = node.body, node.orelse
+        if any(name_of(each)[-2:] == ("cuda", "is_available") for each in ast.walk(node.test)):
+            yield from () if list(_strings(node.body)) else ["cuda"]  # as in `0 if torch.cuda.is_available() else -1`
+    elif isinstance(node, ast.BoolOp):
+        choices = node.values
+    elif isinstance(node, ast.List | ast.Tuple):
+        choices = node.elts
+    elif isinstance(node, ast.Call) and _last_name(node.func) in ("get", "getenv", "getattr"):
+        choices = node.args[1:][-1:]
+    for choice in choices:
+        yield from _strings(choice)
+
+
+def only_talks(node: ast.AST) -> bool:
+    """Whether nothing inside the node can put work on a GPU, whatever devices it names."""
+    if isinstance(node, ast.Call):
+        return _last_name(node.func) in ("autocast", "GradScaler", "custom_fwd", "custom_bwd", "skipif")
+    return isinstance(node, ast.Raise | ast.arg)
+
+
+def sets_visible(node: ast.AST) -> str | None:
+    """The devices that a statement leaves the program, by CUDA_VISIBLE_DEVICES or by a framework's own switch."""
+    key, value = "", None
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+        key, value = _last_name(node.targets[0]), text_in(node.value)
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and len(call.args) == 2:
+        key, value = text_in(call.args[0]) or "", text_in(call.args[1])
+        if _last_name(call.func) == "set_visible_devices" and ast.unparse(call.args[0]) == "[]":
+            return ""
+        if _last_name(call.func) == "setdefault" and key == VISIBLE:  # gpulock will have set it
+            return None
+    if key.lower() in ("jax_platforms", "jax_platform_name") and value == "cpu":
+        return ""
+    return value if key == VISIBLE and value is not None and "{" not in value and "%" not in value else None
+
+
+def unconditional(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements that a program is sure to run."""
+    for node in statements:
+        yield from node.body if isinstance(node, ast.If) and is_main_guard(node) else [node]
+
+
+class Switches:
+    """A program's own options such as --cuda that are off, since its command line leaves them out."""
+
+    def __init__(self, module: Module, args: Sequence[str]) -> None:
+        self.off: set[str] = set()
+        self._values: dict[str, list[ast.expr]] = {}
+        if set(re.findall(_DECLARED_SWITCH, module.text)) <= set(args):
+            return
+        for node in (inner for statement in module.body for inner in ast.walk(statement)):
+            if isinstance(node, ast.Assign):
+                self._values.setdefault(_last_name(node.targets[0]), []).append(node.value)
+            elif isinstance(node, ast.Call) and _last_name(node.func) == "add_argument":
+                self._note_option(node, args)
+            elif isinstance(node, ast.keyword) and _GPU_SWITCH.fullmatch(node.arg or ""):
+                self._values.setdefault(node.arg or "", []).append(node.value)  # as in set_defaults(cuda=True)
+
+    def _note_option(self, call: ast.Call, args: Sequence[str]) -> None:
+        spellings = [text for each in call.args if (text := text_in(each))]
+        keywords = {each.arg: ast.unparse(each.value) for each in call.keywords}
+        name = max(spellings, key=len, default="").lstrip("-").replace("-", "_")
+        is_off = keywords.get("action") == "'store_true'" and keywords.get("default", "False") == "False"
+        may_be_given = any(arg in spellings or not arg.isprintable() for arg in args)  # a variable may hold it
+        if is_off and _GPU_SWITCH.fullmatch(name) and "dest" not in keywords and not may_be_given:
+            self.off.add(name)
+
+    def rule_out(self, test: ast.expr, depth: int = 0) -> bool:
+        """Whether the condition is sure to be false."""
+        if not self.off or depth > 4:
+            return False
+        if isinstance(test, ast.BoolOp):
+            sure = any if isinstance(test.op, ast.And) else all
+            return sure(self.rule_out(each, depth) for each in test.values)
+        if not (parts := name_of(test)):
+            return False
+        values = self._values.get(parts[-1], [])
+        if len(parts) > 1 and parts[-1] in self.off:
+            return all(self.off & {_last_name(each) for each in _conjuncts(value)} for value in values)
+        return len(parts) == 1 and bool(values) and all(self.rule_out(value, depth + 1) for value in values)
+
+    def settled(self, node: ast.AST) -> ast.AST:
+        """The node without the side of a choice that a switch rules out."""
+        if not self.off or not isinstance(node, ast.Assign | ast.Call):
+            return node
+        import copy
+
+        node = copy.copy(node)
+        if isinstance(node, ast.Assign):
+            node.value = self._taken(node.value)
+        else:
+            node.args = list(map(self._taken, node.args))
+        return node
+
+    def _taken(self, value: ast.expr) -> ast.expr:
+        return value.orelse if isinstance(value, ast.IfExp) and self.rule_out(value.test) else value
+
+
+def _conjuncts(value: ast.expr) -> list[ast.expr]:
+    return value.values if isinstance(value, ast.BoolOp) and isinstance(value.op, ast.And) else [value]
