@@ -241,7 +241,7 @@ CHORE_WORDS = names("""
     split splits download fetch upload sync copy prepare prep preprocess make build compile install uninstall setup
     clean cleanup dedup dedupe filter count stats list show print inspect check lint format convert merge monitor watch
     status info query usage kill stop wait submit deploy env log logs results curves docs config configs manifest client
-    update rename estimate configure exporter manager detector bindings jsonl
+    update rename estimate configure exporter manager detector bindings jsonl create
 """)
 # These take options such as --use_cuda to say what to build.
 BUILD_WORDS = names("build compile install setup configure")

@@ -27,6 +27,7 @@ def reply(call: Call, answer: Answer) -> Reply:
     return for_the_user | {"hookSpecificOutput": fields | {"additionalContext": answer.text}}
 
 
-def settings(hook_command: str, tools: str = "Bash|Monitor") -> dict[str, Any]:
+def settings(hook_command: str, tools: tuple[str, ...] = ("Bash", "Monitor")) -> dict[str, Any]:
     hooks = [{"type": "command", "command": hook_command}]
-    return {"hooks": {BEFORE_TOOL: [{"matcher": tools, "hooks": hooks}], SESSION_START: [{"hooks": hooks}]}}
+    before_tools = [{"matcher": tool, "hooks": hooks} for tool in tools]
+    return {"hooks": {BEFORE_TOOL: before_tools, SESSION_START: [{"hooks": hooks}]}}

@@ -18,4 +18,4 @@ def reply(call: Call, answer: Answer) -> Reply:
 
 
 def settings(hook_command: str) -> dict[str, Any]:
-    return claude_code.settings(hook_command, "Bash")
+    return claude_code.settings(hook_command, ("Bash",))

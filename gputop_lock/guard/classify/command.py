@@ -188,7 +188,7 @@ def _weigh(
     if on_cpu and not (flag and "cuda" in flag):
         return _no(f"{on_cpu} keeps it off the GPU")
     read = read_files() if context.project and name != "setup.py" else Decision()
-    if read.settled and (read.why == LOCKED or not (flag or visible)):
+    if read.settled:
         return read
     sign = read.why if read.hints else find_sign()
     if sign is False:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from gputop_lock.guard.classify import paths, signs
 from gputop_lock.guard.classify.decision import Context, Decision, sum_up
-from gputop_lock.guard.classify.hints import VISIBLE, GpuHints, id_list
+from gputop_lock.guard.classify.hints import VISIBLE, GpuHints, gpu_option, id_list, read_options
 from gputop_lock.guard.project import Project, config_files
 from gputop_lock.guard.project.disk import File
 from gputop_lock.guard.project.makefile import Makefile
@@ -80,7 +80,8 @@ def _python(file: File, args: Sequence[str], context: Context) -> Decision:
     # A script that is only about GPU work, such as a converter, imports much of the trainer without running it.
     depth = 1 if signs.is_chore(os.path.basename(file.path)) else python_program.MAX_IMPORT_DEPTH
     reading = python_program.read_program(project, module, roots, args, depth)
-    is_open = not (reading.is_sure or reading.no_gpu or reading.is_plain)
+    asks_for_gpu = _asks_for_gpu(args, context)
+    is_open = not (reading.is_sure or reading.no_gpu or reading.is_plain or asks_for_gpu)
     if is_open and (configured := _by_config(file, args, context)).why:
         return configured
     if found := reading.gpu or reading.no_gpu:
@@ -92,9 +93,14 @@ def _python(file: File, args: Sequence[str], context: Context) -> Decision:
     for command in reading.commands[:_MOST_FILES_OR_COMMANDS]:
         if (decision := _shell_text(command.what, inside)).hints:
             return decision.found_at(command.path, command.line) if command.path else decision
-    if reading.is_plain:
+    if reading.is_plain and not asks_for_gpu:
         return Decision(f"{project.shown(file.path)} computes on the CPU", settled=True)
     return Decision()
+
+
+def _asks_for_gpu(args: Sequence[str], context: Context) -> bool:
+    """Whether the line does, which counts for more than finding nothing in a file."""
+    return VISIBLE in context.environment or bool(gpu_option(read_options(args)))
 
 
 def _by_config(script: File, args: Sequence[str], context: Context) -> Decision:
@@ -175,7 +181,8 @@ def program(word: str, args: Sequence[str], context: Context) -> Decision:
             return Decision(f"a program that loads {library[1].decode()}", GpuHints(), file=file.path)
     if not candidates or "." in os.path.basename(word) or (file and file.text):
         return Decision()
-    return _by_source(candidates[0], context)
+    decision = _by_source(candidates[0], context)
+    return Decision() if decision.settled and _asks_for_gpu(args, context) else decision
 
 
 def _by_source(path: str, context: Context) -> Decision:

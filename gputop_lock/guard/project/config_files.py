@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from gputop_lock.guard.project import Project
@@ -39,7 +40,7 @@ def hydra_files(project: Project, script_path: str, script: str, args: Sequence[
     stated = dict(re.findall(r"""(config_\w+) ?= ?["']([^"']*)""", decorator[1]))
     folder = os.path.join(os.path.dirname(script_path), stated.get("config_path", ""))
     overrides = {key.lstrip("+"): value for key, _, value in (arg.partition("=") for arg in args) if value}
-    following = dict(zip(args, args[1:], strict=False))
+    following = dict(pairwise(args))
     named = [given[key] for given in (overrides, following) for key in ("--config-name", "-cn") if key in given]
     wanted = [*(named or [stated.get("config_name", "config")])[:1]]
     wanted += [f"{group}/{name}" for group, name in overrides.items() if group.isidentifier() and name.isidentifier()]

@@ -43,7 +43,7 @@ CPU_LIBRARIES = names("""
     torch torchvision torchaudio torchtext numpy scipy pandas polars pyarrow sklearn skimage statsmodels xgboost
     lightgbm catboost matplotlib seaborn plotly PIL cv2 imageio librosa soundfile h5py lmdb networkx sympy nltk gensim
     tokenizers sentencepiece tiktoken datasets huggingface_hub safetensors einops gym gymnasium joblib openai anthropic
-    requests httpx aiohttp csv sqlite3 timeit statistics
+    requests httpx aiohttp faiss numba csv sqlite3 timeit statistics
 """)
 BYSTANDERS = names("tqdm yaml click typer fire rich loguru termcolor tabulate wandb tensorboardX pytest six dotenv")
 # They run code that can't be seen from here.

@@ -4,6 +4,7 @@ import ast
 import builtins
 import heapq
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from gputop_lock.guard.project.python_module import DEFINITIONS, Import, Module,
 MAX_IMPORT_DEPTH = 3
 _NEVER_THE_PROJECTS = libraries.CPU_LIBRARIES - {"datasets"} | libraries.BYSTANDERS | sys.stdlib_module_names
 _NODES_BETWEEN_CLOCKS = 500
+_PROMISING = re.compile("(?i)device|cuda|gpu")
+_CALLED_UNNAMED = re.compile(r"__\w+__|forward|call|run")  # methods that run without the program naming them
 
 
 class Finding(NamedTuple):
@@ -73,7 +76,7 @@ class _Walk:
     ) -> None:
         self._project, self._first, self._roots, self._max_depth = project, first, roots, depth
         self._switches = switches
-        self._pending: list[tuple[int, int, Callable[[], None]]] = []
+        self._pending: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._seen: set[object] = set()
         self._sure: list[Finding] = []
@@ -81,7 +84,9 @@ class _Walk:
         self._no_gpu: Finding | None = None
         self._ordinals: list[str] = []
         self._commands: list[Finding] = []
-        self._names_cpu = self._computes = self._has_gaps = False
+        self._attributes: set[str] = set()  # that the code read so far names
+        self._unnamed_methods: dict[str, list[tuple[int, Module, ast.stmt]]] = {}
+        self._names_cpu = self._cpu_by_default = self._computes = self._has_gaps = False
 
     def read(self) -> Reading:
         first, visible = self._first, None
@@ -100,13 +105,17 @@ class _Walk:
         if self._no_gpu:
             return Reading(no_gpu=self._no_gpu)
         gpu = min(self._sure, key=lambda each: each.line, default=None if self._names_cpu else self._unsure)
-        is_plain = self._computes and not self._has_gaps and not gpu
+        passed_over = {module for each in self._unnamed_methods.values() for _, module, _ in each}
+        has_gaps = self._has_gaps or any(_PROMISING.search(module.text) for module in passed_over)
+        is_plain = self._computes and not has_gaps and not gpu
         ordinals = tuple(dict.fromkeys(self._ordinals))
         return Reading(gpu, bool(self._sure), None, is_plain, visible, ordinals, tuple(self._commands))
 
-    def _later(self, depth: int, work: Callable[..., None], *arguments: object) -> None:
+    def _later(self, depth: int, work: Callable[..., None], *arguments: object, name: str = "") -> None:
+        """A name such as select_device goes ahead of all but the first file."""
+        rank = min(depth, 0.5) if _PROMISING.search(name) else depth
         task: Callable[[], None] = partial(work, depth, *arguments)
-        heapq.heappush(self._pending, (depth, next(self._order), task))
+        heapq.heappush(self._pending, (rank, next(self._order), task))
 
     def _is_new(self, key: object) -> bool:
         is_new = key not in self._seen
@@ -129,6 +138,7 @@ class _Walk:
             elif isinstance(node, ast.Name | ast.Attribute) and (parts := name_of(node)):
                 if isinstance(node.ctx, ast.Load):
                     self._use(depth, module, parts)
+                    self._note_attributes(parts[1:])
                 if parts[-1].endswith("Tensor"):
                     self._weigh(depth, module, node)
             elif isinstance(node, ast.If | ast.IfExp) and self._switches.rule_out(node.test):
@@ -136,7 +146,27 @@ class _Walk:
             else:
                 if type(node) in signs.TELLING:
                     self._weigh(depth, module, self._switches.settled(node))
-                stack += [child for child in ast.iter_child_nodes(node) if child._fields][::-1]
+                elif isinstance(node, ast.Attribute):
+                    self._note_attributes([node.attr])
+                inside = [child for child in ast.iter_child_nodes(node) if child._fields]
+                if depth and isinstance(node, ast.ClassDef):
+                    inside = [child for child in inside if not self._put_aside(depth, module, child)]
+                stack += reversed(inside)
+
+    def _put_aside(self, depth: int, module: Module, member: ast.AST) -> bool:
+        """Keeps a method of an imported class unread until some code names it."""
+        if not isinstance(member, ast.FunctionDef) or member.name in self._attributes:
+            return False
+        if _CALLED_UNNAMED.fullmatch(member.name):
+            return False
+        self._unnamed_methods.setdefault(member.name, []).append((depth, module, member))
+        return True
+
+    def _note_attributes(self, names: Sequence[str]) -> None:
+        self._attributes.update(names)
+        for name in names:
+            for depth, module, method in self._unnamed_methods.pop(name, ()):
+                self._later(depth, self._visit, module, [method], name=name)
 
     def _weigh(self, depth: int, module: Module, node: ast.AST) -> None:
         sign = signs.sign_in(node, module)
@@ -146,7 +176,10 @@ class _Walk:
             bases = (name for base in node.bases if (name := module.full_name(base)).endswith("Trainer"))
             sign = next((signs.Sign(f"extends {name}") for name in bases if libraries.takes_a_gpu(name)), None)
         if not sign:
-            self._names_cpu |= depth <= 1 and _chooses_cpu(node, module)
+            self._names_cpu |= depth <= 1 and signs.chooses_cpu(node, module)
+            self._cpu_by_default |= not depth and signs.declares_cpu_option(node, module)
+            return
+        if depth and sign.is_choice and self._cpu_by_default:  # a helper that turns the option into a device
             return
         line = getattr(node, "lineno", 0) or (node.defaults[0].lineno if isinstance(node, ast.arguments) else 1)
         finding = Finding(module.path, line, sign.what)
@@ -179,7 +212,7 @@ class _Walk:
         """Queues whatever a dotted name stands for in the module."""
         name, rest = parts[0], parts[1:]
         if name in module.definitions and self._is_new((module, name)):
-            self._later(depth, self._visit, module, module.definitions[name])
+            self._later(depth, self._visit, module, module.definitions[name], name=name)
         imports = module.imports.get(name, [])
         if not imports and name not in module.definitions and not hasattr(builtins, name) and name != "self":
             imports, rest = module.imports.get("*", []), parts[:1]
@@ -189,7 +222,8 @@ class _Walk:
                 self._note_library(used.parts)
             elif self._is_new((module, used)):
                 # A package that only passes a name on is no step further away.
-                self._later(depth + (not module.path.endswith("/__init__.py") or not depth), self._follow, module, used)
+                steps = 0 if depth and module.path.endswith("/__init__.py") else 1
+                self._later(depth + steps, self._follow, module, used, name=".".join(used.parts))
 
     def _note_library(self, parts: tuple[str, ...]) -> None:
         package = parts[0]
@@ -229,16 +263,9 @@ def _starting_points(module: Module) -> list[ast.stmt]:
     )
     if not acts or any(word in module.text for word in ("Fire()", "globals()", "locals()", "test.main(", "def test_")):
         return module.body
-    return [node for node in module.body if not isinstance(node, DEFINITIONS) or node.decorator_list]
-
-
-def _chooses_cpu(node: ast.AST, module: Module) -> bool:
-    """Whether it makes the CPU the device, as opposed to loading a checkpoint there or moving one result."""
-    if isinstance(node, ast.Call):
-        is_choice = name_of(node.func)[-1:] in (("device",), ("add_argument",), ("option",))
-    else:
-        is_choice = isinstance(node, ast.Assign | ast.AnnAssign)
-    return is_choice and "cpu" in signs.device_values(node, module)
+    return [
+        node for node in module.body if not isinstance(node, DEFINITIONS) or node.decorator_list or node.name == "main"
+    ]
 
 
 def _shell_line(command: ast.expr, module: Module) -> str | None:

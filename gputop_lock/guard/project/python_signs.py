@@ -22,6 +22,7 @@ _SETTINGS = frozenset(("args", "opt", "opts", "cfg", "config", "conf", "hparams"
 class Sign(NamedTuple):
     what: str  # completes "FILE:LINE ..."
     ordinal: str | None = None  # as in cuda:1
+    is_choice: bool = False  # it names a device, which may be one of several
     is_sure: bool = True  # False for a move to a device that is chosen out of sight
 
 
@@ -37,7 +38,7 @@ def sign_in(node: ast.AST, module: Module) -> Sign | None:
         return Sign(f"uses torch.cuda.{node.attr}")
     for value in device_values(node, module):
         if found := _GPU.fullmatch(value):
-            return Sign(f"chooses {value.partition(':')[0] if found[1] is None else value}", found[1])
+            return Sign(f"chooses {value.partition(':')[0] if found[1] is None else value}", found[1], is_choice=True)
     return None
 
 
@@ -54,7 +55,7 @@ def _call_sign(call: ast.Call, module: Module) -> Sign | None:
     if method == "to" and call.args and not any(device_values(call, module)):
         moved_to = name_of(call.args[0])
         is_chosen = len(moved_to) == 1 or bool(_SETTINGS.intersection(moved_to))  # unlike another tensor's device
-        if is_chosen and re.search("(?i)device|rank|gpu", moved_to[-1]):
+        if is_chosen and re.search("(?i)dev|rank|gpu", moved_to[-1]):
             return Sign(f"moves data to {'.'.join(moved_to)}", is_sure=False)
     if _SETTINGS.intersection(passed := name_of(keywords.get("device", call))):
         return Sign(f"passes on {'.'.join(passed)}", is_sure=False)
@@ -95,6 +96,21 @@ def device_values(node: ast.AST, module: Module) -> Iterator[str]:
         for parameter, default in zip(reversed(node.args), reversed(node.defaults), strict=False):
             if _HOLDS_DEVICE.search(parameter.arg):
                 yield from _strings(default)
+
+
+def declares_cpu_option(node: ast.AST, module: Module) -> bool:
+    """Whether it declares an option such as --device whose default is the CPU."""
+    declares = isinstance(node, ast.Call) and _last_name(node.func) in _DECLARE_OPTIONS
+    return declares and set(device_values(node, module)) == {"cpu"}
+
+
+def chooses_cpu(node: ast.AST, module: Module) -> bool:
+    """Whether it makes the CPU the device, as opposed to loading a checkpoint there or moving one result."""
+    if isinstance(node, ast.Call):
+        is_choice = _last_name(node.func) in ("device", *_DECLARE_OPTIONS)
+    else:
+        is_choice = isinstance(node, ast.Assign | ast.AnnAssign)
+    return is_choice and "cpu" in device_values(node, module)
 
 
 def _keyword_values(node: ast.keyword) -> Iterator[str]:
