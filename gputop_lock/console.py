@@ -8,12 +8,17 @@ from gputop_lock.base.text import cut
 from gputop_lock.base.units import format_duration
 from gputop_lock.jobs.lifecycle import Lifecycle, Narrator
 from gputop_lock.jobs.notices import LiveLine, live_columns, say
-from gputop_lock.model import Event, Reason
+from gputop_lock.locks.queue import Place
+from gputop_lock.model import Alert, Event, Reason
 from gputop_lock.render.reasons import in_words
 from gputop_lock.render.refusal import advice_for, memory_in_use, own_reservations, refusal
 from gputop_lock.render.summary import summary
+from gputop_lock.render.when import start_words
+from gputop_lock.scheduling.forecast import start_of
 
 _RECOUNT_SECONDS, _REPEAT_SECONDS = 3.0, 15.0
+_SHARE_OF_CPU = 0.0005  # for counting its place
+_BEHIND = "behind", "share", "writer"
 
 
 class Console(Narrator):
@@ -23,27 +28,38 @@ class Console(Narrator):
         self._line, self._began = LiveLine(), time.monotonic()
         self._attempt = 1
         self._reason: Reason = ()
-        self._place, self._counted_at = 0, float("-inf")
+        self._place, self._counted_at, self._recount_after = Place(0), float("-inf"), _RECOUNT_SECONDS
+        self._has_led = False
 
-    def waiting(self, life: Lifecycle, reason: Reason, count_place: Callable[[], int]) -> None:
+    def waiting(self, life: Lifecycle, reason: Reason, count_place: Callable[[], Place]) -> None:
         now, columns, job_id = time.monotonic(), live_columns(), life.ticket.job.id
         if life.attempt != self._attempt:
-            self._attempt, self._began, self._reason, self._place = life.attempt, now, (), 0
+            self._attempt, self._began, self._reason, self._place = life.attempt, now, (), Place(0)
             self._counted_at = float("-inf")
-        if not self._place:
+        if not self._place.number:
             for hint in own_reservations((claim.job for claim in life.monitor.board.claims()), os.geteuid()):
                 say(hint)
         changed, age = reason != self._reason, now - self._counted_at
-        at_the_head = self._place > 1 and reason[0].kind not in ("behind", "writer")
-        if not columns and not (changed and (age > _REPEAT_SECONDS or at_the_head)):
+        comes_to_the_head = not self._has_led and self._place.number > 1 and reason[0].kind not in _BEHIND
+        if not columns and not (changed and (age > _REPEAT_SECONDS or comes_to_the_head)):
             return
-        if changed or age > _RECOUNT_SECONDS:
+        if changed or age > self._recount_after:
+            cpu = time.process_time()
             self._reason, self._place, self._counted_at = reason, count_place(), now
+            self._recount_after = max(_RECOUNT_SECONDS, (time.process_time() - cpu) / _SHARE_OF_CPU)
+            self._has_led |= comes_to_the_head
+        number, start = self._place
+        when = f", starts {start_words(start.at, start.basis, time.time())}" if start else ""
         if columns:
-            line = f"gpulock: {job_id} waiting {format_duration(now - self._began)}, #{self._place}: {in_words(reason)}"
-            self._line.draw(cut(line, columns - 1))
+            waited = format_duration(now - self._began)
+            self._line.draw(
+                cut(f"gpulock: {job_id} waiting {waited}, #{number}{when}: {in_words(reason)}", columns - 1)
+            )
         else:
-            say(f"{job_id} is waiting, #{self._place} in the queue: {in_words(reason)}")
+            say(f"{job_id} is waiting, #{number} in the queue{when}: {in_words(reason)}")
+
+    def warning(self, life: Lifecycle, alert: Alert) -> None:
+        say(f"warning: {alert.message}; {alert.advice}")
 
     def wait_ended(self) -> None:
         self._line.clear()
@@ -61,7 +77,9 @@ class Console(Narrator):
     def refusal(self, life: Lifecycle, reason: Reason) -> tuple[str, str]:
         limits = life.spec.limits
         advice = advice_for(reason, bool(life.spec.request.share), limits.time is not None)
-        return in_words(reason), refusal(life.monitor.glance(1), in_words(reason), limits.wait, advice)
+        snapshot = life.monitor.glance(1)
+        start = life.asked and start_of(life.asked, life.monitor.machine_of(snapshot))
+        return in_words(reason), refusal(snapshot, in_words(reason), limits.wait, advice, start or None)
 
     def summary(self, life: Lifecycle, event: Event) -> list[str]:
         room = min((gpu.total_mib for gpu in life.lease.gpus if gpu.total_mib), default=None)

@@ -252,6 +252,7 @@ class Job(NamedTuple):
     legacy: bool = False  # queued by 0.1.0, which knows no fair share, policy, drain or booking
     strict: bool = False  # its user has set `backfill`, so it lends and borrows only within that
     passes: tuple[str, ...] = ()  # of a holder: the waiters whose GPUs it was given on an expectation
+    lent_for: float | None = None  # the seconds from its start for which it has borrowed them, if they are needed
     turn: tuple[int, ...] = (0, 0)  # the round and the arrival in a waiting ticket's name
     # What the scheduler makes of it:
     recent_use: float | None = None  # its user's GPU-seconds, fading with age

@@ -11,6 +11,7 @@ ADVICE = {
     "hang": "probably stuck in a collective: see where with py-spy dump, and rerun with NCCL_DEBUG=INFO",
     "trespass": "ask its owner to end it, and to start it again with gpulock run",
     "trespass by job": "it ignores CUDA_VISIBLE_DEVICES: ask for every GPU that it uses, with --gpus or --devices",
+    "overrun": "its owner can extend it:",
     "overuse": "declare more with --mem, or use less, before its neighbours run out of memory",
     "blocked": "it keeps its place, and holds nobody up; ask an admin, or cancel it and ask for other GPUs or less",
     "blocked by a process": "its owner can end that process; or ask for other GPUs, or accept it with --ignore-busy",

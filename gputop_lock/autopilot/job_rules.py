@@ -1,9 +1,10 @@
 """Warnings about one running job."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, listed, named, waste
-from gputop_lock.base.units import format_duration, format_size
+from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Finding, Gpu, GpuSample, Job
 
@@ -24,6 +25,7 @@ def job_alerts(job: Job, evidence: Evidence, limits: AlertSettings) -> Iterator[
     for finding in job.progress.findings:
         yield finding_alert(finding, job, gpus[0] if gpus else None)
     yield from _overuse(job, gpus, evidence, limits)
+    yield from _overrun(job, gpus, evidence)
     if hung := list(_hang(job, gpus, evidence, limits)):
         yield from hung
     elif idle := list(_idle(job, gpus, evidence, limits)):
@@ -90,6 +92,21 @@ def _hang(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettin
     if stuck:
         signs = f"{listed(stuck)} busy at only {stuck[0].power_w:.0f} W, no output for {format_duration(silence)}"
         yield alert("hang", 90, f"{named(job)} seems hung: {signs}", stuck[0], job, f"hang:{job.id}")
+
+
+def _overrun(job: Job, gpus: Sequence[Gpu], evidence: Evidence) -> Iterator[Alert]:
+    """The margin is for the error of an expected end."""
+    if not job.time_limit or job.progress.ends_at is None:
+        return
+    key, left = f"overrun:{job.id}", job.since + job.time_limit - evidence.now
+    needed = job.progress.ends_at - evidence.now
+    if needed > left + (0 if evidence.stands(key) else max(2.0, needed / 10)):
+        enough = format_span(60 * math.ceil((job.progress.ends_at - job.since + needed / 5) / 60))
+        short = (
+            f"{named(job)} needs about {format_duration(needed)} more, and reaches its limit in {format_duration(left)}"
+        )
+        found = alert("overrun", 80, short, gpus[0] if gpus else None, job, key)
+        yield found._replace(advice=f"{found.advice} gpulock update {job.id} --time {enough}")
 
 
 def _overuse(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:

@@ -27,6 +27,7 @@ def configure(parser: Parser) -> None:
     add_request_options(parser, "stop the job after this long; a short limit lets it borrow GPUs kept for a waiter")
     add = parser.add_argument
     add("--detach", action="store_true", help="queue in the background, print the id, keep the output for `logs`")
+    add("--dry-run", action="store_true", help="only say when and where it would start, and who is in the way")
     add("--keep-visible", action="store_true", help="lock the devices, but leave CUDA_VISIBLE_DEVICES alone")
     add("--no-watch", action="store_true", help="don't read the job's output")
     add(
@@ -52,14 +53,19 @@ def main(args: argparse.Namespace) -> int:
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
     if args.line is not None and argv:
         raise UsageError("give either -c 'SHELL LINE', in quotes, or a command after --, not both")
-    if not argv and not (args.line or "").strip():
+    if not argv and not (args.line or "").strip() and not args.dry_run:
         raise UsageError("no command to run: write `gpulock run [OPTIONS] -- COMMAND...`")
     if args.stop_on and args.no_watch:
         raise UsageError("--stop-on needs the job's output, which --no-watch rules out")
     watching = not args.no_watch, args.stop_on
-    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line, *watching)
+    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line or "", *watching)
     spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
     spec = spec._replace(stopping=stopping_from(args))
+    if args.dry_run:
+        from gputop_lock.cli.dry_run import dry_run
+
+        print(dry_run(spec, monitor))
+        return 0
     if not args.detach:
         return launch(Lifecycle(spec, monitor, Console()))
 

@@ -4,6 +4,7 @@ VERBS = {
     "run": "wait for GPUs, then run a command on them",
     "status": "show the GPUs, who holds them, who waits, and warnings",
     "cancel": "end my waiting or running jobs",
+    "update": "change the time limit of my jobs",
     "logs": "print the output of a detached job",
     "wait": "wait for jobs to end, and return their status",
     "reserve": "hold GPUs for interactive work, or for a running process",

@@ -22,6 +22,7 @@ from gputop_lock.records.terms import TermsReader
 from gputop_lock.render.reasons import in_words
 from gputop_lock.render.refusal import refusal
 from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.forecast import Start, start_of
 from gputop_lock.scheduling.machine import Terms, machine_of
 from gputop_lock.scheduling.request import Request, parse_count, parse_devices, resolve
 
@@ -63,8 +64,8 @@ def take_turn(
         if settings.guard.wait or not ask.known:
             continue
         try:
-            cause = _obstacle(ask, verdict.need_mib, snapshot, settings, TermsReader(folders).read())
-            told = refusal(snapshot, cause, None, notes.ADVICE) if cause else ""
+            cause, start = _obstacle(ask, verdict.need_mib, snapshot, settings, TermsReader(folders).read())
+            told = refusal(snapshot, cause, None, notes.ADVICE, start) if cause else ""
         except UsageError as error:
             cause, told = str(error), f"{error}. Waiting will not help: change the command."
         if cause:
@@ -104,9 +105,13 @@ def _is_reserved(ask: Ask, snapshot: Snapshot, settings: Settings) -> bool:
         return False
 
 
-def _obstacle(ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings, terms: Terms) -> str | None:
-    """Why the job could not start now, going by locks and declarations. Readings are for `gpulock run` to weigh."""
+def _obstacle(
+    ask: Ask, need_mib: int | None, snapshot: Snapshot, settings: Settings, terms: Terms
+) -> tuple[str, Start | None]:
+    """Why the job could not start now, and when it would. Readings are for `gpulock run` to weigh."""
     job = _as_job(ask, need_mib, snapshot, settings)
     terms.policy.require(job, snapshot.gpus)
-    admitted = admission.decide(job, machine_of(snapshot, settings.busy_memory, terms))
-    return in_words(admitted.reason) if admitted.gpus is None and not admitted.preempts else None
+    admitted = admission.decide(job, machine := machine_of(snapshot, settings.busy_memory, terms))
+    if admitted.gpus is not None or admitted.preempts:
+        return "", None
+    return in_words(admitted.reason), start_of(job, machine)

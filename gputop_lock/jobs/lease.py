@@ -15,7 +15,7 @@ from gputop_lock.jobs.variables import indexes_may_differ, job_variables, memory
 from gputop_lock.locks.held_locks import HeldLocks
 from gputop_lock.locks.kernel import inherited_machine_lock
 from gputop_lock.locks.nested import NestedHold
-from gputop_lock.locks.queue import Tell, Waiter, WaitOverError
+from gputop_lock.locks.queue import Place, Tell, Waiter, WaitOverError
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Gpu, Job, Obstacle
 from gputop_lock.monitor.hardware import QueueObserver
@@ -62,6 +62,7 @@ class Applicant:
         self._environment = dict(spec.environment)
         self._visible = self._environment.get("CUDA_VISIBLE_DEVICES")
         self._known_limit = spec.limits.time
+        self.queued: Job | None = None
 
     def obtain(self, already_there: bool) -> Lease:
         """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
@@ -93,6 +94,7 @@ class Applicant:
         observer.on_withheld = lambda: monitor.sample_if_due(1)  # with no job running, nobody else would log the outage
         ticket = self._ticket._replace(job=asked.of(_starting_now(self._ticket.job), monitor.settings))
         self._check_against_the_policy(ticket.job)
+        self.queued = ticket.job
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
         locks = waiter.wait(self._spec.limits.wait, self._tell)
         try:
@@ -110,7 +112,7 @@ class Applicant:
 
     def _announce_limit(self, limit: float | None) -> None:
         """The policy may have changed while the job waited."""
-        if limit and limit != self._known_limit:
+        if limit and limit != self._known_limit and limit == self._monitor.terms.policy_file.policy.max_time:
             say(f"the policy limits this job to {format_span(limit)}")
             self._known_limit = limit
 
@@ -176,7 +178,7 @@ class Applicant:
         while (chosen := choose()) is None:
             if time.monotonic() >= deadline:
                 raise WaitOverError(reason)
-            self._tell(reason, lambda: 1)
+            self._tell(reason, lambda: Place(1))
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
             hold.mend()
         return chosen

@@ -34,8 +34,9 @@ from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.jobs.upkeep import JobUpkeep
 from gputop_lock.jobs.variables import ATTEMPT
 from gputop_lock.jobs.verdict import Stop, gave_way_to, kind_and_cause
+from gputop_lock.locks import amendments
 from gputop_lock.locks.live import SoFar
-from gputop_lock.locks.queue import CancelledError, WaitOverError
+from gputop_lock.locks.queue import CancelledError, Place, WaitOverError
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import CRITICAL, Alert, Event, EventKind, Job, Reason
 from gputop_lock.monitor.monitor import Monitor
@@ -47,6 +48,7 @@ _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too ea
 _FIRST_TICK_SECONDS = 0.3
 _BLIND_SECONDS = 5.0
 _SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
+_URGENT = "overrun", "booking"
 _SIGNS_OF_A_STOP = "crash", "hang"  # warnings that a job can earn by saving its work and leaving
 
 
@@ -66,7 +68,7 @@ _HOLDING = State.RUNNING, State.LINGERING, State.STOPPING
 class Narrator:
     """Puts a job's life into words for its user. This one has no user to tell."""
 
-    def waiting(self, life: "Lifecycle", reason: Reason, count_place: Callable[[], int]) -> None:
+    def waiting(self, life: "Lifecycle", reason: Reason, count_place: Callable[[], Place]) -> None:
         """Called again and again."""
 
     def wait_ended(self) -> None:
@@ -74,6 +76,9 @@ class Narrator:
 
     def granted(self, life: "Lifecycle") -> None:
         """Called before any of the job's output is shown."""
+
+    def warning(self, life: "Lifecycle", alert: Alert) -> None:
+        """Called once for each kind of warning on which its user has to act while the job runs."""
 
     def refusal(self, life: "Lifecycle", reason: Reason) -> tuple[str, str]:
         """A line for the ledger, and the whole message."""
@@ -106,6 +111,7 @@ class Lifecycle:
         self._released = threading.Event()
         self._thread: threading.Thread | None = None
         self.has_survivors = False
+        self.asked: Job | None = None  # as it stood in the queue, once it has given up
 
     def _ticket_as(self, job_id: str | None) -> Ticket:
         """With what `cancel` needs to know."""
@@ -151,7 +157,7 @@ class Lifecycle:
             say(OFF_NOTICE)
             return self.resume(unlocked_lease(self.spec, self.ticket.job))
 
-        def tell(reason: Reason, count_place: Callable[[], int]) -> None:
+        def tell(reason: Reason, count_place: Callable[[], Place]) -> None:
             if while_waiting:
                 while_waiting()
             self.state = State.WAITING
@@ -162,6 +168,7 @@ class Lifecycle:
             lease = applicant.obtain(already_there)
         except (Exception, KeyboardInterrupt) as error:
             self._narrator.wait_ended()
+            self.asked = applicant.queued
             raise self.give_up(error, time.monotonic() - began) from None
         self._narrator.wait_ended()
         self.resume(lease, time.monotonic() - began if self.state is State.WAITING else 0.0)
@@ -190,6 +197,7 @@ class Lifecycle:
             kind, cause, status = "failed", f"gpulock failed: {error!r}", EXIT_FAILED
         event = ledger.event_for(self.ticket.job, kind, clean(cause))
         ledger.record(self.monitor.folders, event._replace(exit_status=status, waited=waited))
+        amendments.forget(self.monitor.folders, self.ticket.job.id)
         self.state = State.ENDED
         return error
 
@@ -255,6 +263,8 @@ class Lifecycle:
         excused = self.preemptor is not None and alert.kind in _SIGNS_OF_A_STOP
         if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds and not excused:
             self.stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
+        if alert.kind in _URGENT and before is None and self.holds:
+            self._narrator.warning(self, alert)
         if alert.severity >= CRITICAL and (before is None or before.severity < CRITICAL):
             message = alert.message + ("" if alert.job else f" · {self.lease.job.title}")
             self._notifier.send("alert", message, kind=alert.kind, severity=alert.severity, advice=alert.advice)
@@ -281,6 +291,8 @@ class Lifecycle:
 
     def reason_to_stop(self) -> Stop | None:
         """Why the job has to stop for good, if it does. Once there is a reason, it stays."""
+        if self.lease.grant and (limit := self.lease.grant.time_limit()) != self.lease.job.time_limit:
+            self.lease = self.lease._replace(job=self.lease.job._replace(time_limit=limit))
         if self.stop is None and self.lease.grant and self.lease.grant.cancelled:
             self.stop = Stop(cause_of_cancel(self.monitor.folders, self.ticket.job), None)
         elif self.stop is None and self.seconds_left() <= 0:
@@ -371,6 +383,7 @@ class Lifecycle:
             status = shell_status(-signal.SIGTERM)  # or `wait ID && next` would go on
         told = [f"{self.lease.job.id} stopped: {stop.cause}"] if stop else []
         self._close(failed=bool(status))
+        amendments.forget(self.monitor.folders, self.ticket.job.id)
         with surviving("recording a job's end"):
             if not self.lease.nested:
                 event = self._record(status, *kind_and_cause(status, stop, cause, self.upkeep.progress))

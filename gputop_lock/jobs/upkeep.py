@@ -126,6 +126,8 @@ class JobUpkeep:
 
     def _note_alerts(self) -> None:
         findings = {finding.kind: finding_alert(finding) for finding in self.progress.findings}
+        if all(each.kind != "overrun" for each in self._hardware_alerts):
+            self.warnings.pop("overrun", None)  # it has been mended
         for alert in ({each.kind: each for each in reversed(self._hardware_alerts)} | findings).values():
             known = self.warnings.get(alert.kind)
             if alert.severity >= WARNING and (known is None or alert.severity > known.severity):

@@ -9,7 +9,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import Folders
-from gputop_lock.locks import presence, tickets
+from gputop_lock.locks import amendments, presence, tickets
 from gputop_lock.locks.live import decode_live, joined
 from gputop_lock.locks.owned_ticket import is_beating, is_cancelled
 from gputop_lock.locks.tickets import Pid, Ticket
@@ -27,7 +27,10 @@ class TicketFolder:
         self.dead: dict[str, tuple[Ticket, os.stat_result]] = {}  # claims of killed jobs, which have yet to be recorded
 
     def names(self) -> list[str]:
-        names = [name for name in self.folder.names() if name.endswith(".json")]
+        return self.among(self.folder.names())
+
+    def among(self, listing: Sequence[str]) -> list[str]:
+        names = [name for name in listing if name.endswith(".json")]
         if len(self._parsed) > len(names):
             self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
         return names
@@ -97,15 +100,30 @@ class Board:
         self._turns: dict[str, Turn | None] = {}
         self._shapes: dict[str, int] = {}  # by the name of a waiting ticket
         self._listed: list[str] = []
+        self._amended_ids: set[str] = set()
         self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
 
     def claims(self, but: str = "") -> list[Ticket]:
         """Oldest first, without the file `but`."""
         self._claims.dead.clear()
-        self._listed = self._claims.names()
-        found = [_as_it_is(*read) for name in self._listed if name != but and (read := self._claims.read(name))]
+        self._listed = self._list_jobs()
+        found = [
+            self._amended(_as_it_is(*read))
+            for name in self._listed
+            if name != but and (read := self._claims.read(name))
+        ]
         self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
         return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
+
+    def _list_jobs(self) -> list[str]:
+        names = self.folders.jobs.names()
+        self._amended_ids = {name.removesuffix(amendments.SUFFIX) for name in names if name.endswith(amendments.SUFFIX)}
+        return self._claims.among(names)
+
+    def _amended(self, ticket: Ticket) -> Ticket:
+        if ticket.job.id not in self._amended_ids:
+            return ticket
+        return ticket._replace(job=amendments.amended(self.folders, ticket.job))
 
     def has_new_claims(self) -> bool:
         """Whether any has appeared since they were last listed, and lives."""
@@ -151,7 +169,7 @@ class Board:
         read = self._waiting.read(name)
         if read is None:
             return None
-        ticket, found = read
+        ticket, found = self._amended(read[0]), read[1]
         if ticket.job.kind == "plugin":
             return ticket
         if ticket.turn is None or is_cancelled(found):
@@ -180,6 +198,8 @@ class Board:
         turns, found = sorted(self._named_turns()), []
         if len(self._shapes) > 2 * len(turns):
             self._shapes = {name: self._shapes[name] for _, name in turns if name in self._shapes}
+        if changing := tuple(f"-{job_id}.json" for job_id in self._amended_ids):
+            self._shapes = {name: shape for name, shape in self._shapes.items() if not name.endswith(changing)}
         shapes, counts = self._shapes, dict[int | None, int]()
         for _, name in turns:
             if counts.get(shapes.get(name), 0) < depth and (ticket := self.waiter(name)) and ticket.turn:
@@ -195,6 +215,7 @@ class Board:
 
     def _named_turns(self) -> list[tuple[Turn, str]]:
         known = self._turns
+        self._list_jobs()
         self._turns = {name: known.get(name) or _turn_in(name) for name in self._waiting.names()}
         return [(turn, name) for name, turn in self._turns.items() if turn]
 

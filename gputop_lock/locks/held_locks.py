@@ -14,6 +14,7 @@ from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.errors import GpulockError
 from gputop_lock.locks import presence
+from gputop_lock.locks.amendments import amended
 from gputop_lock.locks.live import Live, encode_live
 from gputop_lock.locks.nested import close_to_nested_jobs
 from gputop_lock.locks.owned_ticket import OwnedTicket
@@ -109,6 +110,13 @@ class HeldLocks:
     def cancelled(self) -> bool:
         with self._busy:
             return not self.released and self._claim.cancelled
+
+    def time_limit(self) -> float | None:
+        """As last amended. The claim remembers it, in case the folder is wiped."""
+        claim = self._claim
+        if (job := amended(self._folders, claim.ticket.job)) is not claim.ticket.job:
+            claim.ticket = claim.ticket._replace(job=job)
+        return job.time_limit
 
     def has_nested_jobs(self, close: bool) -> bool:
         """Whether jobs run inside this grant. If none do, `close` keeps any more from coming in."""

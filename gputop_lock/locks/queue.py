@@ -4,11 +4,13 @@ import errno
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.files import unlock
 from gputop_lock.base.folders import FolderError
 from gputop_lock.errors import BusyError
+from gputop_lock.locks.amendments import amended
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.held_locks import HeldLocks
 from gputop_lock.locks.owned_ticket import STALLED_AFTER_SECONDS, OwnedTicket
@@ -18,6 +20,7 @@ from gputop_lock.locks.tickets import Ticket, waiting_name
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
+from gputop_lock.scheduling.forecast import MOST_ROUNDS, Start, start_of
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.order import in_order, predecessor
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
@@ -34,8 +37,14 @@ _GIVING_WAY_SECONDS = 0.05
 _MOST_WATCHED_WAITERS = 16  # each costs a thread; the tick notices the others
 _PASSING_ERRORS = errno.ENOENT, errno.ENOTEMPTY, errno.ENOSPC, errno.EDQUOT  # a wipe, or no room
 
+
+class Place(NamedTuple):
+    number: int
+    start: Start | None = None
+
+
 # Gets why the job waits, and a way to learn its place, which costs a look at every ticket.
-Tell = Callable[[Reason, Callable[[], int]], object]
+Tell = Callable[[Reason, Callable[[], Place]], object]
 
 
 class CancelledError(BusyError):
@@ -59,6 +68,7 @@ class Waiter:
         self._unlisted_at: dict[int, float] = {}
         self._hold_until = self._rest_until = self._preempting_for = 0.0
         self._joined = self._leads = self.has_waited = False
+        self._goes_next = True
 
     def wait(self, limit: float | None, tell: Tell) -> HeldLocks:
         """Blocks until the job has its GPUs. Raises WaitOverError after `limit` seconds."""
@@ -112,7 +122,8 @@ class Waiter:
         woken, retry = True, _FIRST_RETRY_SECONDS
         while True:
             self._stay_in_line()
-            if woken or not isinstance(outcome, Blocked) or not self._still_blocked(outcome):
+            woken = self._follow_amendment() or woken
+            if looked := woken or not isinstance(outcome, Blocked) or not self._still_blocked(outcome):
                 outcome = self._attempt()
             if isinstance(outcome, HeldLocks):
                 if self._own.cancelled:  # while it was waiting for the driver
@@ -122,8 +133,10 @@ class Waiter:
             self._mark_if_blocked(outcome)
             left = deadline - time.monotonic()
             if left > 0:
-                if woken and self.has_waited and self._is_woken_while_giving_way(outcome):
-                    continue
+                if looked and not (outcome.behind or outcome.unwatchable):
+                    if woken and self.has_waited and self._watcher.wait(_GIVING_WAY_SECONDS):
+                        continue
+                    self._look_ahead()
                 self.has_waited = self._starter.has_waited = True
                 tell(outcome.reason, self._place)
             else:
@@ -131,7 +144,7 @@ class Waiter:
                 left = 0.1
             retry = _FIRST_RETRY_SECONDS if woken else min(2 * retry, TICK_SECONDS)
             woken = self._watcher.wait(min(left, retry if outcome.unwatchable else TICK_SECONDS))
-            if woken and outcome.behind:
+            if woken and (outcome.behind or not self._goes_next):
                 time.sleep(HAND_OFF_SECONDS)
 
     def _stay_in_line(self) -> None:
@@ -143,14 +156,18 @@ class Waiter:
         self._own.restore()
         self._own.touch()
 
-    def _is_woken_while_giving_way(self, outcome: Blocked) -> bool:
-        """Leaves the CPU to the job that is starting, and then reads the queue, so that its own start needn't."""
-        if outcome.behind or outcome.unwatchable:
+    def _follow_amendment(self) -> bool:
+        if (job := amended(self._folders, self._job)) is self._job:
             return False
-        if self._watcher.wait(_GIVING_WAY_SECONDS):
-            return True
-        self._board.leading(1)
-        return False
+        self._job, self._leads = job, False
+        self._own.ticket = self._own.ticket._replace(job=job)  # in case the folder is wiped
+        self._starter.revise(job)
+        return True
+
+    def _look_ahead(self) -> None:
+        """Reads the queue and the records while there is time, so that the job's own start finds little that is new."""
+        rivals = [each for each in self._board.leading(1, but=self._file) if _overlap(self._job, each.job)]
+        self._goes_next = not rivals or in_order(self._machine(self._board.claims(), rivals))[0].turn == self._job.turn
 
     def _mark_if_blocked(self, outcome: Blocked) -> None:
         """Then no GPU is kept for it, and 0.1.0 passes it."""
@@ -171,12 +188,18 @@ class Waiter:
         queue = sorted([self._job._replace(blocked=False), *others], key=lambda job: job.turn)
         return self._observer.declared(claims)._replace(queue=queue)
 
-    def _place(self) -> int:
+    def _place(self) -> Place:
         if self._already_there or not self._joined:
-            return 1
-        waiters = self._board.waiting()
-        order = in_order(self._machine(self._board.claims(), waiters), projected=True)
-        return 1 + [job.turn for job in order].index(self._job.turn)
+            return Place(1)
+        waiters, claims = self._board.waiting(), self._board.live_claims()
+        machine = self._machine(claims, waiters)
+        number = 1 + [job.turn for job in in_order(machine, projected=True)].index(self._job.turn)
+        if number > MOST_ROUNDS:
+            return Place(number)
+        if not all(map(machine.holders, machine.gpus.values())):  # processes outside the lock may have the others
+            machine = self._observer.measured(machine, claims, (), self._own.touch)
+        start = start_of(self._job, machine)
+        return Place(number, start if start and start.at > machine.terms.now else None)
 
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
         """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""

@@ -65,6 +65,9 @@ class StartAttempt:
         self._due_since: dict[str, float] = {}  # rivals that should have started
         self.has_waited = False
 
+    def revise(self, job: Job) -> None:
+        self._job = job
+
     def plain_holders(self) -> list[Ticket]:
         """Stand-ins for whoever has locked a file without a claim."""
         self._refusing = {file for file in self._refusing if self._watcher.is_watching(file.name)}
@@ -156,7 +159,7 @@ class StartAttempt:
     def _claim(self, verdict: Admission, machine: Machine, won: dict[str, int]) -> HeldLocks | None:
         gpus = verdict.gpus or ()
         now = machine.terms._replace(now=time.time(), uptime=procfs.uptime())
-        job = machine._replace(terms=now).as_holder(self._job, gpus, verdict.passes)
+        job = machine._replace(terms=now).as_holder(self._job, gpus, verdict.passes)._replace(lent_for=verdict.lent_for)
         present = sorted({process.pid for uuid in gpus for process in machine.gpus[uuid].processes})
         ticket = self._ticket._replace(
             job=job, file=f"{job.id}.json", turn=None, earlier_pids=tuple(present[:_MOST_EARLIER_PIDS])

@@ -100,6 +100,7 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "portion": job.portion < 1 and job.portion,
     }
     optional |= {"strict": job.strict, "passes": job.passes[:4], "waited": job.waited and round(job.waited, 1)}
+    optional["lentFor"] = job.lent_for and round(job.lent_for, 1)
     rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
@@ -139,6 +140,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         legacy="scheduler" not in fields.raw,
         strict=fields.flag("strict"),
         passes=fields.texts("passes", 20),
+        lent_for=fields.number("lentFor"),
         waited=fields.number("waited"),
         turn=in_name[0] if in_name else (0, 0),
     )

@@ -7,13 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from gputop_lock.base.text import cut, plural
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import Gpu, Job, Reason, Snapshot
+from gputop_lock.render.when import end_of, start_words
+from gputop_lock.scheduling.forecast import Start
 
 _MOST_ROWS = 8
 _MUCH_PERCENT = 10
 
 
-def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str) -> str:
+def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str, start: Start | None = None) -> str:
     lines = [f"gave up after {format_span(waited)}: {reason}" if waited else f"busy: {reason}"]
+    if start and start.at > snapshot.at + 1:
+        lines.append(f"  queued now, it would start {start_words(start.at, start.basis, snapshot.at)}")
     lines += [f"  {_holder(snapshot, job)}" for job in snapshot.running[:_MOST_ROWS]]
     if len(snapshot.running) > _MOST_ROWS:
         lines.append(f"  and {plural(len(snapshot.running) - _MOST_ROWS, 'more holder')}")
@@ -76,6 +80,8 @@ def _holder(snapshot: Snapshot, job: Job) -> str:
         )
     if job.time_limit:
         held += f", for at most {format_duration(job.since + job.time_limit - snapshot.at)} more"
+    if end := end_of(job, snapshot.at):
+        held += f", {end}"
     return f"{held}: {_title(job)}"
 
 

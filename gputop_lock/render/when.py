@@ -4,6 +4,7 @@ import time
 
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import Basis, Job
+from gputop_lock.scheduling.limits import Ceiling
 
 _BASES = {"progress": "by its progress", "history": "by past runs", "user": "by its user's last jobs"}
 
@@ -45,17 +46,21 @@ def end_of(holder: Job, now: float) -> str:
     return f"ends {about(holder.ends_at, now)}, {_BASES[holder.length_by]}"
 
 
-def start_words(at: float | None, basis: Basis | None, now: float) -> str:
-    """A start that rests on a limit is the latest, and not an expectation."""
-    if at is None:
-        return "no start time is known"
+def start_words(at: float, basis: Basis | None, now: float) -> str:
+    """To follow "starts". A start that rests on a limit is the latest, and not an expectation."""
     if basis == "limit":
-        return (
-            f"starts by {clock(at, now)}, if jobs run to their limits"
-            if at - now >= 600
-            else f"starts within {rough_span(at - now)}, by limits"
-        )
-    return f"starts {about(at, now)}" + ", by a rough guess" * (basis == "user")
+        return f"{f'by {clock(at, now)}' if at - now >= 600 else f'within {rough_span(at - now)}'}, going by limits"
+    return about(at, now) + ", at a rough guess" * (basis == "user")
+
+
+def ceiling_words(ceiling: Ceiling, now: float) -> str:
+    most = f"; the most is {format_span(int(ceiling.seconds))}" * (ceiling.seconds >= 1)
+    return {
+        "max_time": f"the policy's max_time is {format_span(ceiling.seconds)}",
+        "for_short": f"the policy keeps its GPU for short jobs{most}",
+        "booking": f"{ceiling.user} has booked its GPU from {clock(ceiling.at, now)}{most}",
+        "loan": f"it has borrowed its GPU from a waiter of {ceiling.user} until {clock(ceiling.at, now)}{most}",
+    }[ceiling.kind]
 
 
 def short_start(waiter: Job, now: float) -> str:

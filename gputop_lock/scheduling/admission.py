@@ -27,6 +27,7 @@ class Admission(NamedTuple):
     preempts: tuple[str, ...] = ()  # the ids of the jobs that have to make way for it
     blocked: bool = False  # it can't start until something outside the lock changes
     aside: bool = False  # it keeps nothing for now, so 0.1.0's waiters may pass it too
+    lent_for: float | None = None  # for its claim too
 
 
 def decisions(machine: Machine) -> Iterator[tuple[Job, Admission]]:
@@ -228,7 +229,7 @@ class _Planner:
         self._leaving.update(victims)
         if victims:
             return Admission(None, (Obstacle("preempting", users=users, number=len(victims)),), preempts=(*victims,))
-        return Admission(gpus, passes=choice.passes)
+        return Admission(gpus, passes=choice.passes, lent_for=choice.lent_for)
 
     def _regular(self) -> Machine:
         """The machine as regular jobs can count on it."""

@@ -36,6 +36,7 @@ class Choice(NamedTuple):
     gpus: list[str]  # as many as the job wants, or else all that it may have
     passes: tuple[str, ...] = ()  # the ids of the waiters whom it would delay by running longer than expected
     refused_by: Keep | None = None
+    lent_for: float | None = None
 
 
 def keep_for(waiter: Job, machine: Machine) -> Keep | None:
@@ -83,4 +84,5 @@ def choose(job: Job, open_gpus: Sequence[str], keeps: Sequence[Keep], machine: M
             refused_by = refused_by or keep
     # That a GPU is not needed rests on guesses too.
     trusting = {keep.waiter.id for keep in keeps if keep.on_guesses and not set(keep.waiter.gpus).isdisjoint(chosen)}
-    return Choice(chosen, tuple(sorted(borrowed | trusting)), refused_by)
+    lent_for = min((keep.lends_for for keep in keeps if keep.waiter.id in borrowed), default=None)
+    return Choice(chosen, tuple(sorted(borrowed | trusting)), refused_by, lent_for)

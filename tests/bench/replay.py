@@ -75,13 +75,13 @@ class Replay:
                 pass
         return [self.starts[number] for number in range(len(self.rows))]
 
-    def machine(self, whole_queue=False):
+    def machine(self, depth=None):
         """As a waiter would gather it: it too reads only the first tickets of each shape."""
         claims = [self._with_progress(number, claim) for number, claim in self.running.items()]
         machine = gather(
             self.cards, claims, (), 1024, Terms(EPOCH + self.now, self.now, past_of=self.pasts.__getitem__)
         )
-        depth = None if whole_queue else most_starts(machine)
+        depth = depth or most_starts(machine)
         leading = (job for jobs in self.waiting.values() for job in islice(jobs, depth))
         return machine._replace(queue=sorted(leading, key=lambda job: job.turn))
 
