@@ -17,7 +17,8 @@ ComputeMode = Literal["default", "exclusive", "prohibited"]
 # "preempted" is an attempt that is not the job's last.
 EventKind = Literal["ran", "failed", "refused", "cancelled", "alert", "preempted"]
 # What a job's length is guessed by. "history" is the same command's runs, and "user" its user's last jobs of any kind.
-Basis = Literal["progress", "history", "limit", "user"]
+# A start is "partial" where it takes no account of jobs with no expected end, and so may well come sooner.
+Basis = Literal["progress", "history", "limit", "user", "partial"]
 
 
 class GpuProcess(NamedTuple):

@@ -7,6 +7,7 @@ from gputop_lock.model import Basis, Job
 from gputop_lock.scheduling.limits import Ceiling
 
 _BASES = {"progress": "by its progress", "history": "by past runs", "user": "by its user's last jobs"}
+LATEST = "limit", "partial"  # bases of a start that may well come sooner
 
 
 def clock(at: float, now: float) -> str:
@@ -48,8 +49,9 @@ def end_of(holder: Job, now: float) -> str:
 
 def start_words(at: float, basis: Basis | None, now: float) -> str:
     """To follow "starts". A start that rests on a limit is the latest, and not an expectation."""
-    if basis == "limit":
-        return f"{f'by {clock(at, now)}' if at - now >= 600 else f'within {rough_span(at - now)}'}, going by limits"
+    if basis in LATEST:
+        latest = f"by {clock(at, now)}" if at - now >= 600 else f"within {rough_span(at - now)}"
+        return f"{latest}, going by limits" if basis == "limit" else f"{latest}, or sooner"
     return about(at, now) + ", at a rough guess" * (basis == "user")
 
 
@@ -67,12 +69,16 @@ def short_start(waiter: Job, now: float) -> str:
     """For a column; empty where none is known."""
     if waiter.starts_at is None:
         return ""
-    left = waiter.starts_at - now
-    when = f"in {rough_span(left)}" if left < 600 else clock(waiter.starts_at, now)
-    marked = {"limit": f"by {when}".replace("by in", "within"), "user": f"~{when}?"}.get(
-        waiter.starts_by or "", f"~{when}"
+    if (left := waiter.starts_at - now) < 1:
+        return "now"
+    doubt = "?" * (waiter.starts_by == "user")
+    if left < 600:
+        return f"within {rough_span(left)}" if waiter.starts_by in LATEST else f"in ~{rough_span(left)}{doubt}"
+    return (
+        f"by {clock(waiter.starts_at, now)}"
+        if waiter.starts_by in LATEST
+        else f"~{clock(waiter.starts_at, now)}{doubt}"
     )
-    return "now" if left < 1 else marked.replace("~in ", "in ~")
 
 
 def gpu_time(seconds: float | None) -> str:

@@ -16,7 +16,7 @@ from gputop_lock.scheduling.order import shape_of
 from gputop_lock.scheduling.past import Past, Run
 
 MOST_ROUNDS = 64  # of ends and starts; waiters further back get no time
-_SUREST_FIRST: tuple[Basis | None, ...] = None, "progress", "history", "user", "limit"
+_SUREST_FIRST: tuple[Basis | None, ...] = None, "progress", "history", "user", "partial", "limit"
 
 
 class Start(NamedTuple):
@@ -79,9 +79,12 @@ class _Forecast:
 
     def _start(self, job: Job, gpus: tuple[str, ...], passes: tuple[str, ...]) -> Start:
         self._waiting[shape_of(job)].remove(job)
+        rivals = (each for each in self._machine.claims if not set(each.gpus).isdisjoint(job.gpus))
+        is_partial = any(self._ends[each.id][1] in (None, "limit") for each in rivals if each.id in self._ends)
         self._machine = self._machine.with_started(job, gpus, passes)
         self._ends[job.id] = self._end_of(self._machine.claims[-1])
         before = [self._before[uuid] for uuid in gpus or ("",) if uuid in self._before]
+        before += [("partial", ())] * (is_partial and any(each for each, _ in before))
         basis = self._rests_on[job.id] = max((each for each, _ in before), key=_SUREST_FIRST.index, default=None)
         after = tuple(dict.fromkeys(job_id for _, ids in before for job_id in ids))
         return Start(job, self._machine.terms.now, gpus, basis, after)

@@ -85,3 +85,7 @@ def test_a_slot_left_unused_goes_back_to_the_queue():
 
 def test_a_booking_counts_toward_fair_share():
     assert recent_use(THIRD, machine(bookings=booked("ab", DAY))) == 3 * HOUR
+
+
+def test_a_start_is_only_the_latest_where_another_holder_may_end_at_any_time():
+    assert expected(machine([holder("a", age=10), ending("bcd", 600)], [job("one")])) == {"one": (600, "partial")}
