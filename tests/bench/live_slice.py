@@ -8,6 +8,7 @@ half of that. No job is shorter than a second, or longer than a third of the who
 
 import argparse
 import json
+import random
 import shutil
 import statistics
 import subprocess
@@ -53,6 +54,14 @@ def live_starts(rows, machine):
     return [found[number] for number in range(len(rows))]
 
 
+def jittered(rows, seed):
+    """As real processes blur them: each comes and ends up to 0.3 s late. One changed decision changes all later ones."""
+    late = random.Random(seed).random
+    return [
+        row._replace(submit_s=row.submit_s + 0.3 * late(), duration_s=row.duration_s + 0.3 * late()) for row in rows
+    ]
+
+
 def figures(rows, starts):
     waits = [start - row.submit_s for row, start in zip(rows, starts, strict=True)]
     end = max(start + row.duration_s for row, start in zip(rows, starts, strict=True))
@@ -75,6 +84,9 @@ if __name__ == "__main__":
     finally:
         machine.close()
         shutil.rmtree(folder)
+    spread = [figures(rows, Replay(jittered(rows, seed), args.gpus).run()) for seed in range(30)]
+    ranges = {key: [min(each[key] for each in spread), max(each[key] for each in spread)] for key in spread[0]}
+    print(json.dumps({"replays_with_jitter": ranges}))
     apart = [abs(one - other) for one, other in zip(live, replayed, strict=True)]
     print(
         json.dumps(
