@@ -78,7 +78,7 @@ def take_turn(
 def _learned_need(peak_mib: int | None, snapshot: Snapshot, settings: Settings) -> int | None:
     """The job's last peak, unless that is more than could ever be granted: a mere hint must not have it refused."""
     try:
-        return peak_mib and _as_job(Ask("1"), peak_mib, snapshot, settings) and peak_mib
+        return _as_job(Ask("1"), peak_mib, snapshot, settings).need_mib if peak_mib else None
     except UsageError:
         return None
 

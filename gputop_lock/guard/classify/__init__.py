@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 NO_SIGN = "nothing in it points to a GPU"
 CPU_SECONDS = 0.2  # for reading a whole line
 END_CHARACTERS = 1000  # read at each end of a line that takes longer
-_SCANNED = 20_000
-_FIRST_WORD = r"""\s*(?:(?:\w+=\S*|if|then|elif|else|while|until|do|time|[{!])\s+)*["']?([^\s"')]+)"""
-_ENDS_OF_BLOCKS = tables.names("fi done esac }")
+_SPLIT_CHARACTERS = 20_000
+_SEPARATORS = str.maketrans("&|\n(`", ";;;;;")
+_KEYWORDS = tables.names("if then elif else fi while until do done time { } !")
 _NAMES_CODE = r"python|/|\.py\b|sh\b|\b(?:g?make|source|run|\w+corn)\b"
 
 
@@ -48,7 +48,7 @@ def classify(
     folder: str | None = None,
 ) -> Classification:
     """Without a `project`, only the line's words count. `folder` is where it starts, if not in the project's."""
-    if not extra_patterns and not has_telling_word(line) and not (project and _has_more_behind_it(line, project)):
+    if not extra_patterns and not _needs_parsing(line, project):
         return Classification(False, NO_SIGN)
     return classify_parsed(line, extra_patterns, skip_patterns, lock_folder, project, folder)
 
@@ -116,13 +116,27 @@ def _within(
     )
 
 
-def _has_more_behind_it(line: str, project: Project) -> bool:
-    """False only where neither a file that the line names nor the ledger can show a GPU job."""
-    starts = (re.match(_FIRST_WORD, piece) for piece in re.split(r"(?<![<>])&(?!>)|[;|\n(`]", line[:_SCANNED]))
-    programs = {found[1] for found in starts if found} - tables.HARMLESS - tables.REMOTE - _ENDS_OF_BLOCKS
-    if not programs:
-        return len(line) > _SCANNED
-    return bool(re.search(_NAMES_CODE, line)) or any(map(project.lessons.mention, sorted(programs)[:50]))
+def _needs_parsing(line: str, project: Project | None) -> bool:
+    """False only where neither the line's words, a file that it names, nor the ledger can show a GPU job."""
+    if len(line) > _SPLIT_CHARACTERS:
+        return has_telling_word(line) or bool(project and re.search(_NAMES_CODE, line))
+    programs = {word for word in _first_words(line) if word not in tables.HARMLESS or word == "nvcc"}
+    if not programs and not any(mark in line for mark in "\"'#\\"):  # these could hide a command, or mark one
+        return False
+    if has_telling_word(line):
+        return True
+    if not project or not programs:
+        return False
+    wrapped = line.split()[:20] if programs & tables.KNOWN else []
+    return bool(re.search(_NAMES_CODE, line)) or any(map(project.lessons.mention, [*sorted(programs)[:20], *wrapped]))
+
+
+def _first_words(line: str) -> Iterator[str]:
+    """Each word that may be a command's program, and some in quoted text that are none."""
+    for piece in line.replace(">&", ">").replace("&>", ">").translate(_SEPARATORS).split(";"):
+        words = (word for word in piece.split() if word not in _KEYWORDS and not word.partition("=")[1])
+        if first := next(words, "").strip("\"')"):
+            yield first
 
 
 def _readable(why: str) -> str:

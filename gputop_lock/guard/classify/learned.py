@@ -30,7 +30,7 @@ def _weighed(decision: Decision, lesson: Lesson, argv: Sequence[str], context: C
     devices = [context.environment[key].lower() for key in tables.CPU_VARIABLES if key in context.environment]
     hints = decision.hints
     if not lesson.peak_mib:
-        works_out_of_sight = hints and (hints.detached or hints.blind)
+        works_out_of_sight = hints and (hints.detached or hints.blind or (decision.file and hints.devices))
         if visible is not None or devices or works_out_of_sight or changed_at > lesson.started_at:
             return decision
         return Decision(USED_NONE, settled=True)

@@ -19,6 +19,7 @@ from gputop_lock.guard.shell.words import assignment, is_literal, variable_name
 MAX_SCRIPT_DEPTH = 4
 MAX_SCRIPT_CHARACTERS = 50_000
 _MOST_FILES_OR_COMMANDS = 10
+_MOST_PARAMETERS = 200
 _SHELL_GRACE_SECONDS = 0.03  # for the rest of a script whose first program has used up the time
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _C_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
@@ -165,7 +166,7 @@ def _with_parameters(script: str, args: Sequence[str], environment: dict[str, st
             return environment[name]
         return found[0] if default is None or name in environment or name == VISIBLE else default
 
-    return re.sub(_PARAMETER, filled, script)
+    return re.sub(_PARAMETER, filled, script, count=_MOST_PARAMETERS)
 
 
 def program(word: str, args: Sequence[str], context: Context) -> Decision:

@@ -234,7 +234,7 @@ def code_sign(code: str) -> tuple[str, GpuHints] | None:
 
 def line_with_gpu_code(code: str) -> int | None:
     """The number of the first row that computes on a GPU, in code that can't be parsed."""
-    bare = re.sub(_STRING_OR_COMMENT, lambda text: _keep_devices(text) + "\n" * text[0].count("\n"), code[:MAX_CODE])
+    bare = re.sub(_STRING_OR_COMMENT, lambda text: _keep_devices(text) + "\n" * text[0].count("\n"), code)
     found = re.search(_GPU_CODE, bare) or re.search(_IMPORTS_GPU_FRAMEWORK, bare)
     return bare.count("\n", 0, found.start()) + 1 if found else None
 

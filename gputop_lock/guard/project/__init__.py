@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gputop_lock.guard.project.disk import Disk, File
     from gputop_lock.guard.project.lessons import Lessons
 
-CPU_SECONDS = 0.1  # for making sense of all of a line's files
+CPU_SECONDS = 0.12  # for making sense of all of a line's files
 WAIT_SECONDS = 0.5  # for the disk to hand them over
 
 

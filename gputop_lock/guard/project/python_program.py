@@ -19,6 +19,7 @@ from gputop_lock.guard.project.disk import File
 from gputop_lock.guard.project.python_module import DEFINITIONS, Import, Module, name_of, text_in
 
 MAX_IMPORT_DEPTH = 3
+MAX_PARSED_CHARACTERS = 100_000  # the parser can't be interrupted
 _NEVER_THE_PROJECTS = libraries.CPU_LIBRARIES - {"datasets"} | libraries.BYSTANDERS | sys.stdlib_module_names
 _NODES_BETWEEN_CLOCKS = 500
 _PROMISING = re.compile("(?i)device|cuda|gpu")
@@ -51,7 +52,9 @@ def parse_module(project: Project, file: File) -> Module | None:
     if (key := file.path or file.text) not in project.parsed:
         project.parsed[key] = None
         with suppress(SyntaxError):
-            project.parsed[key] = Module(file.path, file.text) if file.is_whole and file.text else None
+            project.parsed[key] = (
+                Module(file.path, file.text) if 0 < len(file.text) <= MAX_PARSED_CHARACTERS and file.is_whole else None
+            )
     module: Module | None = project.parsed[key]
     return module
 
@@ -81,6 +84,7 @@ class _Walk:
         self._seen: set[object] = set()
         self._sure: list[Finding] = []
         self._unsure: Finding | None = None
+        self._far_move: Finding | None = None
         self._no_gpu: Finding | None = None
         self._ordinals: list[str] = []
         self._commands: list[Finding] = []
@@ -104,7 +108,8 @@ class _Walk:
             heapq.heappop(self._pending)[2]()
         if self._no_gpu:
             return Reading(no_gpu=self._no_gpu)
-        gpu = min(self._sure, key=lambda each: each.line, default=None if self._names_cpu else self._unsure)
+        unsure = self._unsure or (self._far_move if self._pending else None)  # its device may lie in what is unread
+        gpu = min(self._sure, key=lambda each: each.line, default=None if self._names_cpu else unsure)
         passed_over = {module for each in self._unnamed_methods.values() for _, module, _ in each}
         has_gaps = self._has_gaps or any(_PROMISING.search(module.text) for module in passed_over)
         is_plain = self._computes and not has_gaps and not gpu
@@ -189,7 +194,7 @@ class _Walk:
         elif not depth or "." in sign.what:  # in a library, a bare `device` is whatever its caller passes
             self._unsure = self._unsure or finding
         else:
-            self._has_gaps = True
+            self._has_gaps, self._far_move = True, self._far_move or finding
 
     def _weigh_call(self, depth: int, module: Module, call: ast.Call) -> signs.Sign | None:
         parts = name_of(call.func)
