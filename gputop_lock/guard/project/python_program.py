@@ -51,10 +51,9 @@ def parse_module(project: Project, file: File) -> Module | None:
     """None if it is too long, binary, or no Python that this one can parse."""
     if (key := file.path or file.text) not in project.parsed:
         project.parsed[key] = None
-        with suppress(SyntaxError):
-            project.parsed[key] = (
-                Module(file.path, file.text) if 0 < len(file.text) <= MAX_PARSED_CHARACTERS and file.is_whole else None
-            )
+        if file.is_whole and 0 < len(file.text) <= MAX_PARSED_CHARACTERS:
+            with suppress(SyntaxError):
+                project.parsed[key] = Module(file.path, file.text)
     module: Module | None = project.parsed[key]
     return module
 
