@@ -142,6 +142,13 @@ if args.cuda:
     assert judge("python main.py $OPTIONS").gpu
 
 
+def test_a_verb_chooses_its_branch(judge):
+    code = "if args.verb == 'prepare':\n    print(1)\nelif args.verb == 'learn':\n    net.cuda()\n"
+    assert not judge("python main.py prepare", {"main.py": code}).gpu
+    assert not judge("python main.py --mode=prepare").gpu
+    assert all(judge(f"python main.py {args}").gpu for args in ("learn", "", "--name prepare", "prepare learn"))
+
+
 def test_a_name_is_overruled_only_by_code_that_is_plainly_on_the_cpu(judge):
     assert not judge("python train.py", {"train.py": ON_CPU}).gpu
     assert judge("python train.py --device cuda").gpu

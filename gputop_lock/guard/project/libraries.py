@@ -26,6 +26,7 @@ TAKE_A_GPU = GPU_PACKAGES | names("""
 TAKE_NONE = names("""
     tensorflow.io tensorflow.gfile tensorflow.python_io tensorflow.train tensorflow.data tensorflow.summary
     tensorflow.config tensorflow.test tensorflow.logging tensorflow.get_logger tensorflow.app tensorflow.flags
+    tensorflow.contrib.training.HParams
     tensorflow.core tensorflow.python tensorflow.errors tensorflow.sysconfig tensorflow.lite tensorflow.compat.as_bytes
     tensorflow.disable_v2_behavior tensorflow.disable_eager_execution tensorflow.enable_eager_execution
     tensorflow.keras.utils tensorflow.keras.datasets tensorflow.keras.preprocessing keras.utils keras.datasets

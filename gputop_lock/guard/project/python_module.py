@@ -95,3 +95,8 @@ def text_in(node: ast.AST | None) -> str | None:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "format":
         return text_in(node.func.value)
     return None
+
+
+def last_name(node: ast.expr) -> str:
+    """The `c` of `a.b.c` or of `a["c"]`."""
+    return text_in(node.slice) or "" if isinstance(node, ast.Subscript) else "".join(name_of(node)[-1:])

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from gputop_lock.guard.project import Project, libraries
 from gputop_lock.guard.project import python_signs as signs
 from gputop_lock.guard.project.disk import File
+from gputop_lock.guard.project.python_branches import Branches
 from gputop_lock.guard.project.python_module import DEFINITIONS, Import, Module, name_of, text_in
 
 MAX_IMPORT_DEPTH = 3
@@ -64,20 +65,18 @@ def read_program(
     """`roots` are the folders where its imports may lie, and `depth` is how many of them in a row are followed."""
     reading = Reading()
     with suppress(RecursionError):  # an expression of thousands of terms
-        switches = signs.Switches(module, args)
-        key = module, tuple(roots), frozenset(switches.off)
+        branches = Branches(module, args)
+        key = module, tuple(roots), frozenset(branches.off | branches.other_verbs)
         if key not in project.readings:
-            project.readings[key] = _Walk(project, module, roots, switches, depth).read()
+            project.readings[key] = _Walk(project, module, roots, branches, depth).read()
         reading = project.readings[key]
     return reading
 
 
 class _Walk:
-    def __init__(
-        self, project: Project, first: Module, roots: Sequence[str], switches: signs.Switches, depth: int
-    ) -> None:
+    def __init__(self, project: Project, first: Module, roots: Sequence[str], branches: Branches, depth: int) -> None:
         self._project, self._first, self._roots, self._max_depth = project, first, roots, depth
-        self._switches = switches
+        self._branches = branches
         self._pending: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._seen: set[object] = set()
@@ -145,11 +144,11 @@ class _Walk:
                     self._note_attributes(parts[1:])
                 if parts[-1].endswith("Tensor"):
                     self._weigh(depth, module, node)
-            elif isinstance(node, ast.If | ast.IfExp) and self._switches.rule_out(node.test):
+            elif isinstance(node, ast.If | ast.IfExp) and self._branches.rule_out(node.test):
                 stack += reversed(node.orelse) if isinstance(node, ast.If) else [node.orelse]
             else:
                 if type(node) in signs.TELLING:
-                    self._weigh(depth, module, self._switches.settled(node))
+                    self._weigh(depth, module, self._branches.settled(node))
                 elif isinstance(node, ast.Attribute):
                     self._note_attributes([node.attr])
                 inside = [child for child in ast.iter_child_nodes(node) if child._fields]

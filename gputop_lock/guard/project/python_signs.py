@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gputop_lock.guard.project import libraries
-from gputop_lock.guard.project.python_module import Module, is_main_guard, name_of, targets_of, text_in
+from gputop_lock.guard.project.python_module import Module, is_main_guard, last_name, name_of, targets_of, text_in
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _GPU = re.compile(r"(?i)/?(?:device:)?(?:cuda|gpu)(?::(?:(\d{1,4})|[{%].*)?)?|gpu_hist|nccl|(?:cuda|tensorrt)exec\w+")
 _HOLDS_DEVICE = re.compile(r"(?i)dev|accelerator|location|provider|backend|tree_method|task_type|^ctx$")
-_GPU_SWITCH = re.compile(r"(?:use_?|with_|enable_)?(?:cuda|gpu|accel)")
-_DECLARED_SWITCH = r"""["'](--?(?:use.?|with.|enable.)?(?:cuda|gpu|accel))["'][^()]{0,300}store_true"""
 _PLACING_CALLS = frozenset(("to", "device", "to_empty", "to_device", "set_device", "set_default_device"))
 _DECLARE_OPTIONS = frozenset(("add_argument", "option", "DEFINE_string"))
 _GPU_METHODS = frozenset(("cuda", "to_gpu", "enable_model_cpu_offload", "enable_sequential_cpu_offload"))
@@ -83,7 +81,7 @@ def device_values(node: ast.AST, module: Module) -> Iterator[str]:
     elif isinstance(node, ast.keyword):
         yield from _keyword_values(node)
     elif isinstance(node, ast.Assign | ast.AnnAssign):
-        if node.value and any(_HOLDS_DEVICE.search(_last_name(target)) for target in targets_of(node)):
+        if node.value and any(_HOLDS_DEVICE.search(last_name(target)) for target in targets_of(node)):
             yield from _strings(node.value)
     elif isinstance(node, ast.Return):
         if node.value and "torch" in module.imports:
@@ -100,14 +98,14 @@ def device_values(node: ast.AST, module: Module) -> Iterator[str]:
 
 def declares_cpu_option(node: ast.AST, module: Module) -> bool:
     """Whether it declares an option such as --device whose default is the CPU."""
-    declares = isinstance(node, ast.Call) and _last_name(node.func) in _DECLARE_OPTIONS
+    declares = isinstance(node, ast.Call) and last_name(node.func) in _DECLARE_OPTIONS
     return declares and set(device_values(node, module)) == {"cpu"}
 
 
 def chooses_cpu(node: ast.AST, module: Module) -> bool:
     """Whether it makes the CPU the device, as opposed to loading a checkpoint there or moving one result."""
     if isinstance(node, ast.Call):
-        is_choice = _last_name(node.func) in ("device", *_DECLARE_OPTIONS)
+        is_choice = last_name(node.func) in ("device", *_DECLARE_OPTIONS)
     else:
         is_choice = isinstance(node, ast.Assign | ast.AnnAssign)
     return is_choice and "cpu" in device_values(node, module)
@@ -116,10 +114,6 @@ def chooses_cpu(node: ast.AST, module: Module) -> bool:
 def _keyword_values(node: ast.keyword) -> Iterator[str]:
     if _HOLDS_DEVICE.search(node.arg or ""):
         yield from _strings(node.value)
-
-
-def _last_name(node: ast.expr) -> str:
-    return text_in(node.slice) or "" if isinstance(node, ast.Subscript) else "".join(name_of(node)[-1:])
 
 
 def _strings(node: ast.expr) -> Iterator[str]:
@@ -136,7 +130,7 @@ def _strings(node: ast.expr) -> Iterator[str]:
         choices = node.values
     elif isinstance(node, ast.List | ast.Tuple):
         choices = node.elts
-    elif isinstance(node, ast.Call) and _last_name(node.func) in ("get", "getenv", "getattr"):
+    elif isinstance(node, ast.Call) and last_name(node.func) in ("get", "getenv", "getattr"):
         choices = node.args[1:][-1:]
     for choice in choices:
         yield from _strings(choice)
@@ -145,7 +139,7 @@ def _strings(node: ast.expr) -> Iterator[str]:
 def only_talks(node: ast.AST) -> bool:
     """Whether nothing inside the node can put work on a GPU, whatever devices it names."""
     if isinstance(node, ast.Call):
-        return _last_name(node.func) in ("autocast", "GradScaler", "custom_fwd", "custom_bwd", "skipif")
+        return last_name(node.func) in ("autocast", "GradScaler", "custom_fwd", "custom_bwd", "skipif")
     return isinstance(node, ast.Raise | ast.arg)
 
 
@@ -153,12 +147,12 @@ def sets_visible(node: ast.AST) -> str | None:
     """The devices that a statement leaves the program, by CUDA_VISIBLE_DEVICES or by a framework's own switch."""
     key, value = "", None
     if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-        key, value = _last_name(node.targets[0]), text_in(node.value)
+        key, value = last_name(node.targets[0]), text_in(node.value)
     elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and len(call.args) == 2:
         key, value = text_in(call.args[0]) or "", text_in(call.args[1])
-        if _last_name(call.func) == "set_visible_devices" and ast.unparse(call.args[0]) == "[]":
+        if last_name(call.func) == "set_visible_devices" and ast.unparse(call.args[0]) == "[]":
             return ""
-        if _last_name(call.func) == "setdefault" and key == VISIBLE:  # gpulock will have set it
+        if last_name(call.func) == "setdefault" and key == VISIBLE:  # gpulock will have set it
             return None
     if key.lower() in ("jax_platforms", "jax_platform_name") and value == "cpu":
         return ""
@@ -169,63 +163,3 @@ def unconditional(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements that a program is sure to run."""
     for node in statements:
         yield from node.body if isinstance(node, ast.If) and is_main_guard(node) else [node]
-
-
-class Switches:
-    """A program's own options such as --cuda that are off, since its command line leaves them out."""
-
-    def __init__(self, module: Module, args: Sequence[str]) -> None:
-        self.off: set[str] = set()
-        self._values: dict[str, list[ast.expr]] = {}
-        if set(re.findall(_DECLARED_SWITCH, module.text)) <= set(args):
-            return
-        for node in (inner for statement in module.body for inner in ast.walk(statement)):
-            if isinstance(node, ast.Assign):
-                self._values.setdefault(_last_name(node.targets[0]), []).append(node.value)
-            elif isinstance(node, ast.Call) and _last_name(node.func) == "add_argument":
-                self._note_option(node, args)
-            elif isinstance(node, ast.keyword) and _GPU_SWITCH.fullmatch(node.arg or ""):
-                self._values.setdefault(node.arg or "", []).append(node.value)  # as in set_defaults(cuda=True)
-
-    def _note_option(self, call: ast.Call, args: Sequence[str]) -> None:
-        spellings = [text for each in call.args if (text := text_in(each))]
-        keywords = {each.arg: ast.unparse(each.value) for each in call.keywords}
-        name = max(spellings, key=len, default="").lstrip("-").replace("-", "_")
-        is_off = keywords.get("action") == "'store_true'" and keywords.get("default", "False") == "False"
-        may_be_given = any(arg in spellings or not arg.isprintable() for arg in args)  # a variable may hold it
-        if is_off and _GPU_SWITCH.fullmatch(name) and "dest" not in keywords and not may_be_given:
-            self.off.add(name)
-
-    def rule_out(self, test: ast.expr, depth: int = 0) -> bool:
-        """Whether the condition is sure to be false."""
-        if not self.off or depth > 4:
-            return False
-        if isinstance(test, ast.BoolOp):
-            sure = any if isinstance(test.op, ast.And) else all
-            return sure(self.rule_out(each, depth) for each in test.values)
-        if not (parts := name_of(test)):
-            return False
-        values = self._values.get(parts[-1], [])
-        if len(parts) > 1 and parts[-1] in self.off:
-            return all(self.off & {_last_name(each) for each in _conjuncts(value)} for value in values)
-        return len(parts) == 1 and bool(values) and all(self.rule_out(value, depth + 1) for value in values)
-
-    def settled(self, node: ast.AST) -> ast.AST:
-        """The node without the side of a choice that a switch rules out."""
-        if not self.off or not isinstance(node, ast.Assign | ast.Call):
-            return node
-        import copy
-
-        node = copy.copy(node)
-        if isinstance(node, ast.Assign):
-            node.value = self._taken(node.value)
-        else:
-            node.args = list(map(self._taken, node.args))
-        return node
-
-    def _taken(self, value: ast.expr) -> ast.expr:
-        return value.orelse if isinstance(value, ast.IfExp) and self.rule_out(value.test) else value
-
-
-def _conjuncts(value: ast.expr) -> list[ast.expr]:
-    return value.values if isinstance(value, ast.BoolOp) and isinstance(value.op, ast.And) else [value]
