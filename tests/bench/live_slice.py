@@ -55,7 +55,7 @@ def live_starts(rows, machine):
 
 
 def jittered(rows, seed):
-    """As real processes blur them: each comes and ends up to 0.3 s late. One changed decision changes all later ones."""
+    """Each job comes and ends up to 0.3 s late, as real ones do. One changed decision changes all later ones."""
     late = random.Random(seed).random
     return [
         row._replace(submit_s=row.submit_s + 0.3 * late(), duration_s=row.duration_s + 0.3 * late()) for row in rows
