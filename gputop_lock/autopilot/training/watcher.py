@@ -147,7 +147,9 @@ class LogWatcher:
                 self._failed = stream, self._run.readings
 
     def _read_settings(self, line: str) -> None:
-        if ("step" in line or "epoch" in line or "iter" in line or "update" in line) and (totals := printed_totals(line)) != Totals():
+        if ("step" in line or "epoch" in line or "iter" in line or "update" in line) and (
+            totals := printed_totals(line)
+        ) != Totals():
             self._course.set_totals(totals)
             if totals.are_named:
                 self._run.announce(f"{totals.steps.value} {totals.epochs.value}")
