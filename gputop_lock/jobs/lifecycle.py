@@ -73,7 +73,7 @@ class Narrator:
         """Called however it ended."""
 
     def granted(self, life: "Lifecycle") -> None:
-        """Called before any of the job's output is shown."""
+        """Called before the job starts."""
 
     def refusal(self, life: "Lifecycle", reason: Reason) -> tuple[str, str]:
         """A line for the ledger, and the whole message."""
@@ -94,6 +94,7 @@ class Lifecycle:
         self.grace = spec.stopping.grace_under(monitor.settings.kill_grace)
         self.ticket = self._ticket_as(job_id)
         self.state, self.waited = State.NEW, 0.0
+        self.is_next = False  # it waits in the queue, and not behind another waiter
         self.stop: Stop | None = None  # why the job is to end for good
         self.preemptor: Job | None = None  # the waiter that it has to make way for
         self.was_preempted = False  # its main work still ran when it was told to
@@ -139,19 +140,15 @@ class Lifecycle:
         self.spec = self.spec._replace(request=request)
         self.ticket = self._ticket_as(self.ticket.job.id)
 
-    def admit(
-        self, while_waiting: Callable[[], object] | None = None, already_there: bool = False, announces: bool = True
-    ) -> Lease:
-        """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run.
-
-        Unless it `announces` the grant, that is left to the caller.
-        """
+    def admit(self, while_waiting: Callable[[], object] | None = None, already_there: bool = False) -> Lease:
+        """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
         # Unlocked, a job that has given way would start again at once, beside the one that it gave way to.
         if self.attempt == 1 and not switch.is_enabled(self.monitor.folders):
             say(OFF_NOTICE)
             return self.resume(unlocked_lease(self.spec, self.ticket.job))
 
         def tell(reason: Reason, count_place: Callable[[], int]) -> None:
+            self.is_next = not any(each.kind in ("behind", "nested") for each in reason)
             if while_waiting:
                 while_waiting()
             self.state = State.WAITING
@@ -165,13 +162,9 @@ class Lifecycle:
             raise self.give_up(error, time.monotonic() - began) from None
         self._narrator.wait_ended()
         self.resume(lease, time.monotonic() - began if self.state is State.WAITING else 0.0)
-        if announces:
-            self.announce()
-        return self.lease
-
-    def announce(self) -> None:
         with surviving("announcing a grant"):
             self._narrator.granted(self)
+        return self.lease
 
     def give_up(self, error: BaseException, waited: float = 0.0) -> BaseException:
         """Records a job that does not get to start, and returns what to raise."""

@@ -10,7 +10,8 @@ import signal
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.failures import log_failure
@@ -24,8 +25,11 @@ from gputop_lock.jobs.commands.log_pipe import LogPipe
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.run import relay, suspension
-from gputop_lock.jobs.run.keeper import Keeper, Listeners
+from gputop_lock.jobs.run.keeper import FROM_FRONT, Keeper, Listeners
 from gputop_lock.jobs.run.signals import INTERRUPTING, Interruption, standing_interruption
+
+if TYPE_CHECKING:
+    from gputop_lock.jobs.run.spare_keeper import LeaseLine
 
 _MOST_INTERRUPTIONS = 16
 _WAKING_NEWS = "closed", "yielding", "done"
@@ -62,25 +66,34 @@ class Attempt:
         self._heard: dict[str, int] = {}  # the latest news of each kind
         self._told: set[int] = set()  # the job's processes that were told to stop
         self._interruptions: list[Interruption] = []
-        if life.spec.command.watch:
-            relay.load_terminal_code()
+        self._spare: tuple[int, LeaseLine] | None = None  # the pid of a keeper that was forked ahead
+        self._has_outputs = False
+        self._may_fork_ahead = not (life.spec.command.watch and (os.isatty(1) or os.isatty(2)))
+        if not self._may_fork_ahead:
+            import_module("gputop_lock.jobs.run.keyboard")  # now, and not once the GPUs are waiting
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         process_tree.adopt_orphans()
         self._has_children = process_tree.reap(None)[1]
 
+    def fork_ahead(self) -> None:
+        """Forks the keeper before the grant, once. Not for a terminal, whose modes can change until the job starts."""
+        if self._may_fork_ahead:
+            from gputop_lock.jobs.run.spare_keeper import LeaseLine, has_room_for_descriptors
+
+            self._may_fork_ahead = False
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
+            with suppress(OSError, GpulockError):
+                if has_room_for_descriptors():
+                    self._open_outputs(nested=False)
+                    line = LeaseLine()
+                    self._spare = self._fork_keeper(line), line
+                    line.forked()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     def run(self) -> Ending:
-        life, command, bridge = self._life, self._life.spec.command, self._surroundings.bridge
-        # A nested job's output is read by the outer job's keeper.
-        if command.watch and (not life.lease.nested or command.stop_on):
-            self._channels = relay.open_channels()
-        if not self._channels:  # otherwise the keeper does, between the start and the first output that it relays
-            life.announce()
-            with suppress(OSError):
-                self._log_pipe = LogPipe(1) if self._surroundings.has_log else None
-        # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
-        others = procfs.descendants(os.getpid()) if self._has_children or self._log_pipe else ()
-        self._strangers = {each.pid for each in others}
-        keeper_pid = self._fork_keeper()
+        life, bridge = self._life, self._surroundings.bridge
+        self._open_outputs(life.lease.nested)
+        keeper_pid = self._spare[0] if self._spare and self._spare[1].send(life) else self._fork_keeper()
         self._close_inlets()
         if bridge and life.lease.grant:
             bridge.ensure()
@@ -89,14 +102,27 @@ class Attempt:
         status = self._await_keeper(keeper_pid)
         return self._clear_up(status) if "again" in self._heard else Ending(status)
 
-    def _fork_keeper(self) -> int:
+    def _open_outputs(self, nested: bool) -> None:
+        if self._has_outputs:
+            return
+        self._has_outputs, command = True, self._life.spec.command
+        # A nested job's output is read by the outer job's keeper.
+        self._channels = relay.open_channels() if command.watch and (not nested or command.stop_on) else []
+        if self._surroundings.has_log and not self._channels:
+            with suppress(OSError):
+                self._log_pipe = LogPipe(1)
+        # Such as the `tee` of `> >(tee log)`: after a takeover they must not pass for the job's.
+        others = procfs.descendants(os.getpid()) if self._has_children or self._log_pipe else ()
+        self._strangers = {each.pid for each in others}
+
+    def _fork_keeper(self, line: "LeaseLine | None" = None) -> int:
         try:
             keeper_pid = os.fork()
         except OSError as error:
             raise GpulockError(f"can't start the job's keeper: {error.strerror}") from None
         if keeper_pid == 0:
             try:
-                self._keep()
+                self._keep(line)
             except BaseException as error:
                 log_failure("keeping a job", error)
                 say(f"the keeper failed: {error!r}")
@@ -166,21 +192,22 @@ class Attempt:
                 if what in _WAKING_NEWS:
                     os.kill(self._front_pid, WAKE)
 
-    def _keep(self) -> None:
+    def _keep(self, line: "LeaseLine | None") -> None:
         # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         process_tree.adopt_orphans()
         process_tree.rename_process(process_tree.KEEPER_NAME)
-        pipe = None if self._life.lease.nested else reports.ReportPipe()
+        pipe = reports.ReportPipe() if line or not self._life.lease.nested else None
+        if line and not line.receive(self._life):
+            return
+        while line and signal.sigtimedwait(RELAYED, 0):  # sent during the wait, and so not meant for the command
+            pass
         pid, status, cause = None, None, ""
         try:
             pid = self._spawn(pipe)
             self._tell("started", pid)
         except SpawnError as error:
             status, cause = error.exit_status, str(error)
-        if self._channels:
-            self._life.announce()
-        if cause:
             say(cause)
         self._close_inlets()
         process_tree.close_inherited([0, *self._surroundings.inherited])

@@ -8,7 +8,6 @@ import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -141,12 +140,6 @@ def _ready(fd: int, event: int, timeout: int | None) -> bool:
     poll = select.poll()
     poll.register(fd, event)
     return bool(poll.poll(timeout))
-
-
-def load_terminal_code() -> None:
-    """Imports what a channel to a terminal needs, so that this is not left until the job has its GPUs."""
-    if os.isatty(1) or os.isatty(2):
-        import_module("gputop_lock.jobs.run.keyboard")
 
 
 def open_channels() -> list[Channel]:
