@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
+from gputop_lock.scheduling.booked import booking_in_the_way, is_promised
 from gputop_lock.scheduling.fit import commitment, obstacle, outside_use
 from gputop_lock.scheduling.guesses import NEVER
 from gputop_lock.scheduling.machine import Machine
@@ -21,6 +22,8 @@ def hindrance(job: Job, gpu: Gpu, holders: Sequence[Job], machine: Machine) -> O
             return Obstacle("drained", detail=gpu.drain)
         if machine.terms.policy.bars(job, gpu):
             return Obstacle("for_short", seconds=machine.terms.policy.short_time)
+        if machine.terms.bookings and (booked := booking_in_the_way(job, gpu, machine)):
+            return booked
     return obstacle(job, gpu, holders, machine.busy_mib)
 
 
@@ -34,9 +37,10 @@ def room_for(job: Job, machine: Machine) -> Room:
             closed.append((gpu.label, found))
             continue
         doubts = outside_use(gpu, holders, machine.busy_mib), gpu.used_mib is None, bool(gpu.ecc_errors)
+        promised = bool(machine.terms.bookings) and is_promised(job, gpu, machine)
         # Sharers pack, so that whole cards stay free. For the same reason short jobs go to their own cards first.
         fullness = 1 + commitment(gpu, holders) if holders else 0
-        ranked.append((doubts, -fullness, not machine.terms.policy.is_for_short_jobs(gpu), preference, uuid))
+        ranked.append((doubts, promised, -fullness, not machine.terms.policy.is_for_short_jobs(gpu), preference, uuid))
     return Room([rank[-1] for rank in sorted(ranked)], closed)
 
 
@@ -56,10 +60,10 @@ def wait_for(job: Job, gpu: Gpu, machine: Machine, time_left: Callable[[Job], fl
     While a GPU is held, its readings are taken for the holders'.
     """
     holders = machine.holders(gpu)
-    if hindrance(job, gpu, holders, machine) is None:
+    if (job.shared or not holders) and hindrance(job, gpu, holders, machine) is None:
         return 0.0
     holders.sort(key=time_left)
-    bare = gpu.without_readings() if holders else gpu
+    bare = gpu.without_readings() if holders and gpu.used_mib else gpu
     for gone in range(1 if job.shared else max(1, len(holders)), len(holders) + 1):
         if hindrance(job, bare, holders[gone:], machine) is None:
             return time_left(holders[gone - 1])
@@ -68,7 +72,14 @@ def wait_for(job: Job, gpu: Gpu, machine: Machine, time_left: Callable[[Job], fl
 
 def waits_for(job: Job, machine: Machine, time_left: Callable[[Job], float]) -> dict[str, float]:
     """By UUID."""
-    return {uuid: wait_for(job, gpu, machine, time_left) for uuid in job.gpus if (gpu := machine.gpus.get(uuid))}
+    known: dict[int, float] = {}
+
+    def left(holder: Job) -> float:
+        if id(holder) not in known:
+            known[id(holder)] = time_left(holder)
+        return known[id(holder)]
+
+    return {uuid: wait_for(job, gpu, machine, left) for uuid in job.gpus if (gpu := machine.gpus.get(uuid))}
 
 
 def soonest(waits: dict[str, float], count: int) -> float:

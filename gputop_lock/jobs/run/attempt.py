@@ -93,7 +93,11 @@ class Attempt:
     def run(self) -> Ending:
         life, bridge = self._life, self._surroundings.bridge
         self._open_outputs(life.lease.nested)
-        keeper_pid = self._spare[0] if self._spare and self._spare[1].send(life) else self._fork_keeper()
+        if self._spare and self._spare[1].send(life):
+            keeper_pid = self._spare[0]
+        else:
+            self._prepare_spawn()
+            keeper_pid = self._fork_keeper()
         self._close_inlets()
         if bridge and life.lease.grant:
             bridge.ensure()
@@ -198,10 +202,12 @@ class Attempt:
         process_tree.adopt_orphans()
         process_tree.rename_process(process_tree.KEEPER_NAME)
         pipe = reports.ReportPipe() if line or not self._life.lease.nested else None
-        if line and not line.receive(self._life):
-            return
-        while line and signal.sigtimedwait(RELAYED, 0):  # sent during the wait, and so not meant for the command
-            pass
+        if line:
+            if not line.receive(self._life):
+                return
+            while signal.sigtimedwait(RELAYED, 0):  # sent during the wait, and so not meant for the command
+                pass
+            self._prepare_spawn()
         pid, status, cause = None, None, ""
         try:
             pid = self._spawn(pipe)
@@ -215,19 +221,22 @@ class Attempt:
         while not all(channel.closed for channel in self._channels):  # a daemon that it left may still write
             signal.sigtimedwait([WAKE], 60)
 
-    def _spawn(self, pipe: reports.ReportPipe | None) -> int:
-        lease, spec, environment = self._life.lease, self._life.spec, self._environment
-        environment |= lease.variables
-        if pipe:
-            environment[reports.VARIABLE] = pipe.address
-        outputs = dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
+    def _prepare_spawn(self) -> None:
+        """Before the fork where the lease is there by then: after it, each page that is touched has to be copied."""
+        environment = self._environment
+        environment |= self._life.lease.variables
+        self._outputs = dict.fromkeys((1, 2), self._log_pipe.inlet) if self._log_pipe else {}
         for channel in self._channels:
-            outputs |= dict.fromkeys(channel.numbers, channel.inlet)
+            self._outputs |= dict.fromkeys(channel.numbers, channel.inlet)
             environment |= self._bar_variables
             if 1 in channel.numbers and not channel.is_terminal:
                 environment.setdefault("PYTHONUNBUFFERED", "1")  # or a loss would be seen kilobytes late
-        mask, stop_signal = self._surroundings.signal_mask, spec.stopping.signal
-        return spawn(spec.command.argv, environment, outputs, lease.descriptors, mask, stop_signal=stop_signal)
+
+    def _spawn(self, pipe: reports.ReportPipe | None) -> int:
+        spec, locks, mask = self._life.spec, self._life.lease.descriptors, self._surroundings.signal_mask
+        if pipe:
+            self._environment[reports.VARIABLE] = pipe.address
+        return spawn(spec.command.argv, self._environment, self._outputs, locks, mask, stop_signal=spec.stopping.signal)
 
     def _keeper(self, listeners: Listeners) -> Keeper:
         return Keeper(self._life, self._channels, self._log_pipe, self._strangers, listeners)

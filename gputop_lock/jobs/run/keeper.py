@@ -21,6 +21,7 @@ from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.run.relay import Channel
 from gputop_lock.jobs.run.signals import SignalDeduplicator
 from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.locks.queue import HAND_OFF_SECONDS
 from gputop_lock.locks.tickets import pid_of
 
 # The front tells its keeper of signal N by sending it signal WAKE + N.
@@ -103,6 +104,8 @@ class Keeper:
     def _step(self) -> None:
         has_children, now = self._reap(), time.monotonic()
         if not self._life.advance(partial(self._members, has_children), self._status is not None):
+            if self._released_at is None and self._life.monitor.folders.waiting.names():
+                time.sleep(HAND_OFF_SECONDS)
             self._released_at = self._released_at or now
         if self._life.was_preempted and not self._yielding:
             self._yielding = True
@@ -177,7 +180,7 @@ class Keeper:
         if self._status is not None and not self._answered:
             pause = min(pause, 0.001 + (now - self._ended_at) / 4, 0.1)
         got = signal.sigtimedwait(AWAITED | FROM_FRONT.keys(), max(0.0, pause))
-        due = self._signals.overdue(time.monotonic(), self._job_in_group()) if got is None else self._hear(got)
+        due = self._overdue_signals() if got is None else self._hear(got)
         for number in due:
             self._deliver(number)
 
@@ -190,7 +193,7 @@ class Keeper:
             return []
         number = FROM_FRONT.get(got.si_signo, got.si_signo)
         if number not in RELAYED:
-            return self._signals.overdue(time.monotonic(), self._job_in_group())
+            return self._overdue_signals()
         if self._status is not None and number in (signal.SIGINT, signal.SIGTERM):
             self._impatient = True  # there is only a stalled reader left to wait for
         if self._listeners.on_signal:
@@ -198,6 +201,10 @@ class Keeper:
             typed = got.si_code == _FROM_THE_TERMINAL and number != signal.SIGHUP
             return [] if typed and self._job_in_group() else [number]
         return self._signals.hear(number, got.si_signo in FROM_FRONT, time.monotonic(), self._job_in_group())
+
+    def _overdue_signals(self) -> list[int]:
+        now = time.monotonic()
+        return self._signals.overdue(now, self._job_in_group()) if self._signals.next_deadline <= now else []
 
     def _job_in_group(self) -> bool:
         job = procfs.process(self._pid) if self._pid and self._status is None else None
