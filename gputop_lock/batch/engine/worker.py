@@ -138,7 +138,8 @@ class _Worker:
             self._site.journal.started(task)
             if self._is_orphan():  # the next runner may have read the journal already
                 break
-            slot.tracker.restart(assignment.note, room=site.executor.batch_size - len(self._outcomes) - 1)
+            room = site.executor.batch_size - len(self._outcomes) - 1
+            slot.tracker.begin_task(assignment.note, task.cmd, room)
             terms = Terms(site.stop_signal, site.grace, assignment.attempt, is_first=not self._outcomes)
             news = Attempt(task, slot, log, terms).run()
             self._outcomes.append(news)

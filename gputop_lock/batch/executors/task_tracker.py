@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.batch.outlook import Outlook, grant_ends_at
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.model import Progress
@@ -14,17 +13,14 @@ class TaskTracker(Tracker):
 
     def __init__(self, loss_pattern: str) -> None:
         super().__init__(loss_pattern, watched=True)
-        self._loss_pattern = loss_pattern
         self.read_outlook: Callable[[], Outlook] = Outlook
         self._grant_began = self._task_began = time.time()
         self._room = 0
 
-    def restart(self, note: str, room: int) -> None:
+    def begin_task(self, note: str, command: str, room: int) -> None:
         """Begins a task, after which the grant may take `room` more."""
-        with self._guard:
-            self._watcher, self._readings, self.note = LogWatcher(self._loss_pattern), 0, note
-            self._first_step_at = self._stepped_at = None
-            self._task_began, self._room = time.time(), room
+        self.restart(note, command)
+        self._task_began, self._room = time.time(), room
 
     def progress(self) -> Progress:
         task, run, now = super().progress(), self.read_outlook(), time.time()

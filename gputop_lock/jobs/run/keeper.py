@@ -53,7 +53,7 @@ class Keeper:
     ) -> None:
         self._life, self._channels, self._log_pipe, self._strangers = life, channels, log_pipe, strangers
         self._listeners, self._is_front = listeners, listeners.on_signal is not None
-        self._tracker = Tracker(life.monitor.settings.alerts.loss_pattern, watched=bool(channels))
+        self._tracker = Tracker(life.monitor.settings.alerts.loss_pattern, bool(channels), life.spec.command.shown)
         self._signals = SignalDeduplicator()
         self._unthreaded: list[int] = []  # channels for which there was no thread to be had
         self._pid: int | None = None
