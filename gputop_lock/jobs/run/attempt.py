@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop_lock.base import procfs
-from gputop_lock.base.failures import log_failure
+from gputop_lock.base.failures import log_failure, surviving
 from gputop_lock.base.threads import AWAITED, RELAYED, WAKE
 from gputop_lock.errors import GpulockError
 from gputop_lock.jobs import process_tree, reports
@@ -27,6 +27,7 @@ from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.run import relay, suspension
 from gputop_lock.jobs.run.keeper import FROM_FRONT, Keeper, Listeners
 from gputop_lock.jobs.run.signals import INTERRUPTING, Interruption, standing_interruption
+from gputop_lock.records.killed import record_killed_jobs
 
 if TYPE_CHECKING:
     from gputop_lock.jobs.run.spare_keeper import LeaseLine
@@ -95,6 +96,8 @@ class Attempt:
         self._open_outputs(life.lease.nested)
         if self._spare and self._spare[1].send(life):
             keeper_pid = self._spare[0]
+            with surviving("recording killed jobs"):  # found since the fork, so that the keeper knows nothing of them
+                record_killed_jobs(life.monitor.board)
         else:
             self._prepare_spawn()
             keeper_pid = self._fork_keeper()
