@@ -18,7 +18,7 @@ class TaskTracker(Tracker):
         self._room = 0
 
     def begin_task(self, note: str, command: str, room: int) -> None:
-        """Begins a task, after which the grant may take `room` more."""
+        """After this task the grant may take `room` more."""
         self.restart(note, command)
         self._task_began, self._room = time.time(), room
 
