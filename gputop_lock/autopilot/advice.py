@@ -14,6 +14,7 @@ ADVICE = {
     "overuse": "declare more with --mem, or use less, before its neighbours run out of memory",
     "blocked": "it keeps its place, and holds nobody up; ask an admin, or cancel it and ask for other GPUs or less",
     "blocked by a process": "its owner can end that process; or ask for other GPUs, or accept it with --ignore-busy",
+    "booking": "no job is stopped for a booking: its owner can save and end it in time, or agree on another slot",
     "fault": "tell an admin: dmesg shows the Xid error. A reset needs the driver closed, which every gpulock job,"
     " waiter and dashboard holds open, as nvitop does; gpulock doctor lists them",
     "driver": "see what gpulock doctor, nvidia-smi and dmesg say; a reboot usually mends it",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from gputop_lock.autopilot.booking_rules import booking_alerts
 from gputop_lock.autopilot.evidence import LONGEST_GAP_SECONDS, Evidence
 from gputop_lock.autopilot.gpu_rules import GROWTH_SECONDS, OUTAGE, driver_alerts, gpu_alerts
 from gputop_lock.autopilot.job_rules import job_alerts, resting_watts
@@ -17,6 +18,7 @@ def judge(snapshot: Snapshot, limits: AlertSettings) -> tuple[Alert, ...]:
     found += [alert for gpu in snapshot.gpus for alert in gpu_alerts(gpu, evidence, limits)]
     found += [alert for job in snapshot.running for alert in job_alerts(job, evidence, limits)]
     found += queue_alerts(snapshot)
+    found += booking_alerts(snapshot)
     return tuple(sorted({alert.key: alert for alert in found}.values(), key=lambda alert: -alert.severity))
 
 

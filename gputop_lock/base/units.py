@@ -41,15 +41,25 @@ def parse_size(size: str | float) -> int:
 def parse_duration(duration: str | float) -> float:
     """Seconds."""
     spelled = str(duration).strip().lower()
-    if re.fullmatch(_NUMBER, spelled):
-        spelled += "s"
+    spelled = f"{spelled}s" if re.fullmatch(_NUMBER, spelled) else _from_slurms_form(spelled)
     parts = re.findall(_DURATION_PART, spelled) if len(spelled) < 80 else []
     if not parts or re.sub(_DURATION_PART, "", spelled) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
-        raise UsageError(f"'{clean(str(duration), 40)}' is not a duration: write 90, 90s, 10m, 1h30m or 2d")
+        raise UsageError(f"'{clean(str(duration), 40)}' is not a duration: write 90, 90s, 10m, 1h30m, 2d or 01:30:00")
     seconds: float = sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
     if seconds > MAX_SECONDS:
         raise UsageError(f"'{clean(str(duration), 40)}' is too long a duration: the limit is ten years")
     return seconds
+
+
+def _from_slurms_form(spelled: str) -> str:
+    """Gives units to H:M:S, D-H, D-H:M and D-H:M:S. Slurm's M:S is refused, since people mean H:M by it as often."""
+    if pair := re.fullmatch(r"([0-9]{1,9}):([0-9]{2})", spelled):
+        first, second = map(int, pair.groups())
+        raise UsageError(f"'{spelled}' is ambiguous: write {first}h{second}m, or {first}m{second}s as Slurm reads it")
+    found = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?", spelled)
+    if found is None or not (found[1] or found[4]):
+        return spelled
+    return "".join(number + unit for number, unit in zip(found.groups(), "dhms", strict=True) if number)
 
 
 def format_size(mib: float | None) -> str:

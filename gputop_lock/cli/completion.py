@@ -8,6 +8,7 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
+from gputop_lock.jobs.bookings import bookings_by_id
 from gputop_lock.jobs.commands.command import STOPPABLE_ON
 from gputop_lock.jobs.logs import logged_ids
 from gputop_lock.jobs.lookup import live_tickets
@@ -75,6 +76,8 @@ def _choices(before: list[str], last: str) -> list[str]:
         import_module(f"gputop_lock.cli.{verb}").configure(parser)
         return parser.options()
     if verb in ("cancel", "wait"):
-        live = live_tickets(Board(Folders.locate()))
-        return [job_id for job_id, ticket in live.items() if ticket.job.uid == os.geteuid()]
+        folders = Folders.locate()
+        owners = {job_id: ticket.job.uid for job_id, ticket in live_tickets(Board(folders)).items()}
+        owners |= {} if verb == "wait" else {each.id: each.uid for each in bookings_by_id(folders).values()}
+        return [each for each, uid in owners.items() if uid == os.geteuid()]
     return logged_ids() if verb == "logs" else list(_SCRIPTS) if verb == "completion" else []

@@ -14,10 +14,10 @@ _SEVERITY = 30  # a notice
 _LOOKBACK_SECONDS = 7 * 86400  # a stopped waiter learns of it only when it goes on
 
 
-def note_roots_cancel(folders: Folders, job: Job) -> None:
+def note_roots_cancel(folders: Folders, job: Job, sort: str = "") -> None:
     """Logs a notice about the job, which is all that the owner of a 0.1.0 job learns of who it was."""
     person = clean(os.environ.get("SUDO_USER", ""), 40)
-    message = f"{job.id} of {job.user} was {_WORDS}" + (f" ({person})" if person not in ("", "root") else "")
+    message = f"{sort}{job.id} of {job.user} was {_WORDS}" + (f" ({person})" if person not in ("", "root") else "")
     event = Event(time.time(), "alert", job=job.id, name=job.name, cmd=job.cmd, cause=message)
     ledger.record(folders, event._replace(severity=_SEVERITY, owner_uid=job.uid))
 

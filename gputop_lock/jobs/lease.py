@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from gputop_lock.base import procfs
@@ -21,7 +22,7 @@ from gputop_lock.model import Gpu, Job, Obstacle
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.request import resolve
+from gputop_lock.scheduling.request import ResolvedRequest, resolve
 
 _NESTED = "GPULOCK_NESTED"  # the innermost nested job that has declared memory: host's id, its own id, MiB
 
@@ -72,6 +73,8 @@ class Applicant:
             except BaseException:
                 hold.release()
                 raise
+        if lease := self._in_own_reservation():
+            return lease
         if inherited_machine_lock(folders.state):
             asked = resolve(self._spec.request, gpus, self._monitor.settings, self._visible)
             chosen = [gpu for gpu in _by_uuid(asked.pool, gpus) if not gpu.withheld][: asked.wanted]
@@ -135,13 +138,43 @@ class Applicant:
             self._reading = hardware.read(1, only=earlier)
         return gpus
 
+    @cached_property
+    def _own_claims(self) -> list[Ticket]:
+        return [claim for claim in self._monitor.board.claims() if claim.job.uid == os.geteuid()]
+
+    def _in_own_reservation(self) -> Lease | None:
+        """Nests a job that could go nowhere else. In the queue, it would wait for its user's own reservation."""
+        monitor, request = self._monitor, self._spec.request
+        claims = [monitor.board.with_live(claim) for claim in self._own_claims if claim.job.kind == "reserve"]
+        if not claims or self._spec.kind == "reserve":
+            return None
+        asked = resolve(request, self._reading.gpus, monitor.settings._replace(min_free=0), self._visible)
+        for claim in _able_to_host(claims, asked):
+            if hold := NestedHold.begin(monitor.folders, claim):
+                try:
+                    return self._in_reservation(hold, asked)
+                except BaseException:
+                    hold.release()
+                    raise
+        return None
+
+    def _in_reservation(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
+        """The job may outlast the reservation, so the policy's limit has to be its own."""
+        job = asked.of(self._ticket.job, self._monitor.settings)
+        policy = self._monitor.terms.read().policy
+        policy.require(job, ())
+        self._announce_limit(limit := policy.limit_of(job))
+        lease = self._nested(hold, asked._replace(pool=tuple(uuid for uuid in asked.pool if uuid in hold.host.gpus)))
+        say(f"{job.id} runs inside your own reservation {hold.host.id}")
+        return lease._replace(job=lease.job._replace(time_limit=limit))
+
     def _enclosing_job(self) -> Ticket | None:
         """Queueing from inside a job would wait for that job, which waits for us."""
         board = self._monitor.board
         named = board.claim(self._environment.get("GPULOCK_JOB", ""), [gpu.uuid for gpu in self._reading.gpus])
         if named and (named.job.uid is None or os.geteuid() in (named.job.uid, 0)):
             return named
-        mine = [claim for claim in board.claims() if claim.job.uid == os.geteuid() and claim.job.kind == "run"]
+        mine = [claim for claim in self._own_claims if claim.job.kind == "run"]
         if mine:  # the variable does not survive `env -i`
             ancestors = {Pid(each.pid, each.started) for each in procfs.lineage(os.getppid())}
             for claim in mine:
@@ -150,7 +183,7 @@ class Applicant:
         return None
 
     def _inside(self, hold: NestedHold) -> Lease:
-        host, request, job = hold.host, self._spec.request, self._ticket.job
+        host, request = hold.host, self._spec.request
         held, need = [gpu for gpu in self._reading.gpus if gpu.uuid in host.gpus], request.mem_mib or 0
         try:
             if host.shared and need > host.need_mib:
@@ -159,13 +192,17 @@ class Applicant:
         except UsageError as error:
             where = f"inside job {host.id}, which holds GPU {','.join(gpu.label for gpu in held)}"
             raise UsageError(f"{where}, a nested job must fit that grant: {error}") from None
+        return self._nested(hold, asked)
+
+    def _nested(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
+        host, job, need, gpus = hold.host, self._ticket.job, self._spec.request.mem_mib or 0, self._reading.gpus
         # Inside a nested job, memory comes out of what that one has declared: it could not wait for its own parent.
         outer, _, declared = self._environment.get(_NESTED, "").rpartition(":")
         scope = outer if outer.startswith(f"{host.id}:") and declared.isdecimal() else ""
         limit = max(need, int(declared)) if scope else host.need_mib * host.shared
-        room = {gpu.uuid: min(limit or 0, 2**30) or gpu.total_mib for gpu in _by_uuid(asked.pool, held)}
+        room = {gpu.uuid: min(limit or 0, 2**30) or gpu.total_mib for gpu in _by_uuid(asked.pool, gpus)}
         chosen = self._await_room(hold, lambda: hold.choose(room, asked.wanted, need, scope))
-        lease = self._lease(_starting_now(job), _by_uuid(chosen, held))
+        lease = self._lease(_starting_now(job), _by_uuid(chosen, gpus))
         own = {"GPULOCK_JOB": host.id} | ({_NESTED: f"{host.id}:{job.id}:{need}"} if need else {})
         return lease._replace(variables=lease.variables | own, locks=hold)
 
@@ -180,6 +217,19 @@ class Applicant:
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
             hold.mend()
         return chosen
+
+
+def _able_to_host(reservations: Sequence[Ticket], asked: ResolvedRequest) -> list[Ticket]:
+    """Those that have room for the request, if it is confined to them. One that is over takes no further job."""
+    lasting = [claim for claim in reservations if not claim.job.lingering]
+    if not {uuid for claim in lasting for uuid in claim.job.gpus}.issuperset(asked.pool):
+        return []
+    return [
+        claim
+        for claim in lasting
+        if (len(set(asked.pool).intersection(claim.job.gpus)) >= asked.wanted if asked.pool else not claim.job.gpus)
+        and not (claim.job.shared and asked.need_mib > claim.job.need_mib)
+    ]
 
 
 def _starting_now(job: Job) -> Job:

@@ -298,8 +298,7 @@ class Lifecycle:
         """Stops the job's processes if that is due, and releases it once nothing keeps it. False from then on."""
         if not self.holds:
             return False
-        if not self.has_thread and time.monotonic() >= self._tick_at:
-            self._tick()
+        self.tick_if_due()
         # Asked while it gives way too: a cancel or its limit then makes this attempt the last.
         at_work = not main_ended or self.state in (State.LINGERING, State.STOPPING)
         begins = at_work and bool(self.reason_to_stop() or self.preemptor) and self._termination is None
@@ -316,6 +315,11 @@ class Lifecycle:
         elif self.state is State.RUNNING and time.monotonic() > (self._main_ended_at or float("inf")) + _SETTLE_SECONDS:
             self.linger()
         return kept
+
+    def tick_if_due(self) -> None:
+        """Does the upkeep where no thread does."""
+        if not self.has_thread and time.monotonic() >= self._tick_at:
+            self._tick()
 
     def linger(self) -> None:
         self.state, self.upkeep.lingering = State.LINGERING, True

@@ -10,14 +10,14 @@ from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.lease import Lease
-from gputop_lock.jobs.lifecycle import Lifecycle
+from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.tracker import Tracker
 from gputop_lock.locks.tickets import Pid, pid_of
 from gputop_lock.monitor.attribution import attribute
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
 
-_CHECK_SECONDS = 0.25
+_CHECK_SECONDS, _LINGERING_CHECK_SECONDS = 0.25, 0.1
 
 
 def reserve(life: Lifecycle, pid: int | None) -> Lease:
@@ -75,17 +75,24 @@ def _gpus_used_by(monitor: Monitor, reading: Reading, root: Pid) -> tuple[str, .
 
 
 def _hold(life: Lifecycle, adopted: Pid | None, started_inlet: int) -> None:
-    """A reservation has no processes to stop or to wait for, and reaching its time is no failure."""
+    """Keeps the grant until the reservation is over and no job runs inside it. It stops no process."""
     os.setsid()
     os.chdir("/")
     process_tree.close_inherited([0, 1, 2, *process_tree.inherited_descriptors()])
     life.start(Tracker("", watched=False), command=adopted or pid_of(os.getpid()), keeper=pid_of(os.getpid()))
     os.close(started_inlet)
-    status, over = 0, False
-    while life.advance(list, main_ended=over):
-        got = signal.sigtimedwait(AWAITED, min(_CHECK_SECONDS if adopted else 1.0, life.pause()))
+    status, over, grant = 0, False, life.lease.grant
+    assert grant is not None
+    # `advance` is not for this: it would free the GPUs on time, under the jobs that run inside.
+    while not over or grant.has_nested_jobs(close=True):
+        if over and life.state is State.RUNNING:
+            life.linger()
+        life.tick_if_due()
+        pause = _LINGERING_CHECK_SECONDS if over else min(_CHECK_SECONDS if adopted else 1.0, life.pause())
+        got = signal.sigtimedwait(AWAITED, pause)
         if got and got.si_signo in (signal.SIGTERM, signal.SIGINT):
             status = -signal.SIGINT
         gone = adopted is not None and procfs.start_of(adopted.pid) != adopted.started
         over = bool(over or status or gone or life.reason_to_stop())
+    life.release()
     life.conclude(status)

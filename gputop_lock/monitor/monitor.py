@@ -25,7 +25,7 @@ from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.terms import TermsReader
 from gputop_lock.scheduling.admission import decisions
 from gputop_lock.scheduling.machine import Machine, machine_of
-from gputop_lock.scheduling.overview import with_queue
+from gputop_lock.scheduling.overview import with_bookings, with_queue
 
 _MOST_WAITERS_SEEN = 50
 
@@ -128,7 +128,7 @@ class Monitor:
             waiting=tuple(each.job for each in waiters),
             history=history,
         )
-        return snapshot._replace(alerts=judge(snapshot, self.settings.alerts))
+        return snapshot._replace(alerts=judge(with_bookings(snapshot, self.terms.read()), self.settings.alerts))
 
     def preemptor(self, job_id: str) -> Job | None:
         """The regular waiter to which this preemptible job has to give way now, if there is one."""

@@ -7,6 +7,7 @@ from functools import cache
 from gputop_lock.base import procfs
 from gputop_lock.base.folders import Folders
 from gputop_lock.model import Job
+from gputop_lock.records.bookings import BookingReader
 from gputop_lock.records.drains import read_drains
 from gputop_lock.records.pasts import PastReader
 from gputop_lock.records.policy_file import PolicyFile, PolicyReader, admins
@@ -16,7 +17,7 @@ from gputop_lock.scheduling.machine import Terms
 class TermsReader:
     def __init__(self, folders: Folders) -> None:
         self._folders, self._policy = folders, PolicyReader(folders)
-        self.pasts = PastReader(folders)
+        self.pasts, self._bookings = PastReader(folders), BookingReader(folders)
         self.policy_file = PolicyFile()  # as last read
 
     def read(self, holders: Sequence[Job] | None = None) -> Terms:
@@ -27,4 +28,5 @@ class TermsReader:
         if holders is not None:
             self.pasts.note(holders, now, uptime)
         past_of = cache(lambda uid: self.pasts.past_of(uid, policy.half_life, now))
-        return Terms(now, uptime, policy, past_of, read_drains(self._folders, admins(policy, self._folders)))
+        drains = read_drains(self._folders, admins(policy, self._folders))
+        return Terms(now, uptime, policy, past_of, drains, self._bookings.in_force(policy, now))

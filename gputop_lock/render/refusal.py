@@ -43,12 +43,12 @@ def advice_for(reason: Reason, shares: bool, has_limit: bool) -> str:
 
 
 def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:
-    """Easily taken for something that `gpulock run` would use."""
+    """`gpulock run` uses one only when it can go nowhere else."""
     return [
-        f"{job.id} is your own reservation: start programs directly, with its GPUs in CUDA_VISIBLE_DEVICES,"
-        f" or end it with `gpulock cancel {job.id}`"
+        f"{job.id} is your own reservation: to run in it, name only its GPUs, with --devices or"
+        f" CUDA_VISIBLE_DEVICES; or end it with `gpulock cancel {job.id}`"
         for job in jobs
-        if job.kind == "reserve" and job.uid == uid
+        if job.kind == "reserve" and job.uid == uid and not job.lingering
     ]
 
 

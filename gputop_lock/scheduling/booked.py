@@ -1,5 +1,7 @@
 """What bookings mean for a job that would start now. Pure."""
 
+from collections.abc import Collection
+
 from gputop_lock.model import Booking, Gpu, Job, Obstacle
 from gputop_lock.scheduling.guesses import NEVER, guess
 from gputop_lock.scheduling.machine import Machine
@@ -17,8 +19,13 @@ def is_open(booking: Booking, machine: Machine) -> bool:
     return (
         terms.now < booking.at + UNUSED_SECONDS
         or any(job.uid == booking.uid and not set(job.gpus).isdisjoint(booking.gpus) for job in machine.claims)
+        or any(_waits_for(job, booking) for job in machine.queue)  # as behind a job that has overstayed
         or terms.now < terms.past_of(booking.uid).at + UNUSED_SECONDS
     )
+
+
+def _waits_for(job: Job, booking: Booking) -> bool:
+    return job.uid == booking.uid and not job.stalled and len(set(job.gpus).intersection(booking.gpus)) >= job.count
 
 
 def booked_for(uid: int | None, machine: Machine) -> set[str]:
@@ -34,20 +41,45 @@ def is_promised(job: Job, gpu: Gpu, machine: Machine) -> bool:
 
 def booking_in_the_way(job: Job, gpu: Gpu, machine: Machine) -> Obstacle | None:
     terms = machine.terms
-    for booking in () if job.preemptible else terms.bookings:
+    for booking in () if job.preemptible or terms.policy.is_for_short_jobs(gpu) else terms.bookings:
         if booking.uid == job.uid or gpu.uuid not in booking.gpus:
             continue
         if is_open(booking, machine):
             return Obstacle("booked", users=(booking.user,), seconds=booking.until)
-        if 0 < booking.at - terms.now <= GUARDED_SECONDS and terms.now + _sure_length(job, machine) > booking.at:
+        if 0 < booking.at - terms.now <= GUARDED_SECONDS and terms.now + _length(job, gpu, machine) > booking.at:
             return Obstacle("booked_soon", users=(booking.user,), seconds=booking.at)
     return None
 
 
-def _sure_length(job: Job, machine: Machine) -> float:
-    """By its limit or its own past runs. Its user's other jobs say too little to risk a booking on."""
+def _length(job: Job, gpu: Gpu, machine: Machine) -> float:
+    """By its limit or its own past runs. Its user's other jobs say too little to risk a booking on.
+
+    In its user's own slot, a job with neither is trusted to keep to the slot, or the next booking would void this one.
+    """
     seconds, basis = guess(job, machine.terms)
-    return seconds if basis == "history" else machine.terms.policy.limit_of(job) or NEVER
+    if basis == "history":
+        return seconds
+    if not job.time_limit and gpu.uuid in booked_for(job.uid, machine):
+        return 0.0
+    return machine.terms.policy.limit_of(job) or NEVER
+
+
+def next_booking_of_others(uid: int | None, gpus: Collection[str], machine: Machine) -> Booking | None:
+    """The earliest that another user has on these cards, or with none on any. One left unused does not count."""
+    theirs = (
+        each
+        for each in machine.terms.bookings
+        if each.uid != uid and (not gpus or not set(gpus).isdisjoint(each.gpus))
+        if machine.terms.now < each.at or is_open(each, machine)
+    )
+    return min(theirs, key=lambda each: each.at, default=None)
+
+
+def may_overstay(holder: Job, booking: Booking, now: float) -> bool:
+    """Whether a Snapshot's running job is someone else's, on a booked card, and not known to leave it in time."""
+    if holder.uid == booking.uid or holder.preemptible or (holder.gpus and set(holder.gpus).isdisjoint(booking.gpus)):
+        return False
+    return holder.ends_at is None or max(holder.ends_at, now) > booking.at
 
 
 def booked_use(uid: int | None, machine: Machine) -> float:

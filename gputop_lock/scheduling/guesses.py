@@ -57,6 +57,8 @@ def time_left(holder: Job, terms: Terms) -> float:
 
 def known_end(holder: Job, terms: Terms) -> tuple[float, Basis] | None:
     """When the job will end and what says so, if that is sure enough to tell anyone."""
+    if holder.kind == "reserve" and holder.lingering:  # its limit does not bind the jobs inside it
+        return None
     (seconds, basis), age = guess(holder, terms), terms.age(holder)
     if basis in ("progress", "history") and age <= seconds + max(5.0, seconds / 10):
         return terms.now + max(0.0, seconds - age), basis

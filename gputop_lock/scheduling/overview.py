@@ -55,6 +55,14 @@ def with_queue(
     return snapshot._replace(running=running, waiting=tuple(waiting[at] for at in sorted(waiting)), kept=kept)
 
 
+def with_bookings(snapshot: Snapshot, terms: Terms) -> Snapshot:
+    """Adds only what tells whether a running job is in a booking's way."""
+    if not terms.bookings:
+        return snapshot
+    running = tuple(_with_its_end(job, terms) for job in snapshot.running)
+    return snapshot._replace(running=running, bookings=tuple(terms.bookings))
+
+
 def _places(verdicts: Sequence[tuple[Job, Admission]], machine: Machine) -> list[int]:
     """Each one's place as it is shown. Those who start now come first."""
     projected = {id(job): at for at, job in enumerate(in_order(machine, projected=True))}
