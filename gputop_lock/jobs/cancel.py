@@ -52,7 +52,12 @@ def cancel(
     began, pending = time.monotonic(), orders
     while pending := [order for order in pending if order.advance(time.monotonic() - began)]:
         time.sleep(0.05)
-    return [claim for order in orders if (claim := order.claim())]
+    return [claim for order in orders if (claim := order.claim()) and not _is_outlasted(claim)]
+
+
+def _is_outlasted(claim: Ticket) -> bool:
+    """A reservation that is over, but for the jobs inside it. Ending one stops no process."""
+    return claim.job.kind == "reserve" and claim.job.lingering
 
 
 class _Order:
@@ -85,6 +90,9 @@ class _Order:
         if claim is None or elapsed > self._grace + _EXTRA_PATIENCE_SECONDS:
             return is_leaving and elapsed < _LEAVING_SECONDS
         mark_cancelled(self._board.folders.jobs, claim.file, self._owner)
+        if _is_outlasted(claim):
+            self._tell(f"{self._id} keeps its GPUs until the jobs that run inside it have ended")
+            return False
         self._see_to(claim, elapsed)
         if _SILENT_SECONDS < elapsed < self._grace - _SILENT_SECONDS and not self._has_told:
             self._has_told = True

@@ -17,10 +17,6 @@ def clock(at: float, now: float) -> str:
     return time.strftime(form, then)
 
 
-def in_full(at: float) -> str:
-    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z", time.localtime(at))
-
-
 def about(at: float, now: float) -> str:
     """An expected moment. The clock's minutes would be too coarse for a near one."""
     return f"in about {rough_span(at - now)}" if at - now < 600 else f"about {clock(at, now)}"

@@ -23,7 +23,22 @@ def test_durations(duration, seconds):
     assert parse_duration(duration) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "1,5g", "1e3", "8x", "1h30", "1:30", "9" * 14, True])
+@pytest.mark.parametrize(
+    ("duration", "hours"),
+    [("01:30:00", 1.5), ("2-12:00:00", 60), ("2-12", 60), ("0-1:30", 1.5), ("100:00:00", 100), ("0:00:36", 0.01)],
+)
+def test_slurms_durations(duration, hours):
+    assert parse_duration(duration) == hours * 3600
+
+
+def test_two_numbers_around_a_colon_could_be_hours_or_minutes():
+    with pytest.raises(UsageError, match="ambiguous: write 10h30m, or 10m30s as Slurm"):
+        parse_duration("10:30")
+
+
+@pytest.mark.parametrize(
+    "text", ["", "2-", "1:2:3:4", "-1", "nan", "inf", "1,5g", "1e3", "8x", "1h30", "1:30", "9" * 14, True]
+)
 @pytest.mark.parametrize("parse", [parse_size, parse_duration])
 def test_anything_else_is_refused(parse, text):
     with pytest.raises(UsageError):
