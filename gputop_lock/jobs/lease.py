@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gputop_lock.base import procfs
-from gputop_lock.base.units import format_span
+from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.notices import say
@@ -21,8 +21,10 @@ from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Gpu, Job, Obstacle
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.scheduling.booked import GUARDED_SECONDS, next_booking_of_others
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.request import ResolvedRequest, resolve
+from gputop_lock.scheduling.reserved import reservations_for
 
 _NESTED = "GPULOCK_NESTED"  # the innermost nested job that has declared memory: host's id, its own id, MiB
 
@@ -151,8 +153,9 @@ class Applicant:
         if not claims or self._spec.kind == "reserve":
             return None
         asked = resolve(request, self._reading.gpus, monitor.settings._replace(min_free=0), self._visible)
-        for claim in _able_to_host(claims, asked):
-            if hold := NestedHold.begin(monitor.folders, claim):
+        hosts = reservations_for(asked, os.geteuid(), (claim.job for claim in claims))
+        for claim in claims:
+            if claim.job in hosts and (hold := NestedHold.begin(monitor.folders, claim)):
                 try:
                     return self._in_reservation(hold, asked)
                 except BaseException:
@@ -163,11 +166,16 @@ class Applicant:
     def _in_reservation(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
         """The job may outlast the reservation, so the policy's limit has to be its own."""
         job = asked.of(self._ticket.job, self._monitor.settings)
-        policy = self._monitor.terms.read().policy
-        policy.require(job, ())
-        self._announce_limit(limit := policy.limit_of(job))
+        terms = self._monitor.terms.read()
+        terms.policy.require(job, ())
+        self._announce_limit(limit := terms.policy.limit_of(job))
         lease = self._nested(hold, asked._replace(pool=tuple(uuid for uuid in asked.pool if uuid in hold.host.gpus)))
         say(f"{job.id} runs inside your own reservation {hold.host.id}")
+        # It has no keeper's alerts of its own, and the reservation's have no terminal.
+        booking = next_booking_of_others(job.uid, lease.job.gpus, Machine({}, (), 0, terms=terms))
+        if booking and booking.at - terms.now < min(limit or GUARDED_SECONDS, GUARDED_SECONDS):
+            begins = f"in {format_duration(booking.at - terms.now)}" if booking.at > terms.now else "already"
+            say(f"warning: it may run into {booking.user}'s booking {booking.id}, which is due {begins}")
         return lease._replace(job=lease.job._replace(time_limit=limit))
 
     def _enclosing_job(self) -> Ticket | None:
@@ -219,19 +227,6 @@ class Applicant:
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
             hold.mend()
         return chosen
-
-
-def _able_to_host(reservations: Sequence[Ticket], asked: ResolvedRequest) -> list[Ticket]:
-    """Those that have room for the request, if it is confined to them. One that is over takes no further job."""
-    lasting = [claim for claim in reservations if not claim.job.lingering]
-    if not {uuid for claim in lasting for uuid in claim.job.gpus}.issuperset(asked.pool):
-        return []
-    return [
-        claim
-        for claim in lasting
-        if (len(set(asked.pool).intersection(claim.job.gpus)) >= asked.wanted if asked.pool else not claim.job.gpus)
-        and not (claim.job.shared and asked.need_mib > claim.job.need_mib)
-    ]
 
 
 def _starting_now(job: Job) -> Job:

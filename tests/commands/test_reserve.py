@@ -65,6 +65,7 @@ def test_a_run_that_is_confined_to_my_reservation_starts_there_at_once(machine):
     inside = [machine.hold("--gpus", "1", env=exported, uid=ML1).devices for _ in range(2)]
     assert inside == ["1", "2"] and machine.is_free("--devices", "2", uid=ML1)
     assert not machine.is_free(env=exported, uid=ML2)
+    assert "inside your own" in machine.gpulock("run", "--dry-run", "--", "true", env=exported, uid=ML1).stdout
     wider = machine.gpulock("run", "--wait", "0", "--devices", "0,1", "--", "true", uid=ML1)
     assert wider.returncode == 75 and "is your own reservation: to run in it" in wider.stderr
 

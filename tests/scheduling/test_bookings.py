@@ -81,6 +81,13 @@ def test_both_people_are_told_of_a_job_in_the_way_and_it_is_not_stopped(one_gpu)
     assert holder.finish() == 0 and owners.finish() == 0
 
 
+def test_a_run_inside_a_reservation_is_told_of_the_booking_after_it(one_gpu):
+    slot = booked(one_gpu, "+2h")
+    assert one_gpu.gpulock("reserve", "--time", "1h", uid=ML2).returncode == 0
+    assert f"may run into {ML1}'s booking {slot}" in one_gpu.gpulock("run", "--", "true", uid=ML2).stderr
+    assert slot not in one_gpu.gpulock("run", "--time", "1h", "--", "true", uid=ML2).stderr
+
+
 def test_its_owner_or_root_withdraws_a_booking(machine):
     first, _, third = (booked(machine, f"+{days}d", "--name", f"day{days}") for days in (1, 2, 3))
     theirs = booked(machine, "+4d", uid=ML2)
