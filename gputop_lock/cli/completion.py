@@ -8,7 +8,7 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser
 from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
-from gputop_lock.jobs.bookings import bookings_by_id
+from gputop_lock.jobs.bookings import own_bookings
 from gputop_lock.jobs.commands.command import STOPPABLE_ON
 from gputop_lock.jobs.logs import logged_ids
 from gputop_lock.jobs.lookup import live_tickets
@@ -77,7 +77,6 @@ def _choices(before: list[str], last: str) -> list[str]:
         return parser.options()
     if verb in ("cancel", "wait"):
         folders = Folders.locate()
-        owners = {job_id: ticket.job.uid for job_id, ticket in live_tickets(Board(folders)).items()}
-        owners |= {} if verb == "wait" else {each.id: each.uid for each in bookings_by_id(folders).values()}
-        return [each for each, uid in owners.items() if uid == os.geteuid()]
+        mine = [job_id for job_id, ticket in live_tickets(Board(folders)).items() if ticket.job.uid == os.geteuid()]
+        return mine if verb == "wait" else [*mine, *(each.id for each in own_bookings(folders))]
     return logged_ids() if verb == "logs" else list(_SCRIPTS) if verb == "completion" else []

@@ -2,13 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from gputop_lock.base.folders import Folders
-from gputop_lock.base.text import clean, plural
+from gputop_lock.base.text import plural
 from gputop_lock.base.times import in_full
 from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.jobs.cancelled_by import note_roots_cancel
+from gputop_lock.jobs.lookup import find_id
+from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Booking, Job
 from gputop_lock.records import bookings
 
@@ -19,13 +21,22 @@ def bookings_by_id(folders: Folders) -> dict[str, Booking]:
     return {each.id: each for each in sorted(stored, key=lambda each: each.uid == os.geteuid())}
 
 
-def booking_named(word: str, booked: Mapping[str, Booking], jobs: Iterable[Job]) -> str | None:
-    """The id of the caller's booking of this name. `jobs` are the live ones, which may have the name too."""
-    named = [each.id for each in booked.values() if word and each.name == word and each.uid == os.geteuid()]
-    alike = [*named, *(job.id for job in jobs if job.name == word and job.uid == os.geteuid())]
-    if named and len(alike) > 1:
-        raise UsageError(f"'{clean(word, 40)}' could mean several ids: {', '.join(sorted(alike)[:6])}")
-    return named[0] if named else None
+def own_bookings(folders: Folders) -> list[Booking]:
+    return [each for each in bookings_by_id(folders).values() if each.uid == os.geteuid()]
+
+
+def find_bookings(words: Sequence[str], live: Mapping[str, Ticket], folders: Folders) -> dict[str, Booking]:
+    """By word, for those that name a booking and no `live` job. Raises UsageError if one could be either."""
+    me, booked = os.geteuid(), bookings_by_id(folders)
+    booked = {key: each for key, each in booked.items() if each.uid == me or key not in live}
+    both = {**live, **{key: Ticket(Job(key, each.uid, name=each.name)) for key, each in booked.items()}}
+    possible = [word for word in words if any(_may_name(word, each) for each in booked.values())]
+    found = {word: find_id(word, both, both, folders) for word in possible}
+    return {word: booked[key] for word, key in found.items() if key in booked}
+
+
+def _may_name(word: str, booking: Booking) -> bool:
+    return booking.id.startswith(word.strip().lower()) or (booking.name, booking.uid) == (word, os.geteuid())
 
 
 def require_right_to_withdraw(booking: Booking) -> None:

@@ -92,6 +92,8 @@ def test_its_owner_or_root_withdraws_a_booking(machine):
     first, _, third = (booked(machine, f"+{days}d", "--name", f"day{days}") for days in (1, 2, 3))
     theirs = booked(machine, "+4d", uid=ML2)
     assert first in machine.gpulock("completion", "--words", "gpulock", "cancel", "", uid=ML1).stdout.split()
+    twin = machine.hold(name="day1", uid=ML1).running()
+    assert "several ids" in machine.gpulock("cancel", "day1", uid=ML1).stderr and twin.finish() == 0
     refused = machine.gpulock("cancel", first, theirs, uid=ML1)
     assert refused.returncode == 2 and f"belongs to {ML2}" in refused.stderr
     assert machine.gpulock("cancel", "day2", first[:5], uid=ML1).returncode == 0
