@@ -11,8 +11,9 @@ from gputop_lock.batch.manifest.preflight import Preflight
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.tasks import Needs, Outcome
 from gputop_lock.errors import UsageError
-from gputop_lock.model import Gpu, Job, Obstacle, Snapshot
+from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.render.batch_progress import seconds_left
+from gputop_lock.scheduling.machine import Terms, machine_of
 
 
 @pytest.fixture
@@ -120,16 +121,18 @@ def test_a_small_task_goes_first_where_a_large_one_lacks_the_memory():
     assert shortlist(wanted, 1024) == [wanted[0], wanted[3], wanted[2]]
     jobs = {needs: Job("", gpus=("A",), need_mib=needs.mem_mib) for needs in (wanted[0], wanted[2])}
     snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A", free_mib=50_000),), waiting=(Job("mine", gpus=("A",)),))
-    assert place(jobs, Crew(0, (), False, ("mine", wanted[0])), snapshot, 1024).needs == wanted[2]
-    assert place(jobs, Crew(0, (), False, None), snapshot, 1024) == (wanted[0], (Obstacle("behind", place=1),))
+    assert place(jobs, Crew(0, (), False, ("mine", wanted[0])), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
+    assert place(jobs, Crew(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
 
 
 def test_where_nothing_fits_the_narrowest_task_queues_unless_the_run_has_the_machine_to_itself():
     jobs = {Needs(count): Job("", gpus=("A", "B"), count=count) for count in (2, 1)}
     running = Job("mine", gpus=("A",)), Job("other", gpus=("B",))
     snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A"), Gpu(1, "B")), running=running)
-    assert place(jobs, Crew(1, {"mine"}, False, ("wide", Needs(2))), snapshot, 1024).needs == Needs(1)
-    assert place(jobs, Crew(2, {"mine", "other"}, False, None), snapshot, 1024).needs is None
+    assert place(
+        jobs, Crew(1, {"mine"}, False, ("wide", Needs(2))), machine_of(snapshot, 1024, Terms())
+    ).needs == Needs(1)
+    assert place(jobs, Crew(2, {"mine", "other"}, False, None), machine_of(snapshot, 1024, Terms())).needs is None
 
 
 def test_the_estimate():

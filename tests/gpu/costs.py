@@ -20,7 +20,7 @@ _USUAL = {"SUCCESS", "NOT_SUPPORTED", "FUNCTION_NOT_FOUND", "DEPRECATED", "NOT_F
 def readings_of(status):
     """What `status --json` has from the driver alone: nothing on owners or commands."""
     sizes = [[[each["pid"], each["used_mib"]] for each in gpu["processes"]] for gpu in status["gpus"]]
-    gpus = [gpu | {"processes": each} for gpu, each in zip(status["gpus"], sizes, strict=True)]
+    gpus = [gpu | {"processes": each, "state": None} for gpu, each in zip(status["gpus"], sizes, strict=True)]
     return {"driver": status["driver"], "gpus": gpus}
 
 

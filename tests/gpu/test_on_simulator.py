@@ -77,7 +77,7 @@ def test_a_replay_gives_errors_and_mig_instances_too(machine, driver_library):
 
 def test_every_reading_has_a_reference():
     compared_apart = {"processes", "minor", "slowdown_c", "split"}
-    no_readings = {"error", "closed", "processes_failed", "instance", "unified"}
+    no_readings = {"error", "closed", "processes_failed", "instance", "unified", "drain"}
     assert set(Gpu._fields) - set(REFERENCES) == compared_apart | no_readings
 
 

@@ -14,7 +14,7 @@ BUSY = IDLE._replace(
         Job("b", user="ml2", cmd="python embed.py", since=959, gpus=("GPU-2",)),
     ),
     waiting=(
-        Job("c", user="ml3", cmd="torchrun train.py", since=988, count=4, need_mib=40960),
+        Job("c", user="ml3", cmd="torchrun train.py", since=988, count=4, need_mib=40960, starts_at=1300),
         *[Job("d", user="ml1", cmd="python eval.py", since=997, need_mib=8192)] * 3,
     ),
 )

@@ -166,7 +166,8 @@ def test_a_pager_is_stopped_resumed_resized_and_interrupted(machine, shell):
     shell.type("fg; echo back-$((1+1))")
     shell.shows("line 1.")
     shell.resize(100, 40)
-    shell.shows("line 39.")
+    # less acts on a resize that comes while it draws only at the next key.
+    wait_for(lambda: "line 39." in shell.screen() or shell.press("C-l"))
     shell.press("Space")
     shell.shows("line 70.")
     shell.press("C-c")

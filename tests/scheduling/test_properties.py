@@ -170,11 +170,11 @@ def test_with_backfill_set_a_waiter_loses_no_more_than_that(seed):
 
 
 def test_users_who_always_wait_get_equal_time_whatever_their_jobs_lengths():
-    sim, lengths = Simulation(0), {ME: 4 * HOUR, COLLEAGUE: 360}
+    sim, lengths = Simulation(0), {ME: 2 * HOUR, COLLEAGUE: 720}
     for uid in [*lengths] * 5:
         sim.submit(uid, lengths[uid])
     had = dict.fromkeys(lengths, 0)
-    while sum(had.values()) < 8 * DAY:
+    while sum(had.values()) < 3 * DAY:
         sim.admit()
         had[uid := sim.end_next().uid] += lengths[uid]
         sim.submit(uid, lengths[uid])

@@ -22,7 +22,7 @@ _PROGRESS_SECONDS = 10
 # Takes away what the check is there to watch over: the rule of who fits where, and the GPUs' own locks.
 _BROKEN_ADMISSION = """
 from unittest.mock import patch
-patch("gputop_lock.scheduling.admission.obstacle", lambda *_: None).start()
+patch("gputop_lock.scheduling.placement.obstacle", lambda *_: None).start()
 patch("gputop_lock.locks.start_attempt.lock_files", lambda *_: []).start()
 """
 
