@@ -122,7 +122,7 @@ def test_a_small_task_goes_first_where_a_large_one_lacks_the_memory():
     jobs = {needs: Job("", gpus=("A",), need_mib=needs.mem_mib) for needs in (wanted[0], wanted[2])}
     snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A", free_mib=50_000),), waiting=(Job("mine", gpus=("A",)),))
     assert place(jobs, Crew(0, (), False, ("mine", wanted[0])), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
-    assert place(jobs, Crew(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
+    assert place(jobs, Crew(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[0]
 
 
 def test_where_nothing_fits_the_narrowest_task_queues_unless_the_run_has_the_machine_to_itself():
