@@ -5,14 +5,17 @@ from typing import NamedTuple
 from gputop_lock.base.checks import time_limit
 from gputop_lock.base.files import describe
 from gputop_lock.base.folders import Folders
+from gputop_lock.base.times import in_full
 from gputop_lock.base.units import MAX_SECONDS, format_duration, format_span
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.bookings import find_bookings
 from gputop_lock.jobs.lookup import find_id, live_tickets, no_such_job
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks import amendments
 from gputop_lock.model import Job
+from gputop_lock.monitor.booking import change_length
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render.when import ceiling_words, clock
 from gputop_lock.scheduling.limits import ceiling_of
@@ -35,7 +38,7 @@ def _change(text: str) -> _Change:
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "ids", nargs="+", metavar="ID", help="a job's id or its start, or the name of a live job of mine"
+        "ids", nargs="+", metavar="ID", help="a job's or booking's id or its start, or the name of one of mine"
     )
     parser.add_argument(
         "--time",
@@ -53,11 +56,14 @@ def main(args: argparse.Namespace) -> int:
     machine = monitor.machine_of(monitor.glance(1))
     for job_id in set(amendments.own_ids(folders)) - live.keys():  # of jobs that were killed
         amendments.forget(folders, job_id)
-    changed = {}
-    for word in args.ids:
+    changed, booked = {}, find_bookings(args.ids, live, folders)
+    for word in (word for word in args.ids if word not in booked):
         if (found := find_id(word, live, live, folders)) is None:
             raise no_such_job(word, "waiting or running job")
         changed[found] = _with_limit(amendments.amended(folders, live[found].job), args.time, machine)
+    for booking in dict.fromkeys(booked.values()):
+        booking = change_length(folders, booking, args.time.of(booking.id, booking.time_limit))
+        say(f"{booking.id} is booked until {in_full(booking.until)}")
     for job in changed.values():  # only once all have been found good
         try:
             amendments.amend(folders, job)

@@ -30,7 +30,7 @@ from gputop_lock.jobs.notify import Notifier
 from gputop_lock.jobs.reports import ReportPipe
 from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.jobs.termination import Termination
-from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.jobs.tracker import Tracker, load_reader
 from gputop_lock.jobs.upkeep import JobUpkeep
 from gputop_lock.jobs.variables import ATTEMPT
 from gputop_lock.jobs.verdict import Stop, gave_way_to, kind_and_cause
@@ -155,6 +155,7 @@ class Lifecycle:
 
         def tell(reason: Reason, count_place: Callable[[], Place]) -> None:
             self.is_next = not any(each.kind in ("behind", "nested") for each in reason)
+            load_reader()
             if while_waiting:
                 while_waiting()
             self.state = State.WAITING

@@ -10,7 +10,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.failures import surviving
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.reports import ReportPipe
-from gputop_lock.jobs.tracker import Tracker
+from gputop_lock.jobs.tracker import Tracker, load_reader
 from gputop_lock.locks.live import Live, SoFar, joined
 from gputop_lock.model import WARNING, Alert, Sample, Snapshot
 from gputop_lock.monitor.monitor import Monitor
@@ -65,7 +65,7 @@ class JobUpkeep:
             self._lease.grant.publish(self._live)
 
     def tick(self, is_over: Callable[[], bool]) -> None:
-        for chore in (self._mend, self._follow_progress, self._sample, self._note_alerts):
+        for chore in (self._mend, load_reader, self._follow_progress, self._sample, self._note_alerts):
             with surviving(chore.__name__):  # nor does one chore die of another
                 if not is_over():
                     chore()

@@ -124,3 +124,12 @@ def test_no_limit_is_extended_into_someones_booking():
     state = made_up(bookings=[Booking("b1", THIRD, "ml3", "", NOW + HOUR, HOUR, ("a",))])
     assert ceiling_of(holder("ab", age=600), state)[:3] == (HOUR + 600, "booking", "ml3")
     assert ceiling_of(holder("b"), state) is ceiling_of(holder("a", uid=THIRD), state) is None
+
+
+def test_a_booking_is_extended_up_to_the_next(one_gpu):
+    mine = one_gpu.gpulock("reserve", "--at", "+2h", "--time", "1h", uid=ML1).stdout.strip()
+    one_gpu.gpulock("reserve", "--at", "+4h", "--time", "1h", uid=ML2)
+    assert one_gpu.gpulock("update", mine, "--time", "+30m", uid=ML1).returncode == 0
+    refused = one_gpu.gpulock("update", mine, "--time", "3h", uid=ML1)
+    assert refused.returncode and str(ML2) in refused.stderr
+    assert [each["time_limit"] for each in one_gpu.status()["bookings"]] == [5400, 3600]
