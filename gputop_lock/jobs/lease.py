@@ -11,6 +11,7 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.own_reservations import able_to_host, open_reservations
 from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.jobs.variables import indexes_may_differ, job_variables, memory_limits
 from gputop_lock.locks.held_locks import HeldLocks
@@ -24,7 +25,6 @@ from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.scheduling.booked import GUARDED_SECONDS, next_booking_of_others
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.request import ResolvedRequest, resolve
-from gputop_lock.scheduling.reserved import reservations_for
 
 _NESTED = "GPULOCK_NESTED"  # the innermost nested job that has declared memory: host's id, its own id, MiB
 
@@ -149,13 +149,12 @@ class Applicant:
     def _in_own_reservation(self) -> Lease | None:
         """Nests a job that could go nowhere else. In the queue, it would wait for its user's own reservation."""
         monitor, request = self._monitor, self._spec.request
-        claims = [monitor.board.with_live(claim) for claim in self._own_claims if claim.job.kind == "reserve"]
+        claims = open_reservations(monitor.board, self._own_claims)
         if not claims or self._spec.kind == "reserve":
             return None
         asked = resolve(request, self._reading.gpus, monitor.settings._replace(min_free=0), self._visible)
-        hosts = reservations_for(asked, os.geteuid(), (claim.job for claim in claims))
-        for claim in claims:
-            if claim.job in hosts and (hold := NestedHold.begin(monitor.folders, claim)):
+        for claim in able_to_host(claims, asked):
+            if hold := NestedHold.begin(monitor.folders, claim):
                 try:
                     return self._in_reservation(hold, asked)
                 except BaseException:

@@ -50,7 +50,7 @@ def own_reservations(jobs: Iterable[Job], uid: int) -> list[str]:
     """`gpulock run` uses one only when it can go nowhere else."""
     return [
         f"{job.id} is your own reservation: to run in it, name only its GPUs, with --devices or"
-        f" CUDA_VISIBLE_DEVICES; or end it with `gpulock cancel {job.id}`"
+        f" CUDA_VISIBLE_DEVICES (under --pid, only that process can); or end it with `gpulock cancel {job.id}`"
         for job in jobs
         if job.kind == "reserve" and job.uid == uid and not job.lingering
     ]

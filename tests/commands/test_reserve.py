@@ -102,10 +102,11 @@ def test_the_manuals_cell_gives_a_bare_python_a_gpu_until_it_exits(machine):
     machine.hold().running()
     page = (Path(__file__).parents[2] / "docs/running.md").read_text()
     cell = re.search(r"(?s)## Notebooks.*?```python\n(.*?)```", page)[1]
-    program = f"{cell}\n{cell}\nprint(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
+    program = f"{cell}\n{cell}\nos.system('gpulock run --wait 0 -- printenv CUDA_VISIBLE_DEVICES || echo'); input()"
     kernel = machine.spawn(sys.executable, "-I", "-S", "-c", program, stdin=subprocess.PIPE)
     assert kernel.stdout.readline() == "1\n"
     assert [(job["pid"], job["gpus"]) for job in machine.status()["running"][1:]] == [(kernel.pid, [1])]
+    assert not machine.is_free("--devices", "1")  # not even for its owner's other jobs
     waiter = machine.hold("--devices", "1").queued()
     kernel.communicate("\n")
     waiter.running()
