@@ -16,6 +16,7 @@ def open_reservations(board: Board, claims: Iterable[Ticket]) -> list[Ticket]:
     To any other job it is like a running job, which may need all of its GPUs' memory.
     """
     own = [claim for claim in claims if claim.job.kind == "reserve" and claim.job.uid == os.geteuid()]
+    own = [claim for claim in own if not claim.job.legacy]  # 0.1.0 would end it under the job
     kin = {Pid(each.pid, each.started) for each in procfs.lineage(os.getpid())} if own else set()
     return [claim for claim in own if kin.issuperset(claim.roots) and not board.with_live(claim).job.lingering]
 

@@ -88,6 +88,11 @@ def test_a_run_inside_a_reservation_is_told_of_the_booking_after_it(one_gpu):
     assert slot not in one_gpu.gpulock("run", "--time", "1h", "--", "true", uid=ML2).stderr
 
 
+def test_a_booking_does_not_trouble_0_1_0(one_gpu, released):
+    booked(one_gpu, "now")
+    assert one_gpu.call(released, "run", "--wait", "0", "--", "true", uid=ML2).returncode == 0
+
+
 def test_its_owner_or_root_withdraws_a_booking(machine):
     first, _, third = (booked(machine, f"+{days}d", "--name", f"day{days}") for days in (1, 2, 3))
     theirs = booked(machine, "+4d", uid=ML2)
