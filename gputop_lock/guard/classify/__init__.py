@@ -1,7 +1,5 @@
 """Says whether a shell line is a GPU job. Most lines are settled here, without loading the parser."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -11,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from gputop_lock.base.folders import DEFAULT_STATE
 from gputop_lock.base.text import clean
 from gputop_lock.guard import tables
+from gputop_lock.guard.project import Project
 
 if TYPE_CHECKING:
     from gputop_lock.guard.classify.line import Step
-    from gputop_lock.guard.project import Project
 
 NO_SIGN = "nothing in it points to a GPU"
 CPU_SECONDS = 0.2  # for reading a whole line
@@ -25,13 +23,14 @@ _KEYWORDS = tables.names("if then elif else fi while until do done time { } !")
 _NAMES_CODE = r"python|/|\.py\b|sh\b|\b(?:g?make|source|run|\w+corn)\b"
 
 
+# Its annotations are not postponed: typing would compile them, which costs every hook call a millisecond.
 class Classification(NamedTuple):
     gpu: bool
     why: str
     need_mib: int | None = None
     devices: tuple[str, ...] = ()  # the ids that the text spells out
-    jobs: tuple[Step, ...] = ()
-    steps: tuple[Step, ...] = ()  # every command, job or not
+    jobs: tuple["Step", ...] = ()
+    steps: tuple["Step", ...] = ()  # every command, job or not
     complete: bool = True  # False if the line was too large to read in full
     sound: bool = True  # False after a syntax error, when no command can be wrapped where it stands
     file: str | None = None  # with `line`, the code that decided
