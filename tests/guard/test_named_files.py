@@ -296,6 +296,12 @@ def test_a_disk_that_never_answers_is_given_up_on(tmp_path, monkeypatch):
         assert project.hung_on == str(tmp_path / "main.py")
 
 
+def test_a_file_too_long_to_follow_is_still_searched(judge):
+    for rows, seconds in ((400, 0), (15_000, 30)):
+        files = {"a.py": "print(1)\n" * rows + "net.cuda()"}
+        assert judge("python a.py", files, cpu_seconds=seconds).line == rows + 1
+
+
 def test_no_import_is_followed_once_the_time_is_up(judge):
     assert judge("python a.py", {"a.py": "import b\nb.go()", "b.py": ON_GPU}).gpu
     assert not judge("python a.py", cpu_seconds=0).gpu

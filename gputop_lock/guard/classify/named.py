@@ -6,11 +6,12 @@ Each function gives a GPU job, a settled "no", or an empty decision that leaves 
 import os
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from gputop_lock.guard.classify import paths, signs
 from gputop_lock.guard.classify.decision import Context, Decision, sum_up
 from gputop_lock.guard.classify.hints import VISIBLE, GpuHints, gpu_option, id_list, read_options
-from gputop_lock.guard.project import Project, config_files
+from gputop_lock.guard.project import config_files
 from gputop_lock.guard.project.disk import File
 from gputop_lock.guard.project.makefile import Makefile
 from gputop_lock.guard.shell.parse import TooSlowError
@@ -19,7 +20,7 @@ from gputop_lock.guard.shell.words import assignment, is_literal, variable_name
 MAX_SCRIPT_DEPTH = 4
 MAX_SCRIPT_CHARACTERS = 50_000
 _MOST_FILES_OR_COMMANDS = 10
-_MOST_PARAMETERS = 200
+_MOST_PARAMETERS = _MOST_RECIPE_ROWS = 200
 _SHELL_GRACE_SECONDS = 0.03  # for the rest of a script whose first program has used up the time
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _C_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
@@ -73,10 +74,12 @@ def project_command(name: str, args: Sequence[str], context: Context) -> Decisio
 def _python(file: File, args: Sequence[str], context: Context) -> Decision:
     from gputop_lock.guard.project import python_program
 
-    if not (project := context.project) or (project.out_of_time and file.path not in project.parsed):
+    if not (project := context.project):
+        return Decision()
+    if project.out_of_time and project.parsed and file.path not in project.parsed:  # the first is always read
         return Decision()
     if not (module := python_program.parse_module(project, file)):
-        return _unparsed_python(file, project)
+        return _unparsed_python(file)
     roots = paths.import_roots(os.path.dirname(file.path) or None, context)
     # A script that is only about GPU work, such as a converter, imports much of the trainer without running it.
     depth = 1 if signs.is_chore(os.path.basename(file.path)) else python_program.MAX_IMPORT_DEPTH
@@ -90,6 +93,8 @@ def _python(file: File, args: Sequence[str], context: Context) -> Decision:
         hints = GpuHints(reading.visible if id_list(reading.visible or "") else None, ordinals) if reading.gpu else None
         decision = Decision(f"code that {found.what}", hints, settled=not hints)
         return decision.found_at(found.path, found.line) if found.path else decision
+    if reading.is_cut_short and file.path:
+        return _unparsed_python(file)
     inside = context._replace(scripts=(*context.scripts, file.path)) if file.path else context
     for command in reading.commands[:_MOST_FILES_OR_COMMANDS]:
         if (decision := _shell_text(command.what, inside)).hints:
@@ -118,8 +123,8 @@ def _by_config(script: File, args: Sequence[str], context: Context) -> Decision:
     return Decision(f"a setting that chooses {choice.device}", hints, not hints, choice.path, choice.line)
 
 
-def _unparsed_python(file: File, project: Project) -> Decision:
-    """Python 2, a newer Python than ours, or the start of a very long file."""
+def _unparsed_python(file: File) -> Decision:
+    """Python 2, a newer Python than ours, or a file too long to be followed in time."""
     if not (line := signs.line_with_gpu_code(file.text)):
         return Decision()
     return Decision("code that computes on a GPU", GpuHints(), file=file.path, line=line)
@@ -221,12 +226,12 @@ def make(args: Sequence[str], context: Context) -> Decision:
     exported = {name: value for name, value in makefile.exported.items() if "$" not in value}
     called = f"{candidates[0]} {' '.join(targets)}"  # with its targets, as a makefile may call itself for others
     inside = context.with_variables(exported)._replace(scripts=(*context.scripts, called))
-    rows = makefile.commands(targets)
+    rows = list(islice(makefile.commands(targets), _MOST_RECIPE_ROWS))
     decision = sum_up([_shell_text(row.text, inside).found_at(row.path, row.line) for row in rows])
     if decision.hints:
         return decision
     compiles = all(any(each.endswith((".cu", ".o", *_C_ENDINGS)) for each in rule.prerequisites) for rule in rules)
-    if len(rules) == len(targets) and (decision.settled or compiles):
+    if len(rules) == len(targets) and len(rows) < _MOST_RECIPE_ROWS and (decision.settled or compiles):
         return decision._replace(why=decision.why or f"the recipe for {targets[0]} starts no GPU job", settled=True)
     return Decision()
 

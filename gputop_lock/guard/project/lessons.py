@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from gputop_lock.base.fields import Fields
@@ -30,6 +31,7 @@ class Lessons:
     def __init__(self, ledger_lines: bytes) -> None:
         """The lines come oldest first."""
         self._lines = ledger_lines
+        self._by_folder: dict[str, list[bytes]] = {}  # as a script may ask about hundreds of commands
 
     def mention(self, program: str) -> bool:
         """False only if no lesson can be about a command with this word."""
@@ -52,10 +54,12 @@ class Lessons:
 
     def _latest(self, command: str, program: str, folder: str) -> Lesson | None:
         stored, folder = clean(command, _STORED_CHARACTERS), clean(folder, _STORED_CHARACTERS)
-        in_folder, with_program = b'"cwd":"' + _as_stored(folder), _as_stored(program)
-        last_word = _as_stored(re.findall(r"^|[\w.-]+", stored)[-1])
-        lines = [each for each in self._lines.splitlines() if last_word in each and in_folder in each]
-        for line in reversed([each for each in lines if with_program in each][-_MOST_COMPARED:]):
+        if folder not in self._by_folder:
+            in_folder = b'"cwd":"' + _as_stored(folder)
+            self._by_folder[folder] = [each for each in self._lines.splitlines() if in_folder in each]
+        first_word, last_word = _as_stored(program), _as_stored(re.findall(r"^|[\w.-]+", stored)[-1])
+        alike = (each for each in reversed(self._by_folder[folder]) if last_word in each and first_word in each)
+        for line in islice(alike, _MOST_COMPARED):
             event = Fields.parse(line)
             same = event.text("cwd") == folder and _is_same(event.text("cmd"), stored)
             # Two long commands can differ past what is stored, so such a match clears nothing.
@@ -82,9 +86,15 @@ def _as_stored(text: str) -> bytes:
 
 def _is_same(recorded: str, command: str) -> bool:
     recorded = re.sub(_MOVED_VARIABLES, "", recorded)
+    if _without_quotes(recorded) != _without_quotes(command):  # far quicker than splitting
+        return False
     with suppress(ValueError):
         return recorded == command or shlex.split(recorded) == shlex.split(command)
     return False
+
+
+def _without_quotes(command: str) -> str:
+    return re.sub(r"""[\s'"\\]""", "", command)
 
 
 def read_lessons(folders: Folders | None) -> Lessons:

@@ -41,6 +41,7 @@ class Reading(NamedTuple):
     visible: str | None = None  # the CUDA_VISIBLE_DEVICES that it sets for itself
     ordinals: tuple[str, ...] = ()
     commands: tuple[Finding, ...] = ()  # the shell lines that it runs
+    is_cut_short: bool = False  # by the time limit
 
 
 def module_paths(roots: Sequence[str], parts: Sequence[str], in_package: str = "__init__.py") -> list[str]:
@@ -78,7 +79,7 @@ class _Walk:
         self._project, self._first, self._roots, self._max_depth = project, first, roots, depth
         self._branches = branches
         self._pending: list[tuple[float, int, Callable[[], None]]] = []
-        self._order = count()
+        self._order, self._visited = count(), count(1)
         self._seen: set[object] = set()
         self._sure: list[Finding] = []
         self._unsure: Finding | None = None
@@ -88,7 +89,7 @@ class _Walk:
         self._commands: list[Finding] = []
         self._attributes: set[str] = set()  # that the code read so far names
         self._unnamed_methods: dict[str, list[tuple[int, Module, ast.stmt]]] = {}
-        self._names_cpu = self._cpu_by_default = self._computes = self._has_gaps = False
+        self._names_cpu = self._cpu_by_default = self._computes = self._has_gaps = self._is_cut_short = False
 
     def read(self) -> Reading:
         first, visible = self._first, None
@@ -101,18 +102,20 @@ class _Walk:
         # The first file is read to its end, for the devices that it names.
         while self._pending and not (self._sure and self._pending[0][0]) and not self._no_gpu:
             if self._pending[0][0] and self._project.out_of_time:
-                self._has_gaps = True
+                self._has_gaps = self._is_cut_short = True
                 break
             heapq.heappop(self._pending)[2]()
         if self._no_gpu:
             return Reading(no_gpu=self._no_gpu)
-        unsure = self._unsure or (self._far_move if self._pending else None)  # its device may lie in what is unread
+        unsure = self._unsure or (self._far_move if self._is_cut_short else None)  # its device may be in the rest
         gpu = min(self._sure, key=lambda each: each.line, default=None if self._names_cpu else unsure)
         passed_over = {module for each in self._unnamed_methods.values() for _, module, _ in each}
         has_gaps = self._has_gaps or any(_PROMISING.search(module.text) for module in passed_over)
         is_plain = self._computes and not has_gaps and not gpu
         ordinals = tuple(dict.fromkeys(self._ordinals))
-        return Reading(gpu, bool(self._sure), None, is_plain, visible, ordinals, tuple(self._commands))
+        return Reading(
+            gpu, bool(self._sure), None, is_plain, visible, ordinals, tuple(self._commands), self._is_cut_short
+        )
 
     def _later(self, depth: int, work: Callable[..., None], *arguments: object, name: str = "") -> None:
         """A name such as select_device goes ahead of all but the first file."""
@@ -127,12 +130,9 @@ class _Walk:
 
     def _visit(self, depth: int, module: Module, statements: Sequence[ast.stmt]) -> None:
         stack: list[ast.AST] = [node for node in reversed(statements) if self._is_new(node)]
-        for visited in count(1):
-            if not stack:
-                return
-            if not visited % _NODES_BETWEEN_CLOCKS and self._project.out_of_time:
-                self._has_gaps = True
-                return
+        while stack and not self._is_cut_short:
+            if not next(self._visited) % _NODES_BETWEEN_CLOCKS and self._project.out_of_time:
+                self._has_gaps = self._is_cut_short = True
             node = stack.pop()
             if type(node) is ast.Constant or signs.only_talks(node):
                 continue
