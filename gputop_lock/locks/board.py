@@ -11,7 +11,7 @@ from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import Folders
 from gputop_lock.locks import amendments, presence, tickets
 from gputop_lock.locks.live import decode_live, joined
-from gputop_lock.locks.owned_ticket import is_beating, is_cancelled
+from gputop_lock.locks.owned_ticket import is_beating, is_cancelled, is_deferring
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
 from gputop_lock.scheduling.order import shape_of
@@ -174,6 +174,7 @@ class Board:
             return ticket
         if ticket.turn is None or is_cancelled(found):
             return None
+        ticket = ticket._replace(deferring=True) if is_deferring(found) else ticket
         if is_beating(found):
             return ticket
         blocked = is_beating(found, blocked=True)

@@ -1,4 +1,4 @@
-"""A ticket as its owner holds it, and what its times and mode say: that it is awake, blocked or cancelled."""
+"""A ticket as its owner holds it, and what its times and mode say: that it is awake, blocked, deferring or cancelled."""
 
 import os
 import stat
@@ -30,6 +30,11 @@ def is_beating(found: os.stat_result, blocked: bool = False) -> bool:
     return min(by_boot, abs(time.time() + lead - seconds)) <= STALLED_AFTER_SECONDS
 
 
+def is_deferring(found: os.stat_result) -> bool:
+    """Whether the waiter has seen room for itself, and takes that for someone else's. Its access time then runs ahead."""
+    return found.st_atime > found.st_mtime + _BLOCKED_LEAD_SECONDS / 2
+
+
 def is_cancelled(found: os.stat_result) -> bool:
     """Only a ticket's owner and root can take away its write bit, so only they can cancel."""
     return not found.st_mode & stat.S_IWUSR
@@ -38,7 +43,7 @@ def is_cancelled(found: os.stat_result) -> bool:
 class OwnedTicket:
     def __init__(self, folder: Folder, ticket: Ticket, fd: int | None = None) -> None:
         """Publishes the ticket, unless `fd` already holds it."""
-        self._folder, self.ticket, self.blocked = folder, ticket, False
+        self._folder, self.ticket, self.blocked, self.deferring = folder, ticket, False, False
         self.fd = folder.publish(ticket.file, encode_ticket(ticket), MODE, locked=True) if fd is None else fd
 
     @property
@@ -57,7 +62,7 @@ class OwnedTicket:
     def touch(self) -> None:
         now = heartbeat_ns(self.blocked)
         with suppress(OSError):
-            os.utime(self.fd, ns=(now, now))
+            os.utime(self.fd, ns=(now + self.deferring * _BLOCKED_LEAD_SECONDS * _BILLION, now))
 
     def restore(self) -> None:
         """Publishes the ticket again if it was deleted, and fills it in if it is blank."""

@@ -172,8 +172,8 @@ class Waiter:
     def _mark_if_blocked(self, outcome: Blocked) -> None:
         """Then no GPU is kept for it, and 0.1.0 passes it."""
         aside = outcome.aside or self._job.preemptible or bool(outcome.behind and outcome.behind.job.blocked)
-        if aside != self._own.blocked:
-            self._own.blocked = aside
+        if (aside, outcome.defers) != (self._own.blocked, self._own.deferring):
+            self._own.blocked, self._own.deferring = aside, outcome.defers
             self._own.touch()
 
     def _still_blocked(self, blocked: Blocked) -> bool:
@@ -199,7 +199,7 @@ class Waiter:
         if not all(map(machine.holders, machine.gpus.values())):  # processes outside the lock may have the others
             machine = self._observer.measured(machine, claims, (), self._own.touch)
         start = start_of(self._job, machine)
-        return Place(number, start if start and start.at > machine.terms.now else None)
+        return Place(number, start if start and start.at > machine.terms.now + 1 else None)
 
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
         """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""

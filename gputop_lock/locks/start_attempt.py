@@ -21,6 +21,7 @@ from gputop_lock.scheduling.order import precedes
 _MOST_EARLIER_PIDS = 32
 _SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
 _UNTAKEN_SECONDS = _SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
+_DECLINED_SECONDS = 0.15  # or sooner, where the rival says that it takes them for someone else's
 _CHECK_FREE_SECONDS, _CHECK_HELD_SECONDS = 2.0, 10.0  # between readings, with and without an unheld GPU to read
 
 
@@ -51,6 +52,7 @@ class Blocked(NamedTuple):
     unwatchable: bool = False  # the obstacle can go without any lock being let go
     aside: bool = False  # it keeps no GPU from anyone
     preempts: bool = False
+    defers: bool = False  # it leaves room that it could use to a rival
 
 
 class StartAttempt:
@@ -97,17 +99,25 @@ class StartAttempt:
             self._is_blocked = verdict.blocked and (settled or self._is_blocked or not admission.may_pass(verdict))
         aside = self._is_blocked or (verdict.aside and not (machine.measured and verdict.blocked))
         unwatchable = bool(unclaimed or self._due_since) or could_start or verdict.blocked or self._is_blocked
-        return Blocked(verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts))
+        defers = bool(rivals) and not verdict.preempts
+        return Blocked(verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts), defers)
 
     def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:
         """Waiters read at different moments and may see other things, so none waits long for one who should start."""
         me = self._job._replace(blocked=machine.measured)  # what a reading shows of this job counts at once
         machine = machine._replace(queue=sorted([me, *(each.job for each in rivals)], key=lambda job: job.turn))
         now, due_since = time.monotonic(), dict[str, float]()
+        # Of two who defer to each other, the earlier goes.
+        patience = {
+            each.job.turn: _DECLINED_SECONDS * (1 + 2 * (each.job.turn[1] < me.turn[1]))
+            if each.deferring
+            else _UNTAKEN_SECONDS
+            for each in rivals
+        }
         while True:
             verdict, due = admission.decide_after(me, machine)
             due_since |= {job.id: self._due_since.get(job.id, now) for job in due}
-            if not (idle := [job for job in due if now - due_since[job.id] > _UNTAKEN_SECONDS]):
+            if not (idle := [job for job in due if now - due_since[job.id] > patience[job.turn]]):
                 break
             left = (job for job in machine.queue if job is me or not any(_is_like(each, job) for each in idle))
             machine = machine._replace(queue=list(left))

@@ -41,6 +41,7 @@ class Ticket(NamedTuple):
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
     stop_signal: int | None = None  # None for TERM
     grace: float | None = None  # seconds from that signal to KILL
+    deferring: bool = False  # see owned_ticket.is_deferring
 
 
 def pid_of(pid: int) -> Pid:

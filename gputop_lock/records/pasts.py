@@ -6,6 +6,7 @@ the jobs of 0.1.0 too, and reads each line once.
 
 import os
 import time
+from binascii import crc32
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +23,8 @@ FORMAT = 1
 MOST_BYTES_AT_ONCE = 8 << 20  # of one user's lines; the older ones of a longer backlog are left out
 _SAVED_AFTER_BYTES = 16 << 10
 _MAX_SUMMARY_BYTES = 1 << 18
-_UNRECORDED_SECONDS = 60.0
+_UNRECORDED_SECONDS = 4.0
+_MARK_BYTES = 64
 
 
 class PastReader:
@@ -31,15 +33,17 @@ class PastReader:
         self._users: dict[int, _Follower] = {}
         self._holders: dict[tuple[int | None, str, float], Job] = {}
         self._ended: list[tuple[Job, Run]] = []
+        self._noted_at = 0.0
         self.changed_at = float("-inf")  # when a holder was last found gone, on the monotonic clock
 
     def note(self, holders: Sequence[Job], now: float, uptime: float) -> None:
         """A job frees its GPUs before it writes its record. Its successor is chosen just then, so it is remembered."""
         before, self._holders = self._holders, {(job.uid, job.id, job.uptime): job for job in holders}
+        is_recent, self._noted_at = 0 <= now - self._noted_at < _UNRECORDED_SECONDS, now
         self._ended = [each for each in self._ended if 0 <= now - each[1].ended < _UNRECORDED_SECONDS]
         for job in (job for key, job in before.items() if key not in self._holders):
             self.changed_at = time.monotonic()
-            if job.uptime and job.kind not in ("plugin", "flock"):
+            if is_recent and job.uptime and job.kind not in ("plugin", "flock"):
                 run = Run(now, uptime - job.uptime, len(job.gpus) or 1, 0.0, job.portion, is_typical=False)
                 self._ended.append((job, run))
 
@@ -64,8 +68,8 @@ class _Follower:
     def __init__(self, folders: Folders, uid: int, half_life: float, now: float) -> None:
         self._folders, self._uid, self._name = folders, uid, f"past-{uid}.json"
         self.past, self._file, self._offset = Past(half_life), "", 0
-        self._recorded: deque[tuple[str, float]] = deque(maxlen=64)
-        self._unsaved = 0
+        self._recorded: deque[tuple[str, float]] = deque(maxlen=1024)
+        self._unsaved = self._mark = 0
         self._listing: tuple[int, list[str]] = -1, []
         self._load(now)
 
@@ -77,13 +81,18 @@ class _Follower:
         return any(job_id == job.id and at >= job.since for job_id, at in self._recorded)
 
     def catch_up(self, now: float) -> None:
-        if (folder := self._folders.records_of(self._uid)) is None:
+        folder = self._folders.records_of(self._uid)
+        if self._file and (folder is None or self._mark_in(folder) != self._mark):
+            # The ledger has been deleted. Who remembered more than a newcomer can read would disagree with them.
+            self.past, self._file, self._offset = Past(self.past.half_life), "", 0
+        if folder is None:
             return
         for name, start, size in self._backlog(folder, now):
             with suppress(OSError), closing(folder.open(name)) as fd:
                 new = os.pread(fd, size - start, start)
                 whole = new[: new.rfind(b"\n") + 1]
                 self._file, self._offset = name, start + len(whole or new * (len(new) > _SAVED_AFTER_BYTES))
+                self._mark = self._mark_in(folder)
                 self._unsaved += self._offset - start
                 for line in whole.splitlines():
                     if b'"seconds"' in line:
@@ -91,13 +100,17 @@ class _Follower:
         if self._unsaved > _SAVED_AFTER_BYTES:
             self._save()
 
+    def _mark_in(self, folder: Folder) -> int:
+        """A checksum of the last bytes that have been read, or 0 if they are gone."""
+        with suppress(OSError), closing(folder.open(self._file)) as fd:
+            return crc32(os.pread(fd, min(self._offset, _MARK_BYTES), max(0, self._offset - _MARK_BYTES)))
+        return 0
+
     def _backlog(self, folder: Folder, now: float) -> list[tuple[str, int, int]]:
         """The stretches of files that are unread, oldest first."""
         changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
         if changed != self._listing[0] or now - changed / 1e9 < 1:
             self._listing = changed, ledger_files(folder, now)
-        if self._listing[1] and self._file > self._listing[1][-1]:  # the ledger has been deleted, and begun anew
-            self._file = ""
         stretches, room = [], MOST_BYTES_AT_ONCE
         for name in reversed(self._listing[1][-400:]):
             if name < self._file or not room:
@@ -123,7 +136,7 @@ class _Follower:
     def _save(self) -> None:
         past, self._unsaved = self.past, 0
         stored = {"gpulock": FORMAT, "file": self._file, "offset": self._offset, "halfLife": past.half_life}
-        stored |= {"used": past.used, "at": past.at, "last": past.last, "lengths": past.lengths}
+        stored |= {"mark": self._mark, "used": past.used, "at": past.at, "last": past.last, "lengths": past.lengths}
         with suppress(OSError):
             self._folders.my_records().replace(self._name, compact(stored), KEPT_FILE_MODE)
 
@@ -136,7 +149,8 @@ class _Follower:
         past.used, past.at = stored.number("used") or 0.0, stored.number("at") or 0.0
         past.last = [Run(*numbers) for each in stored.items("last") if len(numbers := _numbers(each)[:4]) == 4]
         past.lengths = {key: numbers for key, each in lengths.raw.items() if (numbers := _numbers(each))}
-        self._file, self._offset = stored.text("file"), stored.whole("offset") or 0
+        self._file, self._offset = stored.text("file").replace("/", ""), stored.whole("offset") or 0
+        self._mark = stored.whole("mark") or 0
 
 
 def _numbers(values: Any) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from gputop_lock.model import Job
+from gputop_lock.scheduling.booked import next_booking_of_others
 from gputop_lock.scheduling.machine import Machine
 
 
@@ -28,9 +29,8 @@ def _ceilings(holder: Job, machine: Machine) -> Iterator[Ceiling]:
         return
     if any(policy.is_for_short_jobs(gpu) for gpu in machine.gpus.values() if gpu.uuid in holder.gpus):
         yield Ceiling(policy.short_time, "for_short")
-    for booking in terms.bookings:
-        if booking.uid != holder.uid and booking.until > terms.now and not set(booking.gpus).isdisjoint(holder.gpus):
-            yield Ceiling(booking.at - began, "booking", booking.user, booking.at)
+    if booking := next_booking_of_others(holder.uid, holder.gpus, machine):
+        yield Ceiling(booking.at - began, "booking", booking.user, booking.at)
     lender = next((job for job in machine.queue if job.id in holder.passes), None)
     if lender and holder.lent_for is not None:
         yield Ceiling(holder.lent_for, "loan", lender.user, began + holder.lent_for)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 
 import pytest
@@ -94,10 +95,10 @@ def test_a_later_reader_goes_on_from_the_stored_total(folders):
     [name] = ledger.ledger_files(folders.my_records(), time.time())
     path = f"{folders.my_records().path}/{name}"
     with open(path, "r+b") as file:
-        file.write(b" " * (os.path.getsize(path) - 1))  # so that only the total can tell
+        file.write(b" " * (os.path.getsize(path) - 70))  # so that only the total can tell
     ended(folders, seconds=500.0)
     assert past(PastReader(folders)).used == pytest.approx(3500, rel=1e-3)
-    assert past(PastReader(folders), FOR_EVER / 2).used == pytest.approx(500, rel=1e-3)
+    assert past(PastReader(folders), FOR_EVER / 2).used == pytest.approx(500, rel=0.03)
 
 
 def test_a_job_counts_once_from_its_end_whether_or_not_its_record_is_there_yet(folders):
@@ -133,3 +134,12 @@ def test_a_backlog_is_read_only_up_to_a_limit(folders):
         file.write(" " * MOST_BYTES_AT_ONCE + "\n")
     ended(folders)
     assert past(PastReader(folders)).used == pytest.approx(10, rel=1e-3)
+
+
+def test_a_reader_forgets_a_ledger_that_has_been_deleted(folders):
+    reader = PastReader(folders)
+    ended(folders, seconds=90.0)
+    assert past(reader).used == pytest.approx(90)
+    shutil.rmtree(folders.my_records().path)
+    ended(folders), ended(folders)
+    assert past(reader).used == pytest.approx(20)

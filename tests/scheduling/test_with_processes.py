@@ -166,3 +166,23 @@ def test_only_an_admins_drain_counts(machine):
     assert json.loads((machine.dir / f"records/{ML1}/drains.json").read_text())["gpus"] and not machine.is_free()
     machine.policy("")
     assert machine.is_free()
+
+
+def test_two_waiters_who_defer_to_each_other_settle_it_without_the_time_out(one_gpu):
+    for uid in (ML1, ML2):  # each remembers heavy use of its own, of which the other knows nothing
+        one_gpu.record(uid, seconds=1)
+        total = {"halfLife": 86400.0, "used": 1e6, "at": time.time()}
+        (one_gpu.dir / f"records/{uid}/past-{uid}.json").write_text(json.dumps(total))
+    holder = one_gpu.hold().running()
+    first, second = (
+        one_gpu.hold(uid=uid, env={"PYTHONPATH": with_endless_patience(one_gpu)}).queued() for uid in (ML1, ML2)
+    )
+    assert "#2" in second.reason
+    holder.finish()
+    wait_for(lambda: first.started or second.started)
+
+
+def with_endless_patience(machine):
+    (folder := machine.work / "patient").mkdir(exist_ok=True)
+    (folder / "sitecustomize.py").write_text("import gputop_lock.locks.start_attempt as it; it._UNTAKEN_SECONDS = 1e9")
+    return f"{folder}:{machine.staged()}"
