@@ -1,4 +1,4 @@
-"""A ticket as its owner holds it, and what its times and mode say: that it is awake, blocked, deferring or cancelled."""
+"""A ticket as its owner holds it, and what its times and mode say: awake, blocked, deferring or cancelled."""
 
 import os
 import stat
@@ -31,7 +31,7 @@ def is_beating(found: os.stat_result, blocked: bool = False) -> bool:
 
 
 def is_deferring(found: os.stat_result) -> bool:
-    """Whether the waiter has seen room for itself, and takes that for someone else's. Its access time then runs ahead."""
+    """Whether the waiter has seen room for itself, and takes that for a rival's. Its access time then runs ahead."""
     return found.st_atime > found.st_mtime + _BLOCKED_LEAD_SECONDS / 2
 
 

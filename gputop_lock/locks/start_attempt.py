@@ -99,7 +99,7 @@ class StartAttempt:
             self._is_blocked = verdict.blocked and (settled or self._is_blocked or not admission.may_pass(verdict))
         aside = self._is_blocked or (verdict.aside and not (machine.measured and verdict.blocked))
         unwatchable = bool(unclaimed or self._due_since) or could_start or verdict.blocked or self._is_blocked
-        defers = bool(rivals) and not verdict.preempts
+        defers = bool(rivals) and any(each.kind in ("behind", "share", "kept") for each in verdict.reason)
         return Blocked(verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts), defers)
 
     def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:

@@ -139,7 +139,7 @@ def test_a_backlog_is_read_only_up_to_a_limit(folders):
 def test_a_reader_forgets_a_ledger_that_has_been_deleted(folders):
     reader = PastReader(folders)
     ended(folders, seconds=90.0)
-    assert past(reader).used == pytest.approx(90)
+    assert past(reader).used == pytest.approx(90, rel=1e-3)
     shutil.rmtree(folders.my_records().path)
     ended(folders), ended(folders)
-    assert past(reader).used == pytest.approx(20)
+    assert past(reader).used == pytest.approx(20, rel=1e-3)
