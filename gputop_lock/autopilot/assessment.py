@@ -27,6 +27,8 @@ def _assess(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Assessment:
     holders = evidence.snapshot.holders(gpu)
     if gpu.error or (gpu.withheld and not holders):
         return Assessment(gpu, gpu.withheld or "")
+    if gpu.drain is not None and not holders:
+        return Assessment(gpu, f"drained: {gpu.drain}")
     if evidence.snapshot.is_silent(gpu):
         return Assessment(gpu, "not answering")
     if not holders and not any(process.compute for process in gpu.processes) and not gpu.util:

@@ -8,6 +8,7 @@ from gputop_lock.config import load_settings
 from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import STOPPABLE_ON, Command
+from gputop_lock.jobs.lease import announce_policy
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import OFF_NOTICE, say
 from gputop_lock.jobs.run.front import launch
@@ -75,4 +76,6 @@ def main(args: argparse.Namespace) -> int:
     if not is_enabled(monitor.folders):
         say(OFF_NOTICE)
     print(detach(lambda job_id: Lifecycle(spec, monitor, Console(), job_id)))
+    if is_enabled(monitor.folders):  # the job itself says so only in its log
+        announce_policy(monitor, spec.limits.time)
     return 0

@@ -57,6 +57,15 @@ def unlocked_lease(spec: JobSpec, job: Job) -> Lease:
     return Lease(_starting_now(job), (), variables, unlocked=True)
 
 
+def announce_policy(monitor: Monitor, time_limit: float | None, what: str = "this job") -> None:
+    """Tells the user of a broken policy file, and of the limit that the policy gives to a job that has none."""
+    policy = monitor.terms.read().policy
+    for fault in monitor.terms.policy_file.faults:
+        say(f"warning: {fault}")
+    if policy.max_time and not time_limit:
+        say(f"the policy limits {what} to {format_span(policy.max_time)}")
+
+
 class Applicant:
     """Gets one job its lease."""
 
@@ -110,16 +119,14 @@ class Applicant:
 
     def _check_against_the_policy(self, job: Job) -> None:
         policy = self._monitor.terms.read().policy
-        for fault in self._monitor.terms.policy_file.faults:
-            say(f"warning: {fault}")
         policy.require(job, self._reading.gpus)
-        self._announce_limit(policy.limit_of(job))
+        announce_policy(self._monitor, job.time_limit)
+        self._known_limit = policy.limit_of(job)
 
     def _announce_limit(self, limit: float | None) -> None:
         """The policy may have changed while the job waited."""
-        if limit and limit != self._known_limit and limit == self._monitor.terms.policy_file.policy.max_time:
-            say(f"the policy limits this job to {format_span(limit)}")
-            self._known_limit = limit
+        if limit != self._known_limit and limit == self._monitor.terms.policy_file.policy.max_time:
+            announce_policy(self._monitor, None)
 
     def _granted(self, locks: HeldLocks, observer: QueueObserver, has_waited: bool) -> Lease:
         job = locks.ticket.job

@@ -105,6 +105,7 @@ def test_max_time_is_announced_enforced_and_reaches_a_job_that_already_waits(one
     assert one_gpu.gpulock("run", "--time", "4d", "--", "true").returncode == 2
     holder, long = one_gpu.hold().running(), one_gpu.hold("--time", "2d", name="long", uid=ML2).queued()
     assert "limits this job to 3d" in holder.process.stderr.readline()
+    assert "limits this job to 3d" in one_gpu.gpulock("run", "--detach", "--", "true").stderr
     plain = one_gpu.hold(uid=ML1).queued()
     one_gpu.policy('max_time = "0.5s"')
     assert alerts(one_gpu) == [f"long ({ML2}) is blocked: it asks for more than the policy now allows"]

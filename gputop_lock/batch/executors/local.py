@@ -15,6 +15,7 @@ from gputop_lock.config import Settings
 from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import Command
+from gputop_lock.jobs.lease import announce_policy
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.spec import JobSpec, Labels
 from gputop_lock.jobs.stopping import Stopping
@@ -48,6 +49,7 @@ class LocalExecutor:
 
     @cached_property
     def _at_the_start(self) -> Snapshot:
+        announce_policy(self._monitor, None, "each grant of tasks")
         return self._monitor.snapshot(events=False)
 
     def describe(self) -> dict[str, Any]:
