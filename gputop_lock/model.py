@@ -369,6 +369,12 @@ class Snapshot(NamedTuple):
     ram_total_mib: int | None = None
     bookings: tuple[Booking, ...] = ()  # soonest first
     free_at: float | None = None  # when one more job of the viewer's, on one GPU, is expected to start
+    load_average: float | None = None  # over the last minute
+    swap_used_mib: int | None = None
+    swap_total_mib: int | None = None
+    # Of all processes of a job, by its id; for a GPU process outside any job, with its descendants, by its pid:
+    job_cpu_percent: Mapping[str, float] = {}  # of one core
+    job_ram_mib: Mapping[str, int] = {}
 
     @property
     def usable(self) -> list[Gpu]:

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from gputop_lock.base import procfs
 from gputop_lock.base.failures import log_failure
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.model import Snapshot
+from gputop_lock.monitor.host_load import HostLoad
 from gputop_lock.monitor.monitor import Monitor
 
 _PATIENCE_SECONDS = 2.0
@@ -21,7 +21,7 @@ class Sampler:
         self._monitor, self._interval, self._deliver = monitor, interval, deliver
         self._wanted = threading.Event()  # any number of refresh requests collapse into one read
         self._stopped = False
-        self._cpu_ticks = _cpu_ticks()
+        self._load = HostLoad()
 
     def start(self) -> None:
         start_daemon("sampler", self._run)
@@ -39,26 +39,14 @@ class Sampler:
             began = time.monotonic()
             self._wanted.clear()
             try:
-                snapshot = self._with_host_load(self._monitor.snapshot(_PATIENCE_SECONDS))
+                snapshot = self._load.added_to(self._monitor.snapshot(_PATIENCE_SECONDS))
                 if not self._stopped:
                     self._deliver(snapshot)
                     self._monitor.record(snapshot)
+                    self._load.look_if_due(snapshot)
             except Exception as error:  # a dead thread would leave a frozen screen that looks alive
                 log_failure("taking a sample", error)
                 snapshot = snapshot or Snapshot(time.time(), "", -1)
                 self._deliver(snapshot._replace(problems=(clean(f"reading failed, so this is old: {error!r}"),)))
             # A hair over the interval, or every other sample would come just too early for the history.
             self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
-
-    def _with_host_load(self, snapshot: Snapshot) -> Snapshot:
-        (busy_before, all_before), (busy, everything) = self._cpu_ticks, _cpu_ticks()
-        self._cpu_ticks = busy, everything
-        percent = 100 * (busy - busy_before) / (everything - all_before) if everything > all_before else None
-        total, available = procfs.host_memory()
-        return snapshot._replace(cpu_percent=percent, ram_used_mib=total - available, ram_total_mib=total)
-
-
-def _cpu_ticks() -> tuple[int, int]:
-    """Busy, and all."""
-    ticks = [int(word) for word in procfs.read("stat", 256).split()[1:9]]
-    return sum(ticks) - sum(ticks[3:5]), sum(ticks)

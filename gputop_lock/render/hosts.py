@@ -14,11 +14,11 @@ from gputop_lock.scheduling.fit import is_worked_unlisted
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:
-    """Those that a newcomer could have: neither held, kept for a waiter, faulty, nor worked on outside the lock."""
+    """Those that a newcomer could have: neither held, kept, drained, faulty, nor worked on outside the lock."""
     return [
         gpu
         for gpu in snapshot.usable
-        if not (gpu.withheld or snapshot.is_silent(gpu) or _in_use(gpu))
+        if not (gpu.withheld or gpu.drain is not None or snapshot.is_silent(gpu) or _in_use(gpu))
         and not (snapshot.holders(gpu) or gpu.uuid in snapshot.kept)
     ]
 

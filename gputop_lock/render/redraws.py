@@ -1,12 +1,16 @@
 """Turns the redrawn progress bars in a log into a few plain lines. All other bytes pass as they are."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 _PIECE = re.compile(rb"([^\r\n]*)(\r\n|\r|\n)")
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]|\x08")
 _TQDM = re.compile(rb"(?:\d%\||\d/\?|\d ?[A-Za-z]{1,12} ).{0,400}?\[[\d:]{4,9}[<,].{0,1000}?\](?![\],])")
 _RULE = "━".encode()  # Rich and Keras
 _POSITION = re.compile(rb"(\d{1,3})%|(\d{1,15})/(\d{1,15})")
+_COUNT = re.compile(rb"(\d{1,15})(?:/(\d{1,15}|\?)|it )")
+_FIGURE = re.compile(rb"[A-Za-z](?:=|: )-?(?:\d+\.\d|nan|inf)")
 _CLOCK = re.compile(rb"\[([\d:]{2,6}):\d\d")
 _NOT_FINITE = re.compile(rb"\b(?:nan|inf)\b", re.IGNORECASE)
 _LONGEST_FRAME = 4096
@@ -77,6 +81,35 @@ class RedrawThinner:
             self._kept.clear()
         self._kept[label], self._latest, self._held = stage, frame, b""
         return frame + b"\n"
+
+
+def without_stale_frames(lines: Sequence[bytes]) -> list[bytes]:
+    """A log's lines without the frames that a later frame of the same bar replaces.
+
+    The last frame of each pass stays if it has figures, such as an epoch's loss.
+    """
+    kept: list[bytes] = []
+    following: dict[tuple[bytes, bytes], int] = {}  # by bar, the count in its next frame
+    for line in reversed(lines):
+        if frame := _bar_and_count(line):
+            bar, count, has_figures = frame
+            later, following[bar] = following.get(bar), count
+            if later is not None and not (has_figures and later < count):
+                continue
+        kept.append(line)
+    return kept[::-1]
+
+
+@lru_cache(maxsize=2048)
+def _bar_and_count(line: bytes) -> tuple[tuple[bytes, bytes], int, bool] | None:
+    """Of a line that is one frame: its bar's label and total, how far that has come, and whether it has figures."""
+    plain = _ESCAPE.sub(b"", line).strip()
+    if not plain or len(plain) > _LONGEST_FRAME or _frame_size(plain) != len(plain):
+        return None
+    if not (counted := _COUNT.search(plain, max(0, plain.find(b"|"), plain.find(_RULE))) or _COUNT.search(plain)):
+        return None
+    label = _label_and_stage(plain)[0].split()[:1]  # Lightning's "Validation: " becomes "Validation DataLoader 0: "
+    return (b"".join(label), counted[2] if not label else b""), int(counted[1]), bool(_FIGURE.search(plain))
 
 
 def _frame_size(text: bytes) -> int:

@@ -17,7 +17,7 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.render.dashboard import targets
 from gputop_lock.render.dashboard.changes import Toast
 from gputop_lock.render.dashboard.rows import style_at
-from gputop_lock.render.dashboard.view import FAR, Page, PageKind, Placed, Question, pane_at
+from gputop_lock.render.dashboard.view import CHARTS, FAR, Page, PageKind, Placed, Question, pane_at
 from gputop_lock.tui.feed import READ_ONLY
 from gputop_lock.tui.viewer import Viewer
 
@@ -29,6 +29,7 @@ _BINDINGS: list[BindingType] = [
     Binding("enter", "open", "Details", tooltip="of the job, GPU or process under the cursor"),
     Binding("p", "toggle_page('processes')", "Processes", tooltip="all that use a GPU"),
     Binding("h", "toggle_page('history')", "History", tooltip="a GPU's memory, utilisation, power and temperature"),
+    Binding("v", "switch_chart", "Next chart", tooltip="memory by job, utilisation or the timeline"),
     Binding("z", "zoom", "Span", tooltip="10 minutes, an hour, a day or a week"),
     Binding("x", "end", "Cancel or signal", tooltip="your job or process, after asking"),
     Binding("slash", "filter", "Filter", key_display="/", tooltip="only rows with these words"),
@@ -200,6 +201,10 @@ class Dashboard(Viewer):
     def action_mine_only(self) -> None:
         self.look(self.view._replace(mine_only=not self.view.mine_only))
 
+    def action_switch_chart(self) -> None:
+        if self.view.page.kind in ("main", "processes", "job"):
+            self.look(self.view.switched())
+
     def action_zoom(self) -> None:
         self.look(self.view.zoomed())
 
@@ -236,7 +241,7 @@ class Dashboard(Viewer):
             case ["span", seconds]:
                 self.look(self.view._replace(span=float(seconds)))
             case _ if pane := self._pane_under(event):
-                on_a_row = pane.name == "charts" or pane.key_at(event.screen_x, event.screen_y)
+                on_a_row = pane.name in CHARTS or pane.key_at(event.screen_x, event.screen_y)
                 self.look(self.view._replace(typing=False).clicked(pane, event.screen_x, event.screen_y))
                 if event.chain == 2 and on_a_row:
                     self.action_open()

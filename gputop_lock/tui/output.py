@@ -9,6 +9,7 @@ from gputop_lock.base.files import closing
 from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean
 from gputop_lock.jobs.logs import log_path
+from gputop_lock.render.redraws import without_stale_frames
 
 _TAIL_BYTES, _MOST_LINES, _LONGEST_LINE = 1 << 16, 200, 1000
 
@@ -28,7 +29,8 @@ def output_of(job_id: str) -> tuple[str, ...] | None:
     lines = tail.removesuffix(b"\n").split(b"\n") if tail else []
     whole = lines[1:] if found.st_size > _TAIL_BYTES and len(lines) > 1 else lines
     # A progress bar redraws its line; only its last state counts.
-    return tuple(_shown(line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE]) for line in whole[-_MOST_LINES:])
+    states = [line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE] for line in whole]
+    return tuple(map(_shown, without_stale_frames(states)[-_MOST_LINES:]))
 
 
 @lru_cache(maxsize=2 * _MOST_LINES)

@@ -6,7 +6,7 @@ from rich.color import Color
 from rich.console import COLOR_SYSTEMS
 from rich.style import Style
 
-from gputop_lock.render.dashboard.style import GREY, CellStyle
+from gputop_lock.render.dashboard.style import AMONG_SIXTEEN, GREY, CellStyle
 
 
 class Styles(dict[CellStyle, Style]):
@@ -20,10 +20,12 @@ class Styles(dict[CellStyle, Style]):
         """A theme brings its own `background`, and colours in place of some styles' own."""
         self._colour, self._background, self._themed = colour, background, themed or {}
         self._system = COLOR_SYSTEMS.get(colour_system or "standard")
+        self._sixteen = (colour_system or "standard") == "standard"
         self._codes: dict[CellStyle, str] = {}
 
     def __missing__(self, style: CellStyle) -> Style:
-        front, back = (Color.from_ansi(each) if self._colour and each is not None else None for each in style[:2])
+        numbers = [AMONG_SIXTEEN.get(each or 0, each) for each in style[:2]] if self._sixteen else style[:2]
+        front, back = (Color.from_ansi(each) if self._colour and each is not None else None for each in numbers)
         self[style] = Style(
             color=self._themed.get(style.colour, front),
             bgcolor=back or self._background,

@@ -84,8 +84,11 @@ def _draw_shape(pen, glyph, x, y, ink, paper):
         pen.rectangle((x, down - extra, right, down + STROKE - 1 + extra), ink)
     elif glyph == "▕":
         pen.rectangle((right - STROKE + 1, y, right, bottom), ink)
-    elif glyph == "│":
-        pen.rectangle((across, y, across + STROKE - 1, bottom), ink)
+    elif glyph == "╸":
+        pen.rectangle((x, down - STROKE, across, down + 2 * STROKE - 1), ink)
+    elif glyph in ("│", "┃"):
+        extra = STROKE * (glyph == "┃")
+        pen.rectangle((across - extra, y, across + STROKE - 1 + extra, bottom), ink)
     elif glyph in ("╭", "╮", "╰", "╯"):
         # One corner of a rounded rectangle, cut to the cell.
         mask = Image.new("L", (WIDTH, HEIGHT))

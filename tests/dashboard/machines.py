@@ -4,6 +4,7 @@ import math
 
 from gputop_lock.model import (
     Alert,
+    Booking,
     Driver,
     Event,
     Gpu,
@@ -110,6 +111,65 @@ def busy_machine(count=4):
         ram_used_mib=212 * 1024,
         ram_total_mib=503 * 1024,
     )  # fmt: skip
+
+
+def planned_machine():
+    """Eight GPUs, with one of each thing that the scheduler can say about the future."""
+    curve = tuple(0.7 + 2 * math.exp(-step / 15) for step in range(60))
+    tasks = Progress(40, 1.2, tasks_done=95, tasks_failed=1, tasks_total=200, tasks_end_at=NOW + 1800)
+    running = (
+        job("sft", 0, 1, name="llama-sft", age=7000, time_limit=5 * 3600, ends_at=NOW + 4200, length_by="progress",
+            progress=Progress(3991, 0.731, 2.7, curve, fraction=0.62, ends_at=NOW + 4200)),
+        job("note", 2, uid=1003, name="notebook", age=5000, time_limit=5000 + 9000, ends_at=NOW + 9000,
+            length_by="limit"),
+        job("vit", 3, uid=1002, cmd="python train.py --lr 1e-4", age=1500, progress=Progress(473, 1.621, 2.7, curve)),
+        *(job(f"task{at}", 4 + at // 2, uid=1003, name="embed", age=1600 - at, batch="b1", shared=True, progress=tasks)
+          for at in range(4)),
+    )  # fmt: skip
+    everywhere, held = range(7), (Obstacle("held", ("0", "1"), ("ml1",)), Obstacle("held", ("3",), ("ml2",)))
+    waiting = (
+        job("huge", *everywhere, uid=1002, name="vit-huge", count=4, age=300, need_mib=49152, obstacles=held,
+            starts_at=NOW + 4200, starts_on=("GPU-0", "GPU-1", "GPU-4", "GPU-5"), length=3600, length_by="history",
+            recent_use=7200),
+        job("score", *everywhere, age=40, obstacles=(Obstacle("behind", place=1),), starts_at=NOW + 1800,
+            starts_on=("GPU-4",), time_limit=1800, length=1800, length_by="limit", recent_use=30000),
+        job("pinned", 3, uid=1003, age=20, obstacles=held[1:], length=900, length_by="user", recent_use=90000),
+    )  # fmt: skip
+    uses = [[(each.id, 20000 if each.shared else 62000 - 9000 * at) for each in running if f"GPU-{at}" in each.gpus]
+            for at in range(8)]  # fmt: skip
+    gpus = tuple(gpu(at, *uses[at], drain="fan broken" if at == 7 else None) for at in range(8))
+    labels = {each.id: JobLabel(each.title, each.user) for each in running}
+
+    def sampled(age):
+        stalled = {"3": age % 60 < 20}
+        readings = {
+            card.label: GpuSample(
+                card.used_mib, TOTAL, dict(uses[card.index]), 0 if stalled.get(card.label) else card.util
+            )
+            for card in gpus
+        }
+        return Sample(NOW - age, readings, labels, {})
+
+    return machine(
+        gpus=gpus,
+        running=running,
+        waiting=waiting,
+        history=tuple(map(sampled, range(600, 0, -2))),
+        events=(
+            Event(NOW - 1700, "ran", 1002, "ml2", "prep", cmd="python prep.py", gpus=("3", "4"), seconds=1900),
+            Event(NOW - 900, "preempted", ME, "ml1", "idle", name="filler", gpus=("6",), seconds=2000),
+        ),
+        bookings=(Booking("b7", 1003, "ml3", "deadline", NOW + 7200, 3600, ("GPU-6",)),),
+        free_at=NOW + 1800,
+        cpu_percent=41.0,
+        ram_used_mib=212 * 1024,
+        ram_total_mib=503 * 1024,
+        load_average=12.3,
+        swap_used_mib=0,
+        swap_total_mib=8192,
+        job_cpu_percent={each.id: 100.0 if each.batch or each.id == "vit" else 412.0 for each in running},
+        job_ram_mib={each.id: 3072 if each.batch else 14000 for each in running},
+    )
 
 
 def frame_of(snapshot, width=120, height=36, extras=None, **choices):

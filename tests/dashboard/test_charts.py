@@ -1,28 +1,48 @@
 """The stacked memory charts."""
 
-from gputop_lock.model import Driver, JobLabel
+import pytest
+
+from gputop_lock.model import Driver, GpuSample
 from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard import colours
+from gputop_lock.render.dashboard.measures import MEMORY, UTILISATION
 from gputop_lock.render.dashboard.plot import plot
 from gputop_lock.render.dashboard.rows import row_text
 from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
 from gputop_lock.render.dashboard.style import JOB_COLOURS, CellStyle
-from gputop_lock.render.dashboard.view import View
-from tests.dashboard.machines import TOTAL, busy_machine, gpu, job, line_with, machine, sample, screen_of
+from gputop_lock.render.dashboard.view import CHARTS, View
+from tests.dashboard.machines import (
+    TOTAL,
+    busy_machine,
+    frame_of,
+    gpu,
+    job,
+    line_with,
+    machine,
+    planned_machine,
+    sample,
+    screen_of,
+)
 
 EIGHTH = TOTAL // 8
 
 
-def chart(history, width, height=1, running=(), past=None, **view):
+def chart(history, width, height=1, running=(), past=None, measure=MEMORY, **view):
+    history = [sample(601)._replace(gpus={}), *history]  # or the chart would cover less than its ten minutes
     snapshot = machine(gpus=(gpu(0),), history=tuple(history), running=running, driver=Driver("stale"))
     scene = Scene(snapshot, View(job_colours=colours.assign({}, snapshot), **view), Memo(), Extras(past))
-    return plot(scene, snapshot.gpus[0], width, height)
+    return plot(scene, measure, snapshot.gpus[0], width, height)
+
+
+def colours_of(history, *jobs):
+    places = colours.assign({}, machine(history=tuple(history)))
+    return [JOB_COLOURS[places[each]] for each in jobs]
 
 
 def test_a_column_shows_the_fullest_sample_of_its_slice():
     drawn = chart([sample(age, a=7 * EIGHTH if age == 290 else EIGHTH) for age in range(600, 0, -2)], 10)
     assert row_text(drawn.rows[0]) == "▁▁▁▁▇▁▁▁▁ "
-    assert drawn.peak_mib == 7 * EIGHTH
+    assert max(drawn.amounts) == 7 * EIGHTH
 
 
 def test_time_without_samples_stays_blank():
@@ -39,14 +59,14 @@ def test_columns_narrower_than_the_sampling_step_leave_no_gaps():
 def test_jobs_stack_in_order_of_first_appearance_and_share_a_cell():
     history = [sample(100, z=3 * EIGHTH), sample(50, a=5 * EIGHTH, z=3 * EIGHTH)]
     drawn = chart(history, 10)
-    a, z = JOB_COLOURS[:2]
+    a, z = colours_of(history, "a", "z")
     assert drawn.jobs == ["z", "a"]
     assert ("▃", CellStyle(z, behind=a)) in drawn.rows[0]
 
 
 def test_a_nearly_full_cell_still_shows_both_jobs():
-    drawn = chart([sample(50, a=4 * EIGHTH, z=3 * EIGHTH)], 10)
-    assert ("▄", CellStyle(*JOB_COLOURS[:2])) in drawn.rows[0]
+    history = [sample(50, a=4 * EIGHTH, z=3 * EIGHTH)]
+    assert ("▄", CellStyle(*colours_of(history, "a", "z"))) in chart(history, 10).rows[0]
 
 
 def test_the_cap_is_dashed_where_jobs_may_share():
@@ -58,8 +78,8 @@ def test_the_cap_is_dashed_where_jobs_may_share():
 
 
 def test_captions_legend_and_axis():
-    screen = screen_of(busy_machine())
-    assert "GPU 2  now 43.0 · peak 43.0G" in screen and "75%▕╌╌" in screen
+    screen = screen_of(busy_machine(), 120, 50)
+    assert "GPU 2  43G · peak 43G" in screen and "75%▕╌╌" in screen
     assert "■ llama-sft 62.4G  ■ train.py 56.4G" in screen
     assert "-5m" in line_with(screen, "-10m")
 
@@ -77,15 +97,7 @@ def test_the_legend_names_the_largest_areas_and_each_name_once():
     history += [sample(age, **{each.job: each.used_mib for each in card.processes}) for age in range(40, 0, -2)]
     for size in ((120, 36), (80, 24), (44, 40)):
         legend = line_with(screen_of(machine(gpus=(card,), running=running, history=tuple(history)), *size), "■")
-        assert "■ ended" in legend and "■■ tasks.jsonl" in legend and legend.count("tasks") == 1 and "+" in legend
-
-
-def test_past_runs_of_one_name_share_a_colour():
-    runs = [sample(500 - 100 * at, **{f"j{at}": EIGHTH}) for at in range(4)]
-    titles = ("sft", "eval", "sft", "eval")
-    history = tuple(run._replace(jobs={f"j{at}": JobLabel(titles[at], "ml1")}) for at, run in enumerate(runs))
-    places = colours.assign({}, machine(history=history, running=(job("now", 0, name="sft"),)))
-    assert places["now"] == places["j0"] == places["j2"] != places["j1"] == places["j3"]
+        assert "■ ended" in legend and "■ tasks.jsonl" in legend and legend.count("tasks") == 1 and "+" in legend
 
 
 def test_a_job_that_has_ended_stays_in_the_legend():
@@ -96,3 +108,46 @@ def test_the_legend_of_a_side_pane_names_the_only_running_job():
     history = tuple(sample(age, **{f"ended-job-{age // 100}": 7 * EIGHTH}) for age in range(599, 0, -2))
     snapshot = machine(gpus=(gpu(0, ("new", 900)),), running=(job("new", 0, name="newcomer"),), history=history)
     assert "newcomer" in line_with(screen_of(snapshot, 44, 40), "■")
+
+
+def test_the_legend_tells_two_peoples_scripts_apart():
+    running = job("a", 0, cmd="python train.py"), job("b", 1, uid=1002, cmd="python train.py"), job("c", 2, name="sft")
+    gpus = tuple(gpu(at, (each.id, 4096)) for at, each in enumerate(running))
+    legend = line_with(screen_of(machine(gpus=gpus, running=running)), "■")
+    assert all(f"■ {name} " in legend for name in ("you train.py", "ml2 train.py", "sft"))
+
+
+def test_a_stall_is_a_dip_in_utilisation():
+    def working(age):
+        return sample(age, a=TOTAL)._replace(gpus={"0": GpuSample(TOTAL, TOTAL, {}, 0 if 270 < age <= 300 else 100)})
+
+    assert row_text(chart(map(working, range(600, 0, -2)), 10, measure=UTILISATION).rows[0]) == "████▄████ "
+    assert "▁▁▁" in line_with(screen_of(planned_machine(), 160, 50), "75%").partition("75%")[2]
+
+
+def test_charts_of_a_young_history_cover_only_that():
+    history = tuple(sample(age, a=TOTAL) for age in range(58, 0, -2))
+    screen = screen_of(machine(gpus=(gpu(0, ("a", TOTAL)),), history=history), 80, 24)
+    assert "Memory by job · 1m" in screen and line_with(screen, "███").count("█") > 65
+
+
+def test_small_charts_have_their_names_above_them():
+    lines = screen_of(planned_machine(), 80, 24).splitlines()
+    names, plots = lines[11], lines[13]
+    assert [names[at] for at in range(1, 80, 10)] == [*"01234567"]
+    assert [plots[at - 2 : at] for at in range(11, 80, 10)] == ["  "] * 7 and len(plots.split()) == 8
+
+
+@pytest.mark.parametrize(
+    ("size", "shown"),
+    [
+        ((80, 24), [["charts"], ["utilisation"], ["timeline"]]),
+        ((120, 36), [["charts", "timeline"], ["charts", "utilisation"], ["utilisation", "timeline"]]),
+        ((160, 50), [["charts", "timeline"], ["charts", "utilisation"], ["utilisation", "timeline"]]),
+    ],
+)
+def test_a_large_screen_shows_two_charts_and_memory_takes_a_quarter_at_most(size, shown):
+    for chosen, names in zip(CHARTS, shown, strict=True):
+        panes = [pane for pane in frame_of(planned_machine(), *size, chart=chosen).panes if pane.name in CHARTS]
+        assert [pane.name for pane in panes] == names and all(pane.lines <= pane.height for pane in panes)
+        assert panes[0].name != "charts" or panes[0].height <= size[1] / 4

@@ -58,6 +58,15 @@ async def test_a_switch_that_fails_says_why(app, pilot):
 
 
 @in_the_app
+async def test_v_goes_round_the_charts(app, pilot):
+    await pilot.resize_terminal(80, 20)
+    titles = "Memory by job", "Utilisation", "Timeline"
+    for title in (*titles, titles[0]):
+        await until(pilot, lambda screen, title=title: [each for each in titles if each in screen] == [title])
+        await pilot.press("v")
+
+
+@in_the_app
 async def test_m_shows_only_mine_and_back(app, pilot):
     await pilot.press("m")
     assert "c0de" in shown(app) and "p7aa" not in shown(app) and "big.py" not in shown(app)

@@ -1,11 +1,27 @@
 """Whatever the size and whatever the snapshot holds, the screen is filled exactly and nothing spills."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputop_lock.base.text import clean
-from gputop_lock.model import Alert, Driver, Event, Finding, Gpu, GpuProcess, Job, Progress
+from gputop_lock.model import (
+    Alert,
+    Basis,
+    Booking,
+    Driver,
+    Event,
+    EventKind,
+    Finding,
+    Gpu,
+    GpuProcess,
+    Job,
+    Obstacle,
+    ObstacleKind,
+    Progress,
+)
 from gputop_lock.monitor.details import Details, ProcessFacts
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
@@ -16,8 +32,8 @@ from gputop_lock.render.dashboard.rows import row_text, row_width
 from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.targets import SIGNALS, process_key, uses_of
-from gputop_lock.render.dashboard.view import Page, Question, View
-from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, screen_of
+from gputop_lock.render.dashboard.view import CHARTS, Page, Question, View
+from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, planned_machine, screen_of
 
 texts = st.one_of(
     st.text(max_size=30),
@@ -30,6 +46,9 @@ ids = st.sampled_from(["a", "b", "c"])
 uuids = st.sampled_from(["GPU-0", "GPU-1", "GPU-gone"])
 
 
+moments = st.none() | st.floats(0, 2**33) | st.floats(NOW - 9000, NOW + 9000)
+
+
 def built(kind, /, *values, **named):
     """st.builds would make up the other fields of a named tuple too, with text that was never cleaned."""
     return st.builds(lambda *values, **named: kind(*values, **named), *values, **named)
@@ -40,22 +59,27 @@ gpus = built(
     Gpu, st.integers(0, 15), uuids, texts, readings, readings, readings, readings, readings, readings, readings,
     error=st.none() | texts, processes=st.lists(processes, max_size=3).map(tuple),
     instance=st.none() | st.integers(0, 6), split=st.booleans(), unified=st.booleans(),
+    drain=st.none() | texts,
 )  # fmt: skip
 progress = built(
     Progress, st.none() | st.integers(0, 10**15), st.none() | st.floats(), note=texts,
     curve=st.lists(st.floats(), max_size=20).map(tuple),
     findings=st.lists(built(Finding, texts, texts), max_size=1).map(tuple),
+    fraction=st.none() | st.floats(0, 9), ends_at=moments, tasks_done=readings, tasks_total=readings,
 )  # fmt: skip
 jobs = built(
     Job, ids | texts, st.sampled_from([ME, 7, None]), texts, cmd=texts, name=texts, session=texts, reason=texts,
     since=st.floats(0, 2 * NOW), gpus=st.lists(uuids, max_size=2).map(tuple), count=st.integers(0, 99),
     shared=st.booleans(), cap_percent=st.integers(0, 100), lingering=st.booleans(), stalled=st.booleans(),
     time_limit=st.none() | st.floats(0, 1e8), progress=progress,
-    kind=st.sampled_from(["run", "reserve", "flock", "plugin"]),
+    kind=st.sampled_from(["run", "reserve", "flock", "plugin"]), batch=st.sampled_from(["", "b"]),
+    starts_at=moments, starts_on=st.lists(uuids, max_size=2).map(tuple), length=moments, blocked=st.booleans(),
+    length_by=st.sampled_from([None, *get_args(Basis)]), preemptible=st.booleans(),
+    obstacles=st.lists(built(Obstacle, st.sampled_from(get_args(ObstacleKind))), max_size=2).map(tuple),
 )  # fmt: skip
 alerts = built(Alert, texts, st.integers(0, 100), texts, texts, st.none() | st.just(0), st.none() | ids)
 events = built(
-    Event, st.floats(0, 2 * NOW), st.sampled_from(["ran", "failed", "refused", "cancelled", "alert"]),
+    Event, st.floats(0, 2 * NOW), st.sampled_from(get_args(EventKind)), gpus=st.just(("0",)), job=ids,
     user=texts, name=texts, cmd=texts, cause=texts, seconds=readings, unlocked=st.booleans(),
 )  # fmt: skip
 
@@ -68,10 +92,12 @@ snapshots = built(
     machine, host=texts, gpus=some(gpus), running=some(jobs), waiting=some(jobs), alerts=some(alerts),
     events=some(events), problems=some(texts, 1), enabled=st.booleans(), simulated=st.booleans(),
     driver=built(Driver, st.sampled_from(["ok", "none", "error", "stale"]), texts, texts, st.just(NOW - 99)),
-    history=st.sampled_from([(), busy_machine().history]),
+    history=st.sampled_from([(), busy_machine().history]), free_at=moments,
+    bookings=some(built(Booking, ids, user=texts, at=moments.filter(bool), gpus=some(uuids)), 2),
 )  # fmt: skip
 views = st.fixed_dictionaries(
     {"mine_only": st.booleans(), "colour": st.booleans(), "focus": st.sampled_from(["queue", "gpus", "alerts"])}
+    | {"chart": st.sampled_from(CHARTS)}
 )
 
 
@@ -160,14 +186,19 @@ def test_the_header_keeps_every_alarm_at_the_smallest_size():
     assert screen_of(snapshot, 24, 8).splitlines()[0].split() == ["SIMULATED", "◆1", "42s", "off"]
 
 
-def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame():
-    whole, memo, view = busy_machine(), Memo(), View()
+@pytest.mark.parametrize(
+    ("whole", "chart", "size"),
+    [(busy_machine(), "charts", (120, 36)), (planned_machine(), "timeline", (160, 50))],
+    ids=["memory", "timeline"],
+)
+def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame(whole, chart, size):
+    memo, view = Memo(), View(chart=chart)
     shown = None
     for at in range(int(NOW) - 330, int(NOW) - 290):
         snapshot = whole._replace(at=at, history=tuple(each for each in whole.history if each.at <= at))
         view = view._replace(job_colours=colours.assign(view.job_colours, snapshot))
-        rows = draw(snapshot, view, 120, 36, memo).rows
-        assert rows == draw(snapshot, view, 120, 36).rows
+        rows = draw(snapshot, view, *size, memo).rows
+        assert rows == draw(snapshot, view, *size).rows
         for old, new in zip(shown or rows, rows, strict=True):
             cells = [(glyph, style) for text, style in old for glyph in text]
             for x, text, style in patches(old, new):

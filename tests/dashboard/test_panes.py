@@ -5,17 +5,17 @@ import re
 import pytest
 
 from gputop_lock.base.titles import short_command
-from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, JobLabel, Obstacle, Progress
+from gputop_lock.model import Alert, Driver, Event, Finding, GpuProcess, Obstacle, Progress
 from gputop_lock.monitor.remote.host import Host
-from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.changes import news
+from gputop_lock.render.dashboard.clock import clock
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.rows import row_text
-from gputop_lock.render.dashboard.style import BAD, JOB_COLOURS, JOB_TEXTURES, MUTED, PLAIN, WARN
+from gputop_lock.render.dashboard.style import BAD, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.view import Page, View
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.wording import loss_figure, short_model
-from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, sample, screen_of
+from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, gpu, job, line_with, machine, screen_of
 from tests.dashboard.made_up_servers import SERVERS, server
 
 
@@ -35,22 +35,9 @@ def test_a_meter_is_split_by_job_in_the_colours_of_the_queue():
     rows = frame_of(snapshot).rows
     bar = [(len(text), style.colour) for text, style in rows[2] if "▆" in text]
     marks = [style.colour for row in rows[4:] for text, style in row if "◐" in text]
-    assert [colour for _, colour in bar] == [*marks, MUTED.colour]
+    assert [colour for _, colour in bar] == [*marks, MUTED.colour, marks[0]]  # the last is utilisation
     assert bar[0][0] == pytest.approx(2 * bar[1][0], abs=2)
     assert "╎" in row_text(rows[2])
-
-
-def test_without_colour_jobs_differ_by_texture():
-    snapshot = machine(gpus=(gpu(0, ("a", 20480), ("b", 20480), used_mib=60000),), running=(job("a", 0), job("b", 0)))
-    assert "█▓" in (meter := screen_of(snapshot, colour=False).splitlines()[2]) and "▓░" in meter
-
-
-def test_without_colour_four_running_jobs_all_differ():
-    known = {}
-    for newest in range(5, 40):
-        running = tuple(job(f"j{each}", each % 4) for each in (0, 1, *range(newest - 1, newest + 1)))
-        known = colours.assign(known, machine(running=running))
-        assert len({place % len(JOB_TEXTURES) for place in known.values()}) == 4
 
 
 @pytest.mark.parametrize(
@@ -111,7 +98,7 @@ def test_a_stale_driver_and_own_problems_are_shown():
         ({"progress": Progress(note="task 12 of 400")}, "task 12 of 400"),
         ({"stalled": True}, "▲ stopped"),
         ({"lingering": True}, "△ lingering"),
-        ({"kind": "reserve", "time_limit": 3600}, "reserved · 58m left"),
+        ({"kind": "reserve", "time_limit": 3600}, f"limit {clock(NOW + 3525, NOW)} reserved"),
         ({"kind": "flock"}, "plain flock"),
     ],
 )
@@ -130,16 +117,10 @@ def test_waiters_and_outsiders():
     outsider = GpuProcess(4242, 30720, uid=1002, user="ml2", cmd="python notebook.py")
     waiting = (job("w1", 0, 1, uid=1003, reason="GPU 0 is busy"), job("w2", 1, stalled=True))
     screen = screen_of(machine(gpus=(gpu(0, processes=(outsider,), used_mib=30720), gpu(1)), waiting=waiting))
-    assert words(line_with(screen, "w1.py")) == "#1 w1 ml3 1 GPU 1m15s python w1.py GPU 0 is busy"
+    assert words(line_with(screen, "w1.py")) == "#1 w1 ml3 1× 1m15s python w1.py GPU 0 is busy"
     assert "stopped" in line_with(screen, "w2.py")
     assert words(line_with(screen, "notebook")) == "◇ ml2 0 30.0G python notebook.py outside the lock · pid 4242"
     assert "◇ ml2 · outside the lock" in screen.splitlines()[2]
-
-
-def test_a_long_reason_takes_room_from_the_command():
-    reason = "GPU 0,1 held by ml2; GPU 4 in use outside the lock"
-    screen = screen_of(machine(gpus=(gpu(0),), waiting=(job("w1", 0, reason=reason),)), 104, 30)
-    assert words(line_with(screen, "#1")).endswith(f"1m15s w1.py · {reason}")
 
 
 def test_sessions_are_named_only_where_one_person_has_several():
@@ -205,28 +186,6 @@ def test_only_new_critical_alerts_and_my_own_refusals_are_news():
     assert [toast.message for toast in news(before, after)] == ["idle for 5m", "held by you"]
     assert news(after, after._replace(alerts=(critical._replace(message="idle for 6m"),))) == []
     assert "◆ idle for 5m" in screen_of(after).splitlines()[0]
-
-
-def test_a_job_keeps_its_colour_and_the_long_ended_are_forgotten():
-    known = {}
-    for newest in range(600):
-        running = tuple(job(f"j{each}", 0) for each in range(max(0, newest - 11), newest + 1))
-        now = colours.assign(known, machine(running=running))
-        assert all(now[each] == known[each] for each in now.keys() & known.keys())
-        assert len({now[each.id] for each in running}) == len(running) <= len(JOB_COLOURS)
-        known = now
-    assert "j500" in known and "j0" not in known
-
-
-def test_a_rerun_takes_its_names_colour_and_a_newcomer_none_from_its_chart():
-    known, history, seen = {}, [], []
-    for at, name in enumerate(["trial"] * 15 + [f"other{each}" for each in range(5)]):
-        known = colours.assign(
-            known, machine(gpus=(gpu(0),), running=(job(f"j{at}", 0, name=name),), history=tuple(history))
-        )
-        history.append(sample(100 - at, **{f"j{at}": 100})._replace(jobs={f"j{at}": JobLabel(name, "ml1")}))
-        seen.append(known[f"j{at}"])
-    assert len(set(seen[:15])) == 1 and len(set(seen)) == 6
 
 
 def test_a_side_pane_shows_all_my_waiters_before_more_of_the_others():
@@ -327,30 +286,30 @@ def test_routine_events_in_a_row_share_a_line_except_under_a_filter():
     assert screen_of(snapshot, 80, 40, filter="sweep").count("✓ ? sweep") == 15
 
 
-@pytest.mark.parametrize("width", [44, 60, 80, 100, 128, 200])
+@pytest.mark.parametrize("width", [60, 80, 100, 128, 200])
 def test_the_queue_has_headings_above_its_columns(width):
     screen = screen_of(busy_machine(), width, 40)
     heading, row = line_with(screen, "Queue"), line_with(screen, "4m10s")
-    assert heading.index("GPU") == row.index("2 GPUs") and heading.index("time") + 4 == row.index("4m10s") + 5
-    assert width < 60 or heading.index("memory") + 6 == row.index("40.0G") + 5
+    assert heading.index("GPU") == row.index("2×") and heading.index("time") + 4 == row.index("4m10s") + 5
+    assert width < 80 or heading.index("memory") + 6 == row.index("40.0G") + 5
     assert width < 100 or heading.index("user") == row.index("ml3")
 
 
 def test_a_narrow_header_still_uses_words():
-    assert screen_of(busy_machine()._replace(simulated=True), 44, 40).splitlines()[0].endswith("on  2 waiting ")
+    assert "on  2 waiting " in screen_of(busy_machine()._replace(simulated=True), 44, 40).splitlines()[0]
 
 
 def test_step_loss_and_curve_line_up_at_every_width():
     shapes = (Progress(7, 12.5, 13, (3, 1)), Progress(123456, 0.5, 3, (3, 2, 1) * 9), Progress(None, 1234, 2, (2, 1)))
     running = tuple(job(f"j{at}", 0, progress=shape) for at, shape in enumerate((*shapes, shapes[0])))
     snapshot = machine(gpus=(gpu(0),), running=running, alerts=(Alert("starved", 55, "slow", job="j3"),))
-    for width in range(44, 200):
+    for width in range(74, 200):
         rows = [line for line in screen_of(snapshot, width, 30).splitlines() if "1m15s" in line]
         for part, least in ((r"step", 0), (r"12\.50|0\.500|1234 ", 3), (r"[▁-▇]", 0)):
             starts = [found.start() for row in rows if (found := re.search(part, row))]
             assert len(set(starts)) <= 1 and len(starts) >= least, "\n".join(rows)
         assert "▲ starved" in rows[3]
-    assert "step 7 loss 12.50 ▲ starved" in words(line_with(screen_of(snapshot, 80, 24), "j3.py"))
+    assert "step 7 loss 12.50 ▲ starved" in words(line_with(screen_of(snapshot, 80, 24), "▲ starved"))
 
 
 def test_memory_over_what_was_declared_stands_out():

@@ -10,18 +10,21 @@ from gputop_lock.model import CRITICAL, WARNING, Alert
 from gputop_lock.render.dashboard.pane import Pane
 from gputop_lock.render.dashboard.rows import Row, fold, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.stretches import drained
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, severity_mark
 
 _OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
 
 
 def shown_alerts(scene: Scene) -> list[Alert]:
-    """The autopilot's alerts, after any trouble with gpulock itself or with the driver."""
+    """The autopilot's alerts, after any trouble with gpulock itself or with the driver, and before the drains."""
     snapshot = scene.snapshot
     troubles = list(snapshot.problems)
     if snapshot.gpus and snapshot.driver.state != "ok" and snapshot.driver.message:
         troubles.append(snapshot.driver.message)
-    return [*(Alert("gpulock", WARNING, trouble) for trouble in troubles), *as_addressed(scene, snapshot.alerts)]
+    drains = [Alert("drain", 0, f"GPU {gpu.label} is {drained(gpu)}") for gpu in scene.usable if gpu.drain is not None]
+    alerts = as_addressed(scene, (*snapshot.alerts, *drains))
+    return [*(Alert("gpulock", WARNING, trouble) for trouble in troubles), *alerts]
 
 
 def as_addressed(scene: Scene, alerts: Iterable[Alert]) -> list[Alert]:

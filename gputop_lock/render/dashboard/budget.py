@@ -11,7 +11,6 @@ class Needs(NamedTuple):
     """Lines that each pane could fill."""
 
     gpus: int
-    charts: tuple[int, int, int, int]  # see `charts.wanted_lines`
     queue: int
     alerts: int  # at one line each
     advice: int  # with every alert spelled out
@@ -19,13 +18,19 @@ class Needs(NamedTuple):
 
 
 def share_out(
-    height: int, needs: Needs, chrome: Chrome, paired: bool, chart_use: Callable[[int], int]
+    height: int,
+    needs: Needs,
+    charts: tuple[int, int, int, int],
+    chrome: Chrome,
+    paired: bool,
+    chart_use: Callable[[int], int],
 ) -> dict[PaneName, int]:
     """Lines of content for each pane that has room. Alerts and log are one row of panes when `paired`.
 
     Each round gives the panes a little more, most important first, so that none starves the rest.
+    `charts` is `Band.wants`.
     """
-    least, fair, good, most = needs.charts
+    least, fair, good, most = charts
     lines: dict[PaneName, int] = {}
 
     def grow(name: PaneName, wanted: int, at_least: int = 1) -> None:
@@ -56,14 +61,15 @@ def share_out(
     grow("log", max(1, min(needs.log, 2)))
     grow("queue", min(needs.queue, 12))
     grow("alerts", max(1, min(needs.advice, 5)))
+    grow("queue", min(needs.queue, 18))
     grow("log", min(needs.log, 4))
-    grow("charts", good)
     grow("queue", min(needs.queue, 24))
+    grow("charts", good)
     grow("alerts", min(needs.advice, 8))
     grow("log", min(needs.log, 6))
     grow("queue", needs.queue)
-    grow("charts", most)
     grow("alerts", needs.advice)
+    grow("charts", most)
     # What is still over goes to the lowest pane, so that the keys stay at the bottom.
     order: tuple[PaneName, ...] = ("log", "alerts", "queue", "gpus")
     for name in order:

@@ -1,21 +1,24 @@
-"""The memory pane: a grid of stacked charts with their scale, time axis and legend."""
+"""The memory and utilisation panes: a grid of charts with their scale, time axis and legend."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import Gpu
+from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.legend import legend
+from gputop_lock.render.dashboard.measures import MEMORY, Measure
 from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.plot import Plot, cap_row, plot
-from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
+from gputop_lock.render.dashboard.rows import Row, first_fitting, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG
 from gputop_lock.render.dashboard.view import SPANS
-from gputop_lock.render.wording import gib
+from gputop_lock.render.wording import gib, reading
 
 TILE_GAP = 2
-NARROWEST_TILE = 15
+NARROWEST_TILE = 8
+TALLEST_TILE = 9
 SCALE_WIDTH = 5
 EDGE = ("▕", FAINT)  # shows where a chart is while it is still empty
 
@@ -30,7 +33,8 @@ class Grid(NamedTuple):
 
     @property
     def titled(self) -> bool:
-        return self.tile_height >= 3
+        """A chart's name is above it, unless it has its line to itself."""
+        return self.tile_height > 1
 
     @property
     def lines(self) -> int:
@@ -46,13 +50,12 @@ def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
         keyed = chrome is not Chrome.BOX and lines > max(2 * rows, 4)
         axis = lines - keyed > 3 * rows
         tile_width = (width - TILE_GAP * (columns - 1)) // columns
-        height = max(1, min((lines - keyed - axis) // rows, 13, 3 + tile_width // 6))
+        height = max(1 + (columns > 1), min((lines - keyed - axis) // rows, TALLEST_TILE, 3 + tile_width // 8))
         grids.append(Grid(columns, rows, tile_width, height, axis, keyed))
 
     def worth(grid: Grid) -> tuple[int, float]:
-        plot_width = max(1, grid.tile_width - _peak_width(grid))
-        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(plot_width, 90) ** 0.7
-        shape *= 1.3 if _scale_width(grid) else 0.7 if grid.tile_height == 1 else 1  # one row can't show a stack
+        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(grid.tile_width, 90) ** 0.7
+        shape *= 1.3 if _scale_width(grid) else 0.7 if grid.tile_height <= 2 else 1  # one row can't show a stack
         return min(0, lines - grid.lines), shape * (count / (grid.columns * grid.rows)) ** 2
 
     return max(grids, key=worth)
@@ -64,30 +67,37 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
     def rows(tile_width: int) -> int:
         return -(-count // max(1, (width + TILE_GAP) // (tile_width + TILE_GAP)))
 
-    least = max(2, rows(NARROWEST_TILE + 3))
-    good = 5 * rows(50 if count <= 4 else 24) + 1
-    return least, max(least, 4, min(3 * rows(18), 13)), good, 13 * rows(50) + 2
+    least = 2 * rows(NARROWEST_TILE)
+    fair = max(least, 4, min(3 * rows(16), 8))
+    good = max(fair, min(4 * rows(24) + 1, 9))
+    return least, fair, good, max(good, min(TALLEST_TILE * rows(40) + 1, 13))
 
 
-def charts_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
+def charts_pane(scene: Scene, measure: Measure, width: int, lines: int, chrome: Chrome) -> Pane:
     grid = best_grid(len(scene.usable), width, lines, chrome)
-    charts = [plot(scene, gpu, *_plot_size(scene, grid)) for gpu in scene.usable]
-    captions = [
-        (gpu.label, gpu.used_mib, scene.cap_percent(gpu), bool(scene.holders[gpu.uuid])) for gpu in scene.usable
+    size = _plot_size(scene, grid)
+    charts = [plot(scene, measure, gpu, *size) for gpu in scene.usable]
+    tiles = [
+        (gpu.label, chart.rows, _figures(measure, gpu, chart), _cap_mark(scene, measure, gpu, grid))
+        for gpu, chart in zip(scene.usable, charts, strict=True)
     ]
-    rows = [*scene.memo.get("tiles", (charts, captions, grid, scene.label_width), lambda: _tiled(scene, charts, grid))]
-    span = _spelled(scene.view.span)
+    rows = [*scene.memo.get((measure.pane, "tiles"), (tiles, grid), lambda: _tiled(tiles, grid, scene.label_width))]
     if grid.axis:
-        rows.append(join([_axis(scene.view.span, grid)] * grid.columns, gap(TILE_GAP)))
-    title = f"Memory by job · {span}" if width >= 60 else f"Memory · {span}"
+        rows.append(join([_axis(scene.span, grid)] * grid.columns, gap(TILE_GAP)))
+    title = f"{_title(scene, measure, width)} · {_spelled(scene.span)}"
+    foot: Row = []
     if grid.legend:
-        rows.append(legend(scene, charts, width))
+        rows.append(legend(scene, measure, charts, width))
     elif chrome is Chrome.BOX:
-        return Pane(
-            "charts", title, len(rows), rows.__getitem__, note=_young(scene), foot=legend(scene, charts, width - 4)
-        )
-    note = ([] if grid.legend else legend(scene, charts, width - len(title) - 6)) or _young(scene)
-    return Pane("charts", title, len(rows), rows.__getitem__, note=note)
+        foot = legend(scene, measure, charts, width - 4)
+    note = [] if grid.legend or chrome is Chrome.BOX else legend(scene, measure, charts, width - len(title) - 6)
+    return Pane(measure.pane, title, len(rows), rows.__getitem__, note=note or _young(scene), foot=foot)
+
+
+def _title(scene: Scene, measure: Measure, width: int) -> str:
+    if measure is MEMORY:
+        return "Memory by job" if width >= 40 else "Memory"
+    return "Peak utilisation" if scene.span > SPAN_SECONDS else "Utilisation"  # the long history keeps only peaks
 
 
 def _spelled(span: float) -> str:
@@ -100,7 +110,7 @@ def _young(scene: Scene) -> Row:
         return [("reading…", MUTED)]
     history = scene.past.samples
     age = scene.snapshot.at - history[0].at if history else 0
-    return [(f"sampled for {format_duration(age)}", MUTED)] if age < scene.view.span / 2 else []
+    return [(f"sampled for {format_duration(age)}", MUTED)] if age < scene.span * 0.4 else []
 
 
 def lines_used(count: int, width: int, lines: int, chrome: Chrome) -> int:
@@ -112,50 +122,71 @@ def _scale_width(grid: Grid) -> int:
     return SCALE_WIDTH if grid.tile_width >= 36 and grid.tile_height >= 4 else 0
 
 
-def _peak_width(grid: Grid) -> int:
+def _figure_width(grid: Grid) -> int:
     return 10 if grid.tile_width >= 34 and not grid.titled else 0
 
 
 def _plot_size(scene: Scene, grid: Grid) -> tuple[int, int]:
-    beside = _scale_width(grid) if grid.titled else scene.label_width + 1 + _peak_width(grid)
+    beside = _scale_width(grid) if grid.titled else scene.label_width + 1 + _figure_width(grid)
     return max(1, grid.tile_width - beside), grid.tile_height - grid.titled
 
 
-def _tiled(scene: Scene, charts: list[Plot], grid: Grid) -> list[Row]:
-    tiles = [_tile(scene, gpu, chart, grid) for gpu, chart in zip(scene.usable, charts, strict=True)]
+class Figures(NamedTuple):
+    now: str
+    word: str  # for what sums up the chart
+    overall: str
+
+
+# A GPU's label, the rows of its plot, its figures, and the row and the text of the cap on its scale.
+Tile = tuple[str, list[Row], Figures, tuple[int | None, str]]
+
+
+def _figures(measure: Measure, gpu: Gpu, chart: Plot) -> Figures:
+    amounts = chart.amounts
+    if measure is MEMORY:
+        now, peak = (_gigabytes(mib) for mib in (gpu.used_mib, max(amounts, default=None)))
+        return Figures(now, "peak", peak)
+    return Figures(reading(gpu.util, "%"), "mean", reading(sum(amounts) / len(amounts) if amounts else None, "%"))
+
+
+def _gigabytes(mib: int | None) -> str:
+    return gib(mib, int((mib or 0) < 10_000)) + "G" * (mib is not None)
+
+
+def _cap_mark(scene: Scene, measure: Measure, gpu: Gpu, grid: Grid) -> tuple[int | None, str]:
+    if measure is not MEMORY or not _scale_width(grid):
+        return None, ""
+    return cap_row(scene, gpu, grid.tile_height - 1), f"{scene.cap_percent(gpu)}%"
+
+
+def _tiled(tiles: list[Tile], grid: Grid, label_width: int) -> list[Row]:
+    drawn = [_tile(tile, grid, label_width) for tile in tiles]
     return [
-        join((tile[y] for tile in tiles[first : first + grid.columns]), gap(TILE_GAP))
-        for first in range(0, len(tiles), grid.columns)
+        join([tile[y] for tile in drawn[first : first + grid.columns]], gap(TILE_GAP))
+        for first in range(0, len(drawn), grid.columns)
         for y in range(grid.tile_height)
     ]
 
 
-def _tile(scene: Scene, gpu: Gpu, chart: Plot, grid: Grid) -> list[Row]:
-    rows = chart.rows
-    if grid.titled:
-        if margin := _scale_width(grid):
-            marks = {0: "100%", len(rows) - 1: "0%", cap_row(scene, gpu, len(rows)): f"{scene.cap_percent(gpu)}%"}
-            rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
-        return [[gap(margin), *_caption(gpu.label, gpu.used_mib, chart.peak_mib, grid.tile_width - margin)], *rows]
-    figures = _peak_width(grid)
-    rows = [[gap(scene.label_width), EDGE, *row, gap(figures)] for row in rows]
-    rows[-1][0] = (gpu.label.rjust(scene.label_width), STRONG)
-    if figures:
-        rows[-1][-1] = (f" peak{gib(chart.peak_mib, 0):>4}{' ' if chart.peak_mib is None else 'G'}", MUTED)
-    return rows
+def _tile(tile: Tile, grid: Grid, label_width: int) -> list[Row]:
+    label, rows, figures, (cap_at, cap) = tile
+    if not grid.titled:
+        overall = [(f" {figures.word}{figures.overall:>5}", MUTED)] if _figure_width(grid) else []
+        return [[(label.rjust(label_width), STRONG), EDGE, *rows[0], *overall]]
+    if margin := _scale_width(grid):
+        marks = {0: "100%", len(rows) - 1: "0%", cap_at: cap}
+        rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]
+    return [[gap(margin), *_caption(label, figures, grid.tile_width - margin)], *rows]
 
 
 @lru_cache(maxsize=64)
-def _caption(label: str, used_mib: int | None, peak_mib: int | None, width: int) -> Row:
-    unit = "" if peak_mib is None else "G"
-    name, now = (f"GPU {label}", STRONG), (gib(used_mib), PLAIN)
-    peak = f"peak {gib(peak_mib)}{unit}"
-    if width >= 30:
-        return fit([name, ("  now ", MUTED), now, (f" · {peak}", MUTED)], width)
-    if width >= 24:
-        return fit([name, gap(2), now, (f" · {peak}", MUTED)], width)
-    brief = f" {'peak ' if width >= 20 else '↑'}{gib(peak_mib, 0)}{unit}"
-    return fit([name, (f" {gib(used_mib, 0)}{unit}", PLAIN), (brief, MUTED)], width)
+def _caption(label: str, figures: Figures, width: int) -> Row:
+    """It runs on as a rule to the end of its chart, which sets the charts apart."""
+    name, now = (f"GPU {label}" if width >= 14 else label, STRONG), (f" {figures.now}", PLAIN)
+    overall = (f" · {figures.word} {figures.overall}", MUTED)
+    caption = first_fitting([[name, gap(1), now, overall], [name, now, overall], [name, now]], width) or [name]
+    spare = width - row_width(caption)
+    return [*caption, (" " + "┄" * (spare - 1), FAINT)] if spare > 1 else fit(caption, width)
 
 
 @lru_cache(maxsize=8)

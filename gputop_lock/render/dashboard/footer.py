@@ -38,16 +38,17 @@ def _keys(view: View, enabled: bool, width: int) -> tuple[dict[str, str], str]:
     """What each key does, in the order shown, and the order in which they give way."""
     switch = ("turn " if width >= 60 else "") + ("off" if enabled else "on")
     whose, span = "everyone" if view.mine_only else "mine", f"span {SPANS.get(view.span, '')}"
+    chart = "next chart" if width >= 100 else "chart"
     match view.page.kind:
         case "main":
-            does = {"r": "refresh", "t": switch, "⏎": "details", "x": "cancel", "p": "processes", "h": "history"}
-            does |= {"z": "span", "m": whose, "/": "filter", "^p": "commands"}
-            giving_way = "^p / m z x h p ⏎ r t"
+            does = {"r": "refresh", "t": switch, "v": chart, "⏎": "details", "x": "cancel", "p": "processes"}
+            does |= {"h": "history", "z": "span", "m": whose, "/": "filter", "^p": "commands"}
+            giving_way = "^p / m z x h p ⏎ r v t"
         case "hosts":
             does, giving_way = {"⏎": "open", "r": "refresh", "/": "filter", "^p": "commands"}, "^p / r ⏎"
         case "processes":
-            does = {"⏎": "details", "x": "signal", "s": "sort", "S": "reverse", "/": "filter", "m": whose}
-            giving_way = "S m q ⏎ ? / x s"
+            does = {"⏎": "details", "x": "signal", "s": "sort", "S": "reverse", "/": "filter", "m": whose, "v": chart}
+            giving_way = "v S m q ⏎ ? / x s"
         case "history":
             does, giving_way = {"↑↓": "GPU", "z": span, "⏎": "details"}, "⏎ q ? ↑↓ z"
         case "job":

@@ -3,17 +3,18 @@
 from gputop_lock.base.text import cut
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import CRITICAL
+from gputop_lock.render.dashboard.clock import spelled
 from gputop_lock.render.dashboard.rows import Row, fit, gap, join, row_width, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import ACCENT, ALARM, GOOD, MUTED, PLAIN, STRONG, WARN, badge
 from gputop_lock.render.wording import gib
 
-_LEFT = ("brand", "host", "simulated", "remote", "driver", "cpu", "ram")
-_RIGHT = ("critical", "stale", "switch", "load")
+_LEFT = ("brand", "host", "simulated", "remote", "driver", "cpu", "average", "ram", "swap")
+_RIGHT = ("critical", "stale", "switch", "load", "clock")
 # Each mention moves that part to its next shorter form, or drops it, until the line fits.
 _GIVING_WAY = (
-    *("driver", "critical", "ram", "cpu", "brand", "switch", "load", "critical", "stale", "host", "load"),
-    *("remote", "critical", "host", "load", "stale", "switch", "simulated"),
+    *("driver", "critical", "brand", "swap", "clock", "switch", "load", "load", "swap", "average", "ram", "cpu"),
+    *("critical", "stale", "host", "clock", "remote", "critical", "host", "load", "stale", "switch", "simulated"),
 )
 
 
@@ -38,6 +39,7 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
         "brand": [[("gpulock", ACCENT)]],
         "host": [[(cut(snapshot.host, 32), STRONG)], [(cut(snapshot.host.partition(".")[0], 10), STRONG)]],
         "load": _load(scene),
+        "clock": [[(spelled(snapshot.at // 1, "%H:%M:%S")[:size], PLAIN)] for size in (8, 5)],
     }
     if snapshot.enabled:
         parts["switch"] = [[("● ", GOOD), (words, PLAIN)] for words in ("lock on", "on", "on")]
@@ -54,6 +56,12 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
     if snapshot.ram_used_mib is not None and snapshot.ram_total_mib:
         used, total = gib(snapshot.ram_used_mib, int(snapshot.ram_used_mib < 10_000)), gib(snapshot.ram_total_mib, 0)
         parts["ram"] = [[("ram ", MUTED), (used, PLAIN), (f"/{total}G", MUTED)]]
+    if snapshot.load_average is not None:
+        parts["average"] = [[("load ", MUTED), (f"{snapshot.load_average:.{int(snapshot.load_average < 99)}f}", PLAIN)]]
+    if snapshot.swap_used_mib is not None and snapshot.swap_total_mib is not None:
+        used = gib(snapshot.swap_used_mib, int(0 < snapshot.swap_used_mib < 10_000))
+        forms = [f"/{gib(snapshot.swap_total_mib, 0)}G", "G"]
+        parts["swap"] = [[("swap ", MUTED), (used, PLAIN), (form, MUTED)] for form in forms]
     if driver.state != "ok" and driver.read_at is not None and snapshot.gpus:
         age = format_duration(snapshot.at - driver.read_at)
         parts["stale"] = [[(words, WARN)] for words in (f"▲ readings {age} old", f"{age} old", age)]

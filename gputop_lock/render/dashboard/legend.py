@@ -1,11 +1,12 @@
-"""Names the colours of the memory charts. Where not all fit, those that cover the most are named."""
+"""Names the colours of the charts. Where not all fit, those that cover the most are named."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_size
+from gputop_lock.render.dashboard.measures import MEMORY, Measure
 from gputop_lock.render.dashboard.plot import Plot
 from gputop_lock.render.dashboard.rows import Row, gap, row_width
 from gputop_lock.render.dashboard.scene import Scene
@@ -17,13 +18,13 @@ _SIZE_WIDTH = 7
 
 
 class Entry(NamedTuple):
-    """All jobs of one name."""
+    """All jobs of one name and owner."""
 
     label: Row
     live: list[str | None]  # those that hold memory now; None is memory that no job owns
 
 
-def legend(scene: Scene, charts: Sequence[Plot], width: int) -> Row:
+def legend(scene: Scene, measure: Measure, charts: Sequence[Plot], width: int) -> Row:
     sizes: defaultdict[str | None, int] = defaultdict(int)
     for gpu in scene.usable:
         for job, mib in scene.shares(gpu).items():
@@ -33,12 +34,12 @@ def legend(scene: Scene, charts: Sequence[Plot], width: int) -> Row:
     live, view = [job for job, mib in sizes.items() if mib], scene.view
     inputs = [(chart.jobs, chart.areas) for chart in charts], live, width, view.job_colours, view.colour
     entries, with_sizes, hidden = scene.memo.get(
-        "legend", inputs, lambda: _fitting(_entries(scene, charts, live), width)
+        (measure.pane, "legend"), inputs, lambda: _fitting(_entries(scene, charts, live), width)
     )
     row: Row = []
     for entry in entries:
         row += [gap(2), *entry.label] if row else entry.label
-        if entry.live and with_sizes:
+        if entry.live and with_sizes and measure is MEMORY:
             row.append((f" {format_size(sum(sizes[job] for job in entry.live))}", MUTED))
     return [*row, (f"  +{hidden}", MUTED)] if row and hidden else row
 
@@ -47,17 +48,20 @@ def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> li
     """Largest area first, but a running job leads, however new."""
     samples = scene.past.samples if scene.past else ()
     labels = {job: label for sample in samples for job, label in sample.jobs.items()}
-    running = {job.id: nickname(job.name, job.cmd, 16) for job in scene.snapshot.running}
+    names = {job: (nickname("", label.title, 16), label.user) for job, label in labels.items()}
+    names |= {job.id: (nickname(job.name, job.cmd, 16), job.user) for job in scene.snapshot.running}
     jobs = dict.fromkeys([*live, *(job for chart in charts for job in chart.jobs)])
     areas = {job: sum(chart.areas.get(job, 0) for chart in charts) for job in jobs}
-    by_name: defaultdict[str, list[str | None]] = defaultdict(list)
+    by_name: defaultdict[tuple[str, str], list[str | None]] = defaultdict(list)
     for job in sorted(jobs, key=lambda job: (job not in live, -areas[job])):
         if job is None:
-            by_name["other"].append(job)
-        elif (areas[job] or job in live) and (job in running or job in labels):
-            by_name[running[job] if job in running else nickname("", labels[job].title, 16)].append(job)
-    entries = []
-    for name, alike in sorted(by_name.items(), key=lambda each: -sum(areas[job] for job in each[1])):
+            by_name["other", ""].append(job)
+        elif (areas[job] or job in live) and job in names:
+            by_name[names[job]].append(job)
+    entries, owners = [], Counter(name for name, _ in by_name)
+    for (name, user), alike in sorted(by_name.items(), key=lambda each: -sum(areas[job] for job in each[1])):
+        if owners[name] > 1 and user:
+            name = f"{'you' if user == scene.login else scene.person(None, user)[0]} {name}"
         swatches = [*dict.fromkeys(scene.swatch(job, "■") for job in alike)][:_MOST_SWATCHES]
         holding = [job for job in alike if job in live]
         entries.append(Entry([*swatches, (f" {name}", PLAIN if holding else MUTED)], holding))

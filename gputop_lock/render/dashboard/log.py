@@ -14,7 +14,13 @@ from gputop_lock.render.dashboard.style import BAD, GOOD, MUTED, PLAIN, WARN, se
 from gputop_lock.render.dashboard.targets import event_key
 from gputop_lock.render.wording import ago
 
-_MARKS = {"ran": ("✓", GOOD), "failed": ("✗", BAD), "refused": ("⊘", WARN), "cancelled": ("–", MUTED)}
+_MARKS = {
+    "ran": ("✓", GOOD),
+    "failed": ("✗", BAD),
+    "refused": ("⊘", WARN),
+    "cancelled": ("–", MUTED),
+    "preempted": ("←", MUTED),
+}
 
 
 class Logged(NamedTuple):
@@ -84,6 +90,8 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
         name, name_style = scene.person(event.uid, event.user, room=who)
         row += [(pad(name, who), name_style), gap(1)]
     cause = cause or ("" if event.kind == "ran" else event.kind)
+    if event.kind == "preempted":
+        cause = f"{scene.prose(event.cause) or 'gave way'}, queued again"
     if event.kind == "failed" and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
     seconds = event.seconds if event.kind != "refused" and times == 1 else None

@@ -1,21 +1,19 @@
 """The GPU pane: a line for each GPU with its memory by job, its readings and who has it."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from gputop_lock.base.text import pad, plural
-from gputop_lock.base.titles import nickname
-from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
+from gputop_lock.base.units import format_span
+from gputop_lock.model import WARNING, Alert, Gpu, Snapshot
+from gputop_lock.render.dashboard.bars import TREND_CELLS, TREND_STEP, memory_bar, trend, util_bar
+from gputop_lock.render.dashboard.holders import holder_of
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
-from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, fold, gap, join, row_width
+from gputop_lock.render.dashboard.rows import Row, cells, fit, fold, gap
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.style import BAD, FAINT, GOOD, MUTED, PLAIN, STRONG, WARN, CellStyle, severity_mark
+from gputop_lock.render.dashboard.style import BAD, MUTED, PLAIN, STRONG, CellStyle, severity_mark
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, LOGIN_CELLS, OUTSIDE_MIB, gib, reading, short_model
-from gputop_lock.scheduling.fit import is_worked_unlisted
-
-BAR = "▆"
-TRACK = "▁"
+from gputop_lock.render.wording import DASH, gib, reading, short_model
 
 
 class Columns(NamedTuple):
@@ -26,6 +24,7 @@ class Columns(NamedTuple):
     bar: int
     memory: int
     util_bar: int
+    trend: int
     temp: int
     power: int
     holder: int
@@ -40,13 +39,14 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
     if not gpus:
         return listing("gpus", "GPUs", _no_readings(scene, inner))
     width = column_width(inner, columns)
-    plan = _plan(scene, width)
+    common = common_model(scene.snapshot)
+    plan = _plan(width, scene.label_width, min(12, max([cells(short_model(gpu.name)) for gpu in gpus])), bool(common))
     captions = [
         (column * (width + COLUMN_GAP) + at, caption)
         for column in range(columns)
-        for at, caption in _captions(scene, plan)
+        for at, caption in _captions(scene.label_width, plan)
     ]
-    model = "" if plan.model else common_model(scene.snapshot)
+    model = "" if plan.model else common
     title = f"{sum(gpu.instance is None for gpu in gpus)}× {model}" if model else "GPUs"
     keys = [gpu_key(gpu) for gpu in gpus]
     return Pane("gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan), keys, columns, captions=captions)
@@ -66,35 +66,38 @@ def _no_readings(scene: Scene, width: int) -> list[Row]:
     return [[(line, style)] for prose, style in paragraphs for line in fold(prose, width)]
 
 
-def _plan(scene: Scene, width: int) -> Columns:
-    model = min(12, max(cells(short_model(gpu.name)) for gpu in scene.snapshot.gpus))
+@lru_cache(maxsize=8)
+def _plan(width: int, label_width: int, model: int, alike: bool) -> Columns:
+    """The bars of memory and utilisation share alike what the rest leaves."""
     if width >= 104:
-        plan = Columns(2, model, 0, 10, min(16, width // 12), 4, 8, min(48, width * 26 // 100))
+        plan = Columns(2, model, 0, 10, 0, TREND_CELLS * (width >= 140), 4, 8, min(48, width * 25 // 100))
     elif width >= 70:
-        plan = Columns(1, 0 if common_model(scene.snapshot) else min(8, model), 0, 10, 6, 4, 5, width * 26 // 100)
+        plan = Columns(1, 0 if alike else min(8, model), 0, 10, 0, 0, 4, 5, width * 26 // 100)
     elif width >= 50:
-        plan = Columns(1, 0, 0, 4, 0, 4, 5, width * 32 // 100)
+        plan = Columns(1, 0, 0, 4, 0, 0, 4, 5, width * 30 // 100)
     else:
-        plan = Columns(1, 0, 0, 4, 0, 4 if width >= 32 else 0, 0, max(5, width * 24 // 100))
-    parts = [plan.model, plan.memory, plan.util_bar + 4 + bool(plan.util_bar), plan.temp, plan.power, plan.holder]
-    taken = scene.label_width + sum(part + plan.space for part in parts if part) + plan.space + (width >= 50)
-    return plan._replace(bar=max(0, width - taken))
+        plan = Columns(1, 0, 0, 4, 0, 0, 4 if width >= 32 else 0, 0, max(5, width * 24 // 100))
+    parts = [plan.model, plan.memory, 4, plan.trend, plan.temp, plan.power, plan.holder]
+    left = width - label_width - sum(part + plan.space for part in parts if part) - plan.space - (width >= 50)
+    each = (left - 1) // 2
+    return plan._replace(bar=left - each - 1, util_bar=each) if each >= 4 else plan._replace(bar=max(0, left))
 
 
-def _captions(scene: Scene, plan: Columns) -> list[tuple[int, str]]:
-    if not plan.util_bar:
+def _captions(label_width: int, plan: Columns) -> list[tuple[int, str]]:
+    if plan.memory < 10:
         return []
-    memory = scene.label_width + plan.space + (plan.model and plan.model + plan.space)
+    memory = label_width + plan.space + (plan.model and plan.model + plan.space)
     util = memory + plan.bar + plan.memory + 2 * plan.space
-    temp = util + plan.util_bar + 5 + plan.space
+    trend = util + plan.util_bar + 5 + plan.space
+    temp = trend + (plan.trend and plan.trend + plan.space)
     power = temp + plan.temp + plan.space + plan.power - 5
-    holder = power + 5 + plan.space + 1
     return [
         (util - plan.space - 6, "memory"),
         (util + plan.util_bar + 1, "util"),
+        *[(trend, f"last {format_span(TREND_CELLS * TREND_STEP)}")] * bool(plan.trend),
         (temp, "temp"),
         (power, "power"),
-        (holder, "holder"),
+        (power + 5 + plan.space + 1, "holder"),
     ]
 
 
@@ -124,9 +127,10 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
         row += memory_bar(scene, gpu, plan.bar)
         row += figure(_used(gpu, plan), plan.memory, "memory")
     if plan.util_bar:
-        filled = round(plan.util_bar * min(100, max(0, gpu.util or 0)) / 100) or int(bool(gpu.util))
-        row += [space, ("━" * filled, PLAIN if live else MUTED), ("─" * (plan.util_bar - filled), FAINT), gap(1)]
+        row += [space, *util_bar(scene, gpu, plan.util_bar), gap(1)]
     row += figure(reading(gpu.util, "%"), 4, "idle", "starved", "hang")[bool(plan.util_bar) :]
+    if plan.trend:
+        row += [space, *trend(scene, gpu)]
     row += figure(reading(gpu.temp_c, "°"), plan.temp, "thermal")
     power = reading(gpu.power_w, "W")
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
@@ -149,90 +153,3 @@ def _alert_style(alerts: list[Alert], kinds: tuple[str, ...]) -> CellStyle:
         if alert.kind in kinds:
             return severity_mark(alert.severity)[1]
     return PLAIN
-
-
-def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
-    if gpu.used_mib is None or not gpu.total_mib:
-        return fit([("unified memory" if gpu.unified else "", MUTED)], width)
-    shares: list[tuple[str | None, int]] = [*scene.shares(gpu).items()]
-    shares.append((None, gpu.used_mib - sum(mib for _, mib in shares)))
-    row: Row = []
-    filled = stacked = 0
-    for job, mib in shares:
-        if mib > 0:
-            stacked += mib
-            end = min(width, max(round(width * stacked / gpu.total_mib), filled + (job is not None)))
-            glyph, style = scene.swatch(job, BAR)
-            row.append((glyph * (end - filled), style))
-            filled = end
-    cap = scene.cap_percent(gpu) if scene.holders[gpu.uuid] else None
-    mark = width if cap is None else round(width * cap / 100)
-    if filled <= mark < width:
-        return [*row, (TRACK * (mark - filled), FAINT), ("╎", MUTED), (TRACK * (width - mark - 1), FAINT)]
-    return [*row, (TRACK * (width - filled), FAINT)]
-
-
-def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
-    holders = scene.holders[gpu.uuid]
-    if not gpu.uuid:
-        return [(DASH, MUTED)]
-    if holders:
-        named = [(job.id, job.title, job.shared, job.stalled) for job in holders]
-        inputs = named, scene.owner(holders[0]), width, scene.view.job_colours, scene.logins
-        return scene.memo.get(
-            ("holder", gpu.label),
-            inputs,
-            lambda: _sharers(scene, holders, width) if holders[1:] else _sole_holder(scene, holders[0], width),
-        )
-    if gpu.withheld:
-        forms = f"✗ {gpu.withheld}", f"✗ {gpu.recovery or gpu.compute_mode}"
-        return first_fitting(([(words, BAD)] for words in forms), width) or [("✗", BAD)]
-    outside = [process for process in gpu.processes if process.compute and not process.job]
-    if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
-        user = scene.person(outside[0].uid, outside[0].user, room=min(width - 2, LOGIN_CELLS))
-        choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
-        return first_fitting(choices, width) or [("◇ ", WARN), user]
-    if is_worked_unlisted(gpu, OUTSIDE_MIB):
-        unlisted = ("◇ unlisted process · no lock", "◇ unlisted process", "◇ unlisted", "◇ used")
-        return first_fitting(([(words, WARN)] for words in unlisted), width) or [("◇", WARN)]
-    if scene.snapshot.is_silent(gpu):
-        return first_fitting(([(words, WARN)] for words in ("▲ not answering", "▲ silent")), width) or [("▲", WARN)]
-    if scene.snapshot.is_faulty(gpu):
-        return first_fitting(([(words, BAD)] for words in ("○ free, but faulty", "○ faulty")), width) or [("○", BAD)]
-    if place := scene.snapshot.kept.get(gpu.uuid):
-        words = (f"○ free · kept for #{place}", f"○ kept for #{place}", f"○ for #{place}")
-        return first_fitting(([(each, MUTED)] for each in words), width) or [(f"○ #{place}", MUTED)]
-    free = ("○ free" if width >= 6 else "free", GOOD)
-    notes = (f" · {EXCLUSIVE_PROCESS}", " · exclusive", " · excl") if gpu.compute_mode == "exclusive" else ()
-    return first_fitting(([free, (note, MUTED)] for note in notes), width) or [free]
-
-
-def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:
-    """Who they are matters more than what they run."""
-    by_person: dict[Span, list[Row]] = {}
-    for job in holders:
-        style = WARN if job.stalled else scene.style(job.id)
-        by_person.setdefault(scene.person(job.uid, job.user), []).append([(nickname(job.name, job.cmd, 14), style)])
-    mark, plus, people = ("◐ ", PLAIN), (" + ", MUTED), [[person] for person in by_person]
-
-    def forms() -> Iterator[Row]:
-        yield join(([person, gap(1), *join(jobs, (", ", MUTED))] for person, jobs in by_person.items()), plus)
-        if len(people) == 1:
-            yield [*people[0], (f" · {len(holders)} jobs", MUTED)]
-        yield join(people, plus)
-        yield join(people, ("+", MUTED))
-        yield [*people[0], (f" +{len(people) - 1}", MUTED)]
-
-    return [mark, *(first_fitting(forms(), width - 2) or [(f"×{len(holders)}", PLAIN)])]
-
-
-def _sole_holder(scene: Scene, job: Job, width: int) -> Row:
-    style = scene.style(job.id)
-    row: Row = [("◐ " if job.shared else "● ", style), scene.owner(job)]
-    if row_width(row) > width - 8:
-        row[1] = scene.person(job.uid, job.user, room=min(width - 2, LOGIN_CELLS))
-    room = width - row_width(row) - 1
-    if job.stalled and room >= 7:
-        row, room = [*row, (" stopped", WARN)], room - 8
-    title = job.title or job.kind
-    return [*row, gap(1), (nickname(job.name, title, room), style)] if room >= 7 else row

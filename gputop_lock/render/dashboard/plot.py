@@ -1,13 +1,16 @@
-"""One GPU's memory over time, stacked by job and drawn in eighth blocks."""
+"""One GPU's memory or utilisation over time, stacked by job and drawn in eighth blocks."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, GpuSample, Sample
 from gputop_lock.records.history import STEP_SECONDS
+from gputop_lock.render.dashboard.measures import MEMORY, Level, Measure
 from gputop_lock.render.dashboard.rows import Row, Span, runs
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, CellStyle
@@ -18,7 +21,7 @@ _at = attrgetter("at")
 
 class Plot(NamedTuple):
     rows: list[Row]
-    peak_mib: int | None
+    amounts: tuple[int, ...]  # of the columns that have a reading
     jobs: Sequence[str]  # in order of first appearance
     areas: Mapping[str | None, float]  # in full columns, by job id or None, without the newest column
 
@@ -31,87 +34,81 @@ def cap_row(scene: Scene, gpu: Gpu, height: int) -> int | None:
     return min(height - 1, height * (100 - cap_percent) // 100)
 
 
-def plot(scene: Scene, gpu: Gpu, width: int, height: int) -> Plot:
+def plot(scene: Scene, measure: Measure, gpu: Gpu, width: int, height: int) -> Plot:
     """Columns are fixed slices of the clock, so all but the newest stay as they are until the chart moves on."""
     snapshot, view = scene.snapshot, scene.view
-    step = view.span / width
+    step = scene.span / width
     newest = int(snapshot.at // step)
     history = scene.past.samples if scene.past else ()
     first = bisect_left(history, (newest - width + 1) * step, key=_at)
     last = bisect_left(history, newest * step, key=_at)
-    closed = history[first:last]
-    cap = cap_row(scene, gpu, height)
-    inputs = (newest, step, width, height, cap, len(closed), closed[:1], closed[-1:], view.job_colours, view.colour)
+    cap = cap_row(scene, gpu, height) if measure is MEMORY else None
+    closed = (last - first, history[first], history[last - 1]) if last > first else None
+    inputs = (newest, step, width, height, cap, closed, view.job_colours, view.colour)
     past = scene.memo.get(
-        ("plot", gpu.label), inputs, lambda: _draw(scene, _fullest(scene, gpu, closed, newest, width), (), height, cap)
+        (measure.pane, gpu.label),
+        inputs,
+        lambda: _draw(scene, _levels(scene, measure, gpu, history[first:last], newest, width), (), height, cap),
     )
     recent = [sample.gpus[gpu.label] for sample in history[last:] if gpu.label in sample.gpus]
     if snapshot.driver.state == "ok":
-        recent.append(GpuSample(gpu.used_mib, gpu.total_mib, scene.shares(gpu)))
-    fullest = max((each for each in recent if each.used_mib is not None), key=_used, default=None)
+        recent.append(GpuSample(gpu.used_mib, gpu.total_mib, scene.shares(gpu), gpu.util))
+    level = measure.level(recent)
 
     def whole() -> Plot:
-        now = _draw(scene, [fullest], past.jobs, height, cap)
-        peak = max((mib for mib in (past.peak_mib, now.peak_mib) if mib is not None), default=None)
-        return Plot([left + right for left, right in zip(past.rows, now.rows, strict=True)], peak, now.jobs, past.areas)
+        now = _draw(scene, [level], past.jobs, height, cap)
+        rows = [left + right for left, right in zip(past.rows, now.rows, strict=True)]
+        return Plot(rows, past.amounts + now.amounts, now.jobs, past.areas)
 
-    return scene.memo.get(("whole plot", gpu.label), (inputs, fullest and fullest[:3]), whole)
-
-
-def _used(sample: GpuSample) -> int:
-    return sample.used_mib or 0
+    return scene.memo.get((measure.pane, gpu.label, "whole"), (inputs, level), whole)
 
 
-def _fullest(scene: Scene, gpu: Gpu, samples: Sequence[Sample], newest: int, width: int) -> list[GpuSample | None]:
-    """The fullest sample of each column before the newest."""
-    step, label = scene.view.span / width, gpu.label
-    columns: list[GpuSample | None] = [None] * (width - 1)
+def _levels(
+    scene: Scene, measure: Measure, gpu: Gpu, samples: Sequence[Sample], newest: int, width: int
+) -> list[Level | None]:
+    """Of each column before the newest. One that falls between two close samples repeats the one before."""
+    step, label = scene.span / width, gpu.label
+    columns: list[Level | None] = [None] * width
     valid_for = max(2.5 * max(STEP_SECONDS, scene.view.interval), 1.9 * scene.past.step if scene.past else 0)
-    oldest = newest - width + 1
-    before: tuple[float, int, GpuSample] | None = None
+    last_at, last = -math.inf, 0
 
     def bridge(at: float, column: int) -> None:
-        if before and column > before[1] + 1 and at - before[0] <= valid_for:
-            columns[before[1] + 1 : column] = [before[2]] * (column - before[1] - 1)
+        if at - last_at <= valid_for:
+            columns[last + 1 : column] = [columns[last]] * (column - last - 1)
 
-    for sample in samples:
-        found, column = sample.gpus.get(label), int(sample.at // step) - oldest
-        if found and found.used_mib is not None and 0 <= column < width - 1:
-            best = columns[column]
-            if best is None:
-                bridge(sample.at, column)
-            if best is None or found.used_mib >= _used(best):
-                columns[column] = found
-            before = (sample.at, column, found)
+    for slot, same in groupby(samples, lambda sample: sample.at // step):
+        within, column = [*same], int(slot) - (newest - width + 1)
+        level = measure.level([sample.gpus[label] for sample in within if label in sample.gpus])
+        if level and 0 <= column < width - 1:
+            bridge(within[0].at, column)
+            columns[column], last_at, last = level, within[-1].at, column
     bridge(newest * step, width - 1)
-    return columns
+    return columns[:-1]
 
 
-def _draw(
-    scene: Scene, samples: Sequence[GpuSample | None], known: Sequence[str], height: int, cap: int | None
-) -> Plot:
+def _draw(scene: Scene, levels: Sequence[Level | None], known: Sequence[str], height: int, cap: int | None) -> Plot:
     swatches = {job: scene.swatch(job, "█") for job in known}
     unowned = scene.swatch(None, "█")
     columns = []
     areas: dict[str | None, float] = {}
-    for sample in samples:
+    for level in levels:
         layers = []
-        if sample and sample.total_mib:
-            for job in sample.jobs:
+        if level and level.total:
+            for job in level.jobs:
                 if job not in swatches:
                     swatches[job] = scene.swatch(job, "█")
             # Memory that no job owns seldom moves, so at the bottom it doesn't fray the outline.
-            scale, stacked = 8 * height / sample.total_mib, max(0, _used(sample) - sum(sample.jobs.values()))
+            scale, stacked = 8 * height / level.total, max(0, level.amount - sum(level.jobs.values()))
             layers.append((round(stacked * scale), unowned))
-            areas[None] = areas.get(None, 0) + stacked / sample.total_mib
+            areas[None] = areas.get(None, 0) + stacked / level.total
             for job, swatch in swatches.items():
-                if (mib := sample.jobs.get(job, 0)) > 0:
-                    stacked += mib
-                    areas[job] = areas.get(job, 0) + mib / sample.total_mib
+                if (part := level.jobs.get(job, 0)) > 0:
+                    stacked += part
+                    areas[job] = areas.get(job, 0) + part / level.total
                     layers.append((max(1, round(stacked * scale)), swatch))
         columns.append(_column(tuple(layers), height, cap))
     rows = [runs([column[y] for column in columns]) for y in range(height)]
-    return Plot(rows, max((_used(sample) for sample in samples if sample), default=None), list(swatches), areas)
+    return Plot(rows, tuple(level.amount for level in levels if level), list(swatches), areas)
 
 
 @lru_cache(maxsize=256)

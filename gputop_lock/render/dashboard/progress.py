@@ -1,10 +1,12 @@
-"""How a running job is doing, in one line: step, loss, its curve, and any trouble."""
+"""How a running job is doing: how far it has come, its loss and curve, and any trouble."""
 
-from gputop_lock.base.units import format_duration, format_span
-from gputop_lock.model import CRITICAL, WARNING, Alert, Job
-from gputop_lock.render.dashboard.rows import DOT, Row, clip, first_fitting, gap, join, row_width
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gputop_lock.model import CRITICAL, WARNING, Alert, Job, Progress
+from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.style import MUTED, PLAIN, severity_mark
+from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, CellStyle, severity_mark
 from gputop_lock.render.wording import KINDS, loss_figure, short_count, sparkline
 
 _TROUBLES = {
@@ -14,54 +16,62 @@ _TROUBLES = {
     "hang": "hung",
     "overuse": "over --mem",
     "trespass": "off its GPUs",
+    "overrun": "will overrun",
 }
 # These are about the card, and show on its meter.
 _HARDWARE = ("thermal", "power")
 
 
-def progress_row(scene: Scene, job: Job, width: int, stepped: bool) -> Row:
-    """Step, loss and curve have the same cells in every row, and give way from the right.
-
-    `stepped` is whether any row has a step.
-    """
-    count, roomy = job.progress.step, width >= 40
-    between = gap(2 if roomy else 1)
-    loss, curve = _trend(scene, job, 16 if width >= 56 else 8 if width >= 29 else 5)
-    step: Row = []
-    if stepped and width >= 20 and (count is not None or loss):
-        figure = "" if count is None else f"{count:,}" if roomy and count < 10**6 else short_count(count)
-        step = [("step " if figure else "     ", MUTED), (figure.ljust(7 if roomy else 4), PLAIN)]
-    flag, note, trend = _flag(scene, job), _note(scene, job), join([loss, curve], gap(1))
-    if row_width(whole := join([step, trend, flag, note], between)) <= width:
-        return whole
-    choices = [step, trend, flag], [step, loss, flag], [step, flag], [flag], [flag[:1]]
-    return first_fitting(filter(None, (join(parts, between) for parts in choices)), width) or clip(note[:1], width)
+def share_done(progress: Progress) -> tuple[float, str] | None:
+    """How much is done, from 0 to 1 and as a figure. A batch counts its tasks."""
+    if total := progress.tasks_total:
+        done = progress.tasks_done or 0
+        return min(1.0, done / total), f"{short_count(done)}/{short_count(total)}"
+    return (
+        None
+        if progress.fraction is None
+        else (min(1.0, progress.fraction), f"{min(100, int(100 * progress.fraction))}%")
+    )
 
 
-def brief_progress(scene: Scene, job: Job, width: int) -> Row:
-    """For the right edge of a narrow pane: the trouble, or else the loss, or else the note."""
-    if flag := _flag(scene, job):
-        return first_fitting([flag, flag[:1]], width)
-    loss, curve = _trend(scene, job, 5)
-    note = _note(scene, job)
-    return first_fitting([[*loss[1:], gap(1), *curve], loss[1:]] if loss else [note, note[:1]], width)
+@lru_cache(maxsize=256)
+def _bar(halves: int, width: int, style: CellStyle) -> Row:
+    filled = "━" * (halves // 2) + "╸" * (halves % 2)
+    return [(filled, style), ("─" * (width - len(filled)), FAINT)]
 
 
-def _trend(scene: Scene, job: Job, room: int) -> tuple[Row, Row]:
-    progress = job.progress
-    if progress.loss is None or any(finding.kind == "nan" for finding in progress.findings):
-        return [], []
-    curve = sparkline(progress.curve, room).ljust(room)
-    return [("loss ", MUTED), (loss_figure(progress.loss).ljust(5), PLAIN)], [(curve, scene.style(job.id))]
+def progress_bar(share: float, width: int, style: CellStyle) -> Row:
+    """Full only when all is done."""
+    return _bar(int(2 * width * share), width, style)
 
 
-def _flag(scene: Scene, job: Job) -> Row:
+def step_of(progress: Progress, width: int) -> Row:
+    """In full where there are 12 cells for it."""
+    if (count := progress.step) is None:
+        return []
+    return [("step ", MUTED), (f"{count:,}" if width >= 12 and count < 10**6 else short_count(count), PLAIN)]
+
+
+def loss_of(progress: Progress) -> Row:
+    if progress.loss is None or (progress.findings and any(each.kind == "nan" for each in progress.findings)):
+        return []
+    return [("loss ", MUTED), (loss_figure(progress.loss).ljust(5), PLAIN)]
+
+
+def curve_of(progress: Progress, width: int, style: CellStyle) -> Row:
+    return [gap(1), (sparkline(progress.curve, width).ljust(width), style)]
+
+
+def flag_of(scene: Scene, job: Job, workers: Sequence[Job] = ()) -> Row:
+    """The worst trouble of the job, or of any worker of its batch: a mark, and a word or two."""
     troubles = [("stopped", WARNING)] * job.stalled  # first, as it explains idling and silence
-    troubles += [
-        (_kind_of(alert, job), alert.severity)
-        for alert in scene.snapshot.alerts
-        if alert.job == job.id and alert.severity >= WARNING and alert.kind not in _HARDWARE
-    ]
+    troubles += [("giving way", WARNING)] * job.yielding
+    for each in workers or (job,):
+        troubles += [
+            (_kind_of(alert, each), alert.severity)
+            for alert in scene.warnings.get(each.id, ())
+            if alert.kind not in _HARDWARE
+        ]
     troubles += [(finding.kind, CRITICAL) for finding in job.progress.findings]
     troubles += [("lingering", 0)] * job.lingering
     if not troubles:
@@ -76,9 +86,14 @@ def _kind_of(alert: Alert, job: Job) -> str:
     return "trespassed on" if alert.kind == "trespass" and not alert.key.endswith(f":{job.id}") else alert.kind
 
 
-def _note(scene: Scene, job: Job) -> Row:
-    notes = [job.progress.note, KINDS.get(job.kind, "") if job.title else ""]
-    if job.time_limit and not job.lingering:
-        left = job.since + job.time_limit - scene.snapshot.at
-        notes.append(f"{format_span(left // 60 * 60) if left >= 60 else format_duration(left)} left")
-    return [span for note in notes if note for span in (DOT, (note, MUTED))][1:]
+def notes_of(job: Job, waiting_workers: int = 0) -> list[Row]:
+    """What else there is to say of a holder, most telling first."""
+    progress = job.progress
+    notes = [
+        (f"{progress.tasks_failed:,} failed" if progress.tasks_failed else "", BAD),
+        ("" if progress.tasks_total else progress.note, MUTED),
+        (KINDS.get(job.kind, "") if job.title else "", MUTED),
+        ("preemptible" * job.preemptible, MUTED),
+        (f"{waiting_workers} waiting" if waiting_workers else "", MUTED),
+    ]
+    return [[note] for note in notes if note[0]]

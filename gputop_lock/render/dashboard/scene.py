@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from gputop_lock.base.logins import short_logins
-from gputop_lock.model import Gpu, Job, Snapshot
+from gputop_lock.model import WARNING, Alert, Gpu, Job, Snapshot
 from gputop_lock.monitor.details import Details
 from gputop_lock.records.archive import Past
 from gputop_lock.records.history import SPAN_SECONDS
@@ -26,6 +26,7 @@ from gputop_lock.render.wording import LOGIN_CELLS, addressed, logins_in, short_
 
 T = TypeVar("T")
 
+_YOUNG_SPANS = (60.0, 120.0, 240.0)
 _JOB_STYLES = [CellStyle(colour) for colour in JOB_COLOURS]
 
 
@@ -62,10 +63,35 @@ class Scene:
         self.holders = {gpu.uuid: snapshot.holders(gpu) for gpu in snapshot.gpus}
         self.label_width = max((len(gpu.label) for gpu in snapshot.gpus), default=1)
         self._shares: dict[int, dict[str, int]] = {}
+        self._gpus: dict[tuple[str, ...], list[Gpu]] = {}
+        self.warnings: dict[str | None, list[Alert]] = {}  # by job id
+        for alert in snapshot.alerts:
+            if alert.severity >= WARNING:
+                self.warnings.setdefault(alert.job, []).append(alert)
         self._sessions: defaultdict[str, set[str]] = defaultdict(set)
         for job in (*snapshot.running, *snapshot.waiting):
             if job.session:
                 self._sessions[job.user].add(job.session)
+
+    @cached_property
+    def span(self) -> float:
+        """Seconds that the charts cover: less than was chosen while that would leave most of them blank."""
+        history = self.snapshot.history
+        if self.view.span != SPAN_SECONDS:
+            return self.view.span
+        age = self.snapshot.at - history[0].at if history else 0
+        return next((span for span in _YOUNG_SPANS if age <= span), SPAN_SECONDS)
+
+    @cached_property
+    def planned(self) -> list[tuple[float, int, tuple[str, ...]]]:
+        """The start, the place and the GPUs of each waiter that has an expected start."""
+        waiters = enumerate(self.snapshot.waiting, 1)
+        return [(job.starts_at, place, job.starts_on) for place, job in waiters if job.starts_at is not None]
+
+    def gpus_of(self, job: Job) -> list[Gpu]:
+        if job.gpus not in self._gpus:
+            self._gpus[job.gpus] = self.snapshot.gpus_of(job)
+        return self._gpus[job.gpus]
 
     def is_mine(self, uid: int | None) -> bool:
         return uid == self.snapshot.viewer_uid

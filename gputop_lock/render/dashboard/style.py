@@ -29,10 +29,13 @@ WARN = CellStyle(172)
 BAD = CellStyle(203)
 ALARM = CellStyle(203, bold=True)
 
-# No green, amber or red: those say how things stand, these say whose they are.
-JOB_COLOURS = (69, 37, 134, 168, 137, 106, 103, 173, 66, 170, 31, 98)
+# Far from each other, and from the grey, green, amber and red above: those say how things stand, these whose they are.
+JOB_COLOURS = (33, 37, 135, 142, 162, 110, 130, 206, 174, 28)
 # Without colour, jobs that meet on a GPU differ by texture.
-JOB_TEXTURES = "█▓▒▚"
+JOB_TEXTURES = "█▓▒▚▌"
+# Left to itself, a terminal with 16 colours would take grey for some jobs. Those with one texture share a hue.
+AMONG_SIXTEEN = dict(zip(JOB_COLOURS, (12, 6, 5, 3, 2, 4, 14, 13, 11, 10), strict=True))
+AMONG_SIXTEEN |= {GREY: 8, 32: 12, 35: 2, 172: 3, 203: 9}
 UNOWNED_TEXTURE = "░"
 
 

@@ -49,7 +49,7 @@ def under_cursor(view: View, panes: Sequence[Placed]) -> Page | None:
     pane = view.focused(panes)
     key = (pane and pane.selected) or ""
     match pane and pane.name:
-        case "charts":
+        case "charts" | "utilisation":
             return Page("history")
         case "hosts" if key:
             return Page("main", key)
@@ -102,6 +102,8 @@ def _about_job(target: Page, snapshot: Snapshot) -> Question | str:
         effect = "It leaves the queue, or is ended if it starts meanwhile."
     elif job.kind == "reserve":
         effect = "The reservation ends; processes under it keep running."
+    if job.batch:
+        effect = "This worker's task is stopped. The batch's other tasks finish, and no more start."
     what = cut(" · ".join(filter(None, (job.name, job.cmd))) or job.kind, 140)
     return Question(target, f"Cancel job {job.id}?", (what, effect), {"y": "cancel it"})
 

@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 PaneName = Literal[
-    "gpus", "charts", "queue", "alerts", "log", "help", "hosts", "processes", "facts", "plot", "output", "environment"
-]
+    "gpus", "charts", "utilisation", "timeline", "queue", "alerts", "log",
+    "help", "hosts", "processes", "facts", "plot", "output", "environment",
+]  # fmt: skip
 PageKind = Literal["main", "hosts", "help", "processes", "history", "job", "gpu", "process"]
 
 SPANS = {600.0: "10m", 3600.0: "1h", 86400.0: "24h", 604800.0: "7d"}
+# The panes that `v` goes through, in their order on the screen. "charts" is memory.
+CHARTS: tuple[PaneName, ...] = ("charts", "utilisation", "timeline")
 FAR = 10**9
 _FIRST_FOCUS: dict[PageKind, PaneName] = {"main": "queue", "processes": "processes", "gpu": "processes"}
 
@@ -68,6 +71,7 @@ class View(NamedTuple):
     reverse: bool = False
     question: Question | None = None
     span: float = 600.0  # seconds that the charts cover
+    chart: PaneName = "charts"  # a large screen also shows the one before it in CHARTS
     interval: float = 1.0  # seconds between readings
     colour: bool = True
     job_colours: Mapping[str, int] = {}  # see `colours.assign`
@@ -90,7 +94,7 @@ class View(NamedTuple):
 
     def _as_at(self, other: View) -> View:
         """The other's place, with the choices that hold on every page."""
-        kept = ("mine_only", "span", "sort", "reverse", "interval", "colour", "job_colours")
+        kept = ("mine_only", "span", "chart", "sort", "reverse", "interval", "colour", "job_colours")
         return other._replace(typing=False, question=None, **{name: getattr(self, name) for name in kept})
 
     def matches(self, *texts: object) -> bool:
@@ -99,6 +103,14 @@ class View(NamedTuple):
 
     def zoomed(self) -> View:
         return self._replace(span=next((span for span in SPANS if span > self.span), min(SPANS)))
+
+    @property
+    def next_chart(self) -> PaneName:
+        return CHARTS[(CHARTS.index(self.chart) + 1) % len(CHARTS)]
+
+    def switched(self) -> View:
+        """With the next chart, which takes the focus if a chart had it."""
+        return self._replace(chart=self.next_chart, focus=self.next_chart if self.focus in CHARTS else self.focus)
 
     def sorted_by(self, column: str) -> View:
         """Asking for the same column again turns the order round."""

@@ -2,10 +2,12 @@
 
 from gputop_lock.autopilot.gpu_rules import HARDWARE_SLOWDOWN, HARDWARE_THERMAL, POWER_BRAKE, SOFTWARE_THERMAL
 from gputop_lock.base.text import plural
-from gputop_lock.base.units import format_size
-from gputop_lock.model import Gpu
+from gputop_lock.base.units import format_size, format_span
+from gputop_lock.model import Booking, Gpu
+from gputop_lock.render.dashboard.bars import memory_bar, util_bar
+from gputop_lock.render.dashboard.clock import clock
 from gputop_lock.render.dashboard.figures import history_pane
-from gputop_lock.render.dashboard.meters import holder_of, memory_bar
+from gputop_lock.render.dashboard.holders import holder_of
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, sorted_pane
@@ -66,15 +68,24 @@ def _use(scene: Scene, gpu: Gpu, instances: list[Gpu], width: int) -> Facts:
     free += f" · {format_size(gpu.unlisted_mib)} unlisted" * (gpu.unlisted_mib > OUTSIDE_MIB)
     total = " of the host's memory" if gpu.unified else f" of {format_size(gpu.total_mib)}"
     holder = [(f"MIG · {plural(len(instances), 'instance')}", PLAIN)] if gpu.split else holder_of(scene, gpu, width - 8)
+    bookings = [each for each in scene.snapshot.bookings if gpu.uuid in each.gpus]
     return [
         ("Holder", [(f"✗ {gpu.error}", BAD)] if gpu.error else holder),
+        ("Drained", "" if gpu.drain is None else gpu.drain or "no reason given"),
+        *(("" if at else "Booked", _booking(scene, each)) for at, each in enumerate(bookings)),
         *((each.label, _instance(scene, each, width - 8)) for each in instances),
         ("Memory", [(format_size(gpu.used_mib), PLAIN), (total + free, MUTED)]),
         ("", memory_bar(scene, gpu, max(0, min(40, width - 10))) if gpu.used_mib is not None and gpu.total_mib else ""),
         ("Util", _of(reading(gpu.util, "%"), None, "")),
+        ("", util_bar(scene, gpu, max(0, min(40, width - 10))) if gpu.util is not None else ""),
         ("Power", _of(reading(gpu.power_w, "W"), gpu.power_limit_w, " of {:.0f}W")),
         ("UUID", gpu.uuid),
     ]
+
+
+def _booking(scene: Scene, booking: Booking) -> Row:
+    slot = f"{clock(booking.at, scene.snapshot.at)} for {format_span(booking.time_limit)}"
+    return dotted(slot, [scene.in_full(booking.uid, booking.user)], booking.name, [(booking.id, MUTED)])
 
 
 def _instance(scene: Scene, gpu: Gpu, width: int) -> Row:

@@ -13,7 +13,8 @@ from gputop_lock.render.dashboard.meters import common_model, meter_columns, met
 from gputop_lock.render.dashboard.pages.help import help_page
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, remark
-from gputop_lock.render.dashboard.queue import queue_entries, queue_pane
+from gputop_lock.render.dashboard.queue import queue_pane
+from gputop_lock.render.dashboard.queue_entries import queue_entries
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, fit, gap, row_width, spread
 from gputop_lock.render.dashboard.scene import Memo, Scene
 from gputop_lock.render.dashboard.screen import SMALLEST, Frame, assembled, notice
@@ -140,6 +141,8 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
 def _mark(snapshot: Snapshot, gpu: Gpu, free: bool) -> Span:
     if free or gpu.withheld:
         return ("○", GOOD._replace(bold=True)) if free else ("✗", BAD)
+    if gpu.drain is not None:
+        return "⊘", WARN
     if holders := snapshot.holders(gpu):
         return "◐" if all(job.shared for job in holders) else "●", MUTED
     if snapshot.is_silent(gpu):
@@ -155,7 +158,7 @@ def _preview(host: Host, view: View, now: float, chrome: Chrome, width: int, hei
     job_colours = colours.assign({}, snapshot._replace(history=()))
     scene = Scene(snapshot, View(colour=view.colour, job_colours=job_colours), Memo())
     meters = meters_pane(scene, inner, meter_columns(scene, width, height))
-    entries = queue_entries(scene, inner, tall=False)
+    entries = queue_entries(scene, inner)
     wants = 1, min(max(1, len(entries)), 6), len(entries)
     parts = [
         ready(meters._replace(title=name), width, 16),

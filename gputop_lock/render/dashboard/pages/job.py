@@ -1,15 +1,20 @@
 """One job: what it is, how it is doing, its processes and its output. After its end, how it ended."""
 
+from functools import partial
+
 from gputop_lock.base.text import index_ranges, plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import CRITICAL, Alert, Event, Job
-from gputop_lock.render.dashboard.charts import charts_pane
+from gputop_lock.render.dashboard.chart_band import chart_pane
+from gputop_lock.render.dashboard.clock import clock, spelled
 from gputop_lock.render.dashboard.figures import loss_pane
 from gputop_lock.render.dashboard.log import mark_of
+from gputop_lock.render.dashboard.outlook import expected_end
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, tree_pane
+from gputop_lock.render.dashboard.progress import progress_bar, share_done
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, WARN
@@ -18,18 +23,25 @@ from gputop_lock.render.dashboard.targets import job_of
 from gputop_lock.render.reasons import reason_of
 from gputop_lock.render.wording import KINDS, loss_figure, reading
 
+_BASES = {
+    "progress": "by its progress",
+    "history": "by this command's past runs",
+    "limit": "by its limit",
+    "user": "a rough guess from its owner's other jobs",
+}
+
 
 def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, snapshot = chrome_for(width, height), scene.snapshot
     inner, output = chrome.inner(width), _output(scene, chrome, width)
     if (job := job_of(snapshot, scene.view.page.key)) is None:
-        return chrome, stacked([[ready(_ended(scene, inner), width, 12)], output], chrome, height - 2)
+        return chrome, stacked([[ready(_ended(scene, inner), width, 14)], output], chrome, height - 2)
 
     holds = job in snapshot.running
     left, right = (halves(width) if len(job.progress.curve) > 1 else None) or (width, width)
     rows = fact_rows(_facts(scene, job, holds, chrome.inner(left)), chrome.inner(left))
     title = f"Job {job.id} · {nickname(job.name, job.cmd or job.kind, 40)}"
-    facts = [ready(listing("facts", title, rows), left, 12)]
+    facts = [ready(listing("facts", title, rows), left, 14)]
     loss = []
     if len(job.progress.curve) > 1:
         wants = 6, 8, 13 if left < width else 9
@@ -43,7 +55,8 @@ def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRo
     memory = []
     if holds and (gpus := tuple(snapshot.gpus_of(job))) and not output:
         theirs = Scene(snapshot._replace(gpus=gpus), scene.view, scene.memo, scene.extras)
-        memory = [Part(lambda lines: charts_pane(theirs, inner, lines, chrome), width, (3, 3, 3), filler=True)]
+        chart = partial(chart_pane, theirs, scene.view.chart, inner, chrome=chrome)
+        memory = [Part(chart, width, (3, 3, 3), filler=True)]
     first, later = (facts + loss, []) if left < width else (facts, loss)
     return chrome, stacked(
         [first, warnings(scene, alerts, chrome, width), tree, later, output or memory], chrome, height - 2
@@ -66,7 +79,8 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
         gpus = f"{job.count} of {labels}" if job.gpus else "all"
     limit = format_span(job.time_limit) if job.time_limit else ""
     if job.time_limit and holds:
-        limit += f", {format_duration(job.since + job.time_limit - snapshot.at)} left"
+        until = job.since + job.time_limit
+        limit += f", {format_duration(until - snapshot.at)} left, until {clock(until, snapshot.at)}"
     steps = f"step {progress.step:,}" if progress.step is not None else ""
     loss = f"loss {loss_figure(progress.loss)}" if progress.loss is not None else ""
     quiet = snapshot.at - progress.output_at if progress.output_at else 0
@@ -78,16 +92,84 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
             "Reason",
             stopped if job.stalled else scene.prose(reason_of(job, scene.login)) * (job in scene.snapshot.waiting),
         ),
+        *(_prospects_of_holder if holds else _prospects_of_waiter)(scene, job),
         ("Owner", dotted([scene.in_full(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
-        ("GPUs", dotted(gpus, sharing)),
+        ("GPUs", dotted(gpus, sharing, _preemption(scene, job))),
         *_memory(scene, job, holds, width),
-        ("Progress", dotted(steps, loss, progress.note)),
+        ("Host", _host_use(scene, job)),
+        ("Progress", dotted(_done(scene, job, width), steps, loss, "" if progress.tasks_total else progress.note)),
+        ("Batch", _batch(scene, job)),
         ("Silent", f"for {format_duration(quiet)}" if quiet >= 60 else ""),
         ("Limit", limit),
         ("Command", details.command if details and details.command and job.cmd.endswith("…") else job.cmd),
         ("Folder", details.folder if details and details.folder and job.cwd.endswith("…") else job.cwd),
         ("Why", job.why),
     ]
+
+
+def _prospects_of_holder(scene: Scene, job: Job) -> Facts:
+    now, end = scene.snapshot.at, expected_end(job)
+    if end is None:
+        return [("Ends", [("not known" + "; at its limit at the latest" * bool(job.time_limit), MUTED)])]
+    basis = "by its tasks so far" if job.batch and job.progress.tasks_total else _BASES["progress"]
+    if not (job.progress.ends_at or job.progress.tasks_end_at):
+        basis = _BASES[job.length_by or "progress"]
+    late = [("after its limit", WARN)] if job.time_limit and end > job.since + job.time_limit else []
+    return [("Ends", dotted(_about(end, now), late, [(basis, MUTED)]))]
+
+
+def _prospects_of_waiter(scene: Scene, job: Job) -> Facts:
+    """With what decides its place: its user's recent use, and the length that is guessed for it."""
+    labels = index_ranges([gpu.label for gpu in scene.usable if gpu.uuid in job.starts_on])
+    start: Row = [("not before something outside the lock changes", WARN) if job.blocked else ("not known", MUTED)]
+    if job.starts_at is not None:
+        start = dotted(_about(job.starts_at, scene.snapshot.at), labels and f"on GPU {labels}")
+    length: Row = []
+    if job.length is not None and job.length_by:
+        figure = f"at most {format_span(job.length)}" if job.length_by == "limit" else f"about {_rough(job.length)}"
+        length = dotted(figure, [(_BASES[job.length_by], MUTED)])
+    use: Row = []
+    if job.recent_use is not None:
+        hours = job.recent_use / 3600
+        figure = f"{hours:.1f} GPU-hours" if hours >= 1 else f"{60 * hours:.0f} GPU-minutes"
+        use = dotted(f"{figure} of recent use", [("less goes first", MUTED)])
+    return [("Starts", start), ("Length", length), ("Share", "none: queued by 0.1.0" if job.legacy else use)]
+
+
+def _about(at: float, now: float) -> str:
+    return f"about {clock(at, now)}, in {_rough(at - now)}" if at > now else "any moment now"
+
+
+def _rough(seconds: float) -> str:
+    return format_span(round(seconds / 60) * 60 if seconds >= 90 else round(seconds))
+
+
+def _preemption(scene: Scene, job: Job) -> Row:
+    times = sum(event.kind == "preempted" and event.job == job.id for event in scene.snapshot.events)
+    before = f"has given way {plural(times, 'time')}" if times else ""
+    return dotted([("giving way", WARN)] if job.yielding else "preemptible" * job.preemptible, before)
+
+
+def _host_use(scene: Scene, job: Job) -> Row:
+    cpu, ram = scene.snapshot.job_cpu_percent.get(job.id), scene.snapshot.job_ram_mib.get(job.id)
+    return dotted("" if cpu is None else f"{cpu:.0f}% CPU", "" if ram is None else f"{format_size(ram)} RAM")
+
+
+def _done(scene: Scene, job: Job, width: int) -> Row:
+    """Of a batch's worker, this is about its present task."""
+    if not (done := share_done(job.progress._replace(tasks_total=None))):
+        return []
+    return [*progress_bar(done[0], 12 if width >= 56 else 5, scene.style(job.id)), (f" {done[1]}", PLAIN)]
+
+
+def _batch(scene: Scene, job: Job) -> Row:
+    if not job.batch:
+        return []
+    snapshot, progress = scene.snapshot, job.progress
+    workers = sum(each.batch == job.batch and each.uid == job.uid for each in (*snapshot.running, *snapshot.waiting))
+    tasks = f"{progress.tasks_done or 0:,} of {plural(progress.tasks_total, 'task')}" if progress.tasks_total else ""
+    failed = [(f"{progress.tasks_failed:,} failed", BAD)] if progress.tasks_failed else []
+    return dotted(tasks, failed, plural(workers, "worker"))
 
 
 def _memory(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
@@ -127,6 +209,7 @@ def _ending(scene: Scene, event: Event) -> Facts:
 
     mark, style = mark_of(event)
     status = "" if event.exit_status is None else f"exit {event.exit_status}"
+    step = "" if event.step is None else f"step {event.step:,}"
     busy = "" if event.mean_util is None else f"{reading(event.mean_util, '%')} busy"
     return [
         (
@@ -137,9 +220,19 @@ def _ending(scene: Scene, event: Event) -> Facts:
         ("Owner", dotted([scene.in_full(event.uid, event.user)], event.session and f"session {event.session}")),
         ("On GPU", dotted(index_ranges(event.gpus), busy, "with the lock off" * event.unlocked)),
         ("Time", dotted(spell(event.waited, "waited"), spell(event.seconds, "ran"), spell(event.idle_seconds, "idle"))),
+        ("Clock", _clock_times(event, scene.snapshot.at)),
         ("Memory", f"peak {format_size(event.peak_mib)}" if event.peak_mib else ""),
+        ("Reached", dotted(step, "" if event.loss is None else f"loss {loss_figure(event.loss)}")),
         ("Command", event.cmd),
+        ("Folder", event.cwd),
     ]
+
+
+def _clock_times(event: Event, now: float) -> Row:
+    began = event.at - (event.seconds or 0)
+    form = "%H:%M:%S" if spelled(began - (event.waited or 0), "%F") == spelled(now, "%F") else "%b %d %H:%M:%S"
+    queued = f"queued {spelled(began - event.waited, form)}" if event.waited and event.waited >= 1 else ""
+    return dotted(queued, f"started {spelled(began, form)}" * bool(event.seconds), f"ended {spelled(event.at, form)}")
 
 
 def _output(scene: Scene, chrome: Chrome, width: int) -> list[Part]:

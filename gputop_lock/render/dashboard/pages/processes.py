@@ -1,6 +1,6 @@
 """Every process on a GPU, in a job or not, below the meters and, where they leave room, above the charts."""
 
-from gputop_lock.render.dashboard.charts import charts_pane, lines_used
+from gputop_lock.render.dashboard.chart_band import Band, chart_pane
 from gputop_lock.render.dashboard.meters import meter_columns, meters_pane
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, stacked
 from gputop_lock.render.dashboard.pane import Chrome, PaneRow, remark
@@ -21,8 +21,10 @@ def processes_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[
     spare = height - 2 - (table.length + 1 + chrome) - (lines + chrome)
     above = [Part(lambda _: meters, width, (lines,) * 3)] if spare >= 0 or lines + chrome <= height // 3 else []
     spare -= chrome
-    charted = lines_used(len(scene.usable), inner, spare, chrome) if scene.usable and spare >= 8 else 0
-    below = [Part(lambda lines: charts_pane(scene, inner, lines, chrome), width, (charted,) * 3)] if charted else []
+    band = Band(((scene.view.chart, width),), len(scene.usable), chrome)
+    charted = band.lines_used(spare) if scene.usable and spare >= 8 else 0
+    chart = Part(lambda lines: chart_pane(scene, scene.view.chart, inner, lines, chrome), width, (charted,) * 3)
+    below = [chart] if charted else []
     return chrome, stacked([above, [Part(lambda _: table, width, (1, 1, 1))], below], chrome, height - 2, stretch=1)
 
 

@@ -1,0 +1,39 @@
+"""When a job is expected to end or start. A limit is never given as an expectation."""
+
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.render.dashboard.clock import moment
+from gputop_lock.render.dashboard.rows import Row
+from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, STRONG, WARN
+
+
+def expected_end(job: Job) -> float | None:
+    """When a holder's work is expected to be done, even if its limit comes first."""
+    if job.lingering or job.stalled:
+        return None
+    if job.batch and job.progress.tasks_total:
+        return job.progress.tasks_end_at
+    return job.progress.ends_at or (job.ends_at if job.length_by in ("progress", "history") else None)
+
+
+def limit_at(job: Job) -> float | None:
+    return job.since + job.time_limit if job.time_limit and not job.lingering else None
+
+
+def when_it_ends(job: Job, now: float) -> Row:
+    """Whichever comes first: the expected end or the limit. Empty if there is neither."""
+    end, limit = expected_end(job), limit_at(job)
+    if limit is not None and (end is None or limit < end):
+        return [(f"limit {moment(limit, now)}", MUTED if end is None else WARN)]
+    return [] if end is None else [("ends ", MUTED), (moment(end, now, "~"), PLAIN)]
+
+
+def when_it_starts(job: Job, now: float) -> Row:
+    return [] if job.starts_at is None else [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
+
+
+def next_gpu(snapshot: Snapshot) -> Row:
+    """When one more job of the viewer's would start. Empty if nobody can know."""
+    if (at := snapshot.free_at) is None:
+        return []
+    soon = at <= snapshot.at + 1
+    return [("a GPU for you: ", MUTED), ("now", GOOD) if soon else (moment(at, snapshot.at, "~"), STRONG)]

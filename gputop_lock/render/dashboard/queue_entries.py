@@ -1,0 +1,108 @@
+"""What the queue pane lists: holders, then waiters in order, then GPU processes outside any job."""
+
+from collections import Counter
+from itertools import chain
+from typing import NamedTuple
+
+from gputop_lock.model import GpuProcess, Job
+from gputop_lock.render.dashboard.batches import as_one, grouped
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.targets import process_key
+
+NARROW = 70
+
+
+class Entry(NamedTuple):
+    """One line."""
+
+    key: str
+    job: Job | None = None
+    place: int = 0  # in the queue; 0 for a holder
+    uses: tuple[tuple[str, GpuProcess], ...] = ()  # of a process outside any job, by GPU label
+    line: int = 0  # 1 and 2 for a job that has two lines
+    workers: tuple[Job, ...] = ()  # the jobs of a batch that it stands for, if they are several
+    waiting_workers: int = 0  # of a batch that has begun
+
+
+def queue_entries(scene: Scene, width: int, room: int = 0) -> list[Entry]:
+    """In a narrow pane with `room` lines to spare, jobs get a second line: all of them, or else some waiters."""
+    entries = _jobs(scene)
+    outside: dict[str, list[tuple[str, GpuProcess]]] = {}
+    for gpu in scene.usable:
+        for process in gpu.processes:
+            if not process.job and scene.passes(process.uid, process.user, process.cmd, process.pid):
+                outside.setdefault(process_key(process), []).append((gpu.label, process))
+    if width < NARROW and room >= 6:
+        roomy = 2 * len(entries) + len(outside) <= room
+        entries = [
+            entry._replace(line=line)
+            for entry in entries
+            for line in ((1, 2) if _has_more_to_say(scene, entry, roomy) else (0,))
+        ]
+    return entries + [Entry(key, uses=tuple(uses)) for key, uses in outside.items()]
+
+
+def _jobs(scene: Scene) -> list[Entry]:
+    """A batch's workers share a line, except under a filter."""
+    snapshot, view = scene.snapshot, scene.view
+    entries = [Entry(job.id, job) for job in snapshot.running]
+    entries += [Entry(job.id, job, place) for place, job in enumerate(snapshot.waiting, 1)]
+    if view.mine_only or view.filter:
+        entries = [
+            entry
+            for entry in entries
+            if (job := entry.job) and scene.passes(job.uid, job.id, job.user, job.session, job.name, job.cmd, job.pid)
+        ]
+    if view.filter or not any(entry.job and entry.job.batch for entry in entries):
+        return entries
+    places = {id(entry.job): entry.place for entry in entries}
+    batches = []
+    for jobs in grouped(entry.job for entry in entries if entry.job):
+        holders = [job for job in jobs if not places[id(job)]]
+        job, workers = as_one(holders) if holders else jobs[0], tuple(holders or jobs)
+        entry = Entry(job.id, job, places[id(jobs[0])], waiting_workers=len(jobs) - len(workers))
+        batches.append(entry._replace(workers=workers) if workers[1:] else entry)
+    return batches
+
+
+def _has_more_to_say(scene: Scene, entry: Entry, roomy: bool) -> bool:
+    if (job := entry.job) is None:
+        return False
+    if not entry.place:
+        return roomy
+    telling = job.obstacles[0].kind != "behind" if job.obstacles else bool(job.reason)
+    return roomy or job.blocked or job.stalled or (telling and (job.starts_at is None or scene.is_mine(job.uid)))
+
+
+def digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
+    """What matters most of a queue too long for its pane, until the viewer moves through it.
+
+    The meters already name the holders, so a long row of them must not push every waiter out of sight.
+    """
+    mine = [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid)]
+    waiters = [entry for entry in entries if entry.place]
+    holders = [entry for entry in entries if entry.job and not entry.place]
+    in_trouble = [
+        entry
+        for entry in holders
+        if entry.job and any(job.id in scene.warnings or job.stalled for job in entry.workers or (entry.job,))
+    ]
+    wishes = [
+        entries[:1],
+        [entry for entry in mine if entry.place][:1],
+        waiters[:1],
+        sorted(in_trouble, key=lambda entry: not (entry.job and scene.is_mine(entry.job.uid))),
+        mine[: lines // 2],
+        waiters[: lines // 2],
+        mine,
+        holders,
+        entries,
+    ]
+    heights = Counter(entry.key for entry in entries)
+    chosen: set[str] = set()
+    for entry in chain.from_iterable(wishes):
+        if entry.key not in chosen and (heights[entry.key] <= lines or not chosen):
+            chosen.add(entry.key)
+            if (lines := lines - heights[entry.key]) <= 0:
+                break
+    return [entry for entry in entries if entry.key in chosen]

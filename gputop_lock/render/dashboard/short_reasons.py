@@ -1,0 +1,90 @@
+"""Why a job waits, in the few words that fit a row of the queue. Its details have the whole reason."""
+
+from collections.abc import Iterator
+
+from gputop_lock.base.text import plural
+from gputop_lock.base.titles import nickname
+from gputop_lock.base.units import format_size
+from gputop_lock.model import Job, Obstacle
+from gputop_lock.render.dashboard.outlook import expected_end, limit_at
+from gputop_lock.render.dashboard.rows import Row, cells
+from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN, WARN
+from gputop_lock.render.reasons import STOPPED, in_words, reason_of
+
+_HOLDING = ("held", "shared", "reserved", "flock")
+# Longest first.
+_FORMS = {
+    "behind": ("behind #{place}",),
+    "kept": ("kept for #{place}", "behind #{place}"),
+    "short": ("needs {more}", "needs {number} more"),
+    "one_process": ("one process at a time", "in use"),
+    "unknown_size": ("size unknown",),
+    "outside": ("in use outside the lock", "outside use"),
+    "unlisted": ("in use outside the lock", "outside use"),
+    "settling": ("memory being freed", "settling"),
+    "cap": ("{have} left under the cap", "over the cap"),
+    "memory": ("only {have} free", "no memory"),
+    "nested": ("its grant is full", "grant full"),
+    "writer": ("behind a plain flock", "behind flock"),
+    "folder": ("state folder unwritable", "unwritable"),
+    "invisible": ("its GPUs are not visible", "not visible"),
+    "wiped": ("state folder wiped", "folder wiped"),
+    "plugin": ("through the plugin", "plugin"),
+}
+
+
+def short_reason(scene: Scene, job: Job, room: int) -> Row:
+    """The longest form that fits, or else the shortest, cut."""
+    if job.stalled:
+        return [(STOPPED if len(STOPPED) <= room else "stopped", WARN)]
+    lead: Row = [("▲ blocked: " if room >= 28 else "▲ ", WARN)] if job.blocked else []
+    room -= sum(len(text) for text, _ in lead)
+    forms = [*_forms(scene, job)]
+    words = next((form for form in forms if cells(scene.prose(form)) <= room), forms[-1])
+    return [*lead, (scene.prose(words, room), MUTED if job.starts_at else PLAIN)]
+
+
+def _forms(scene: Scene, job: Job) -> Iterator[str]:
+    if not job.obstacles:  # as from a host that runs 0.1.0
+        words = reason_of(job)
+        yield from (words, words.partition(" (")[0].partition(": ")[0].partition("; ")[0])
+        return
+    # What blocks a job is said, and not merely that it lacks GPUs.
+    first, *rest = [
+        each for each in job.obstacles if not (job.blocked and each.kind in ("short", *_HOLDING))
+    ] or job.obstacles
+    if first.kind in ("short", "behind", "kept", *_HOLDING) and (ahead := _last_in_its_way(scene, job)):
+        yield f"after {ahead}"
+    elif first.kind in _HOLDING:
+        yield from _held(scene, first, rest)
+    elif first.kind in _FORMS and (first.place or first.kind != "behind"):
+        sizes = {"have": format_size(first.have_mib), "more": plural(first.number, "more GPU")}
+        yield from (form.format_map(first._asdict() | sizes) for form in _FORMS[first.kind])
+    else:
+        yield in_words((first,), scene.login)
+
+
+def _held(scene: Scene, first: Obstacle, rest: list[Obstacle]) -> Iterator[str]:
+    """Who holds which GPU is in the GPU pane, so several holders are only named or counted."""
+    users = [*dict.fromkeys(user for each in (first, *rest) if each.kind in _HOLDING for user in each.users)]
+    if not rest:
+        yield in_words((first,), scene.login)
+    if 0 < len(users) <= 3:
+        yield f"held by {', '.join(users)}"
+    yield from ("its GPUs are held", "GPUs held")
+
+
+def _last_in_its_way(scene: Scene, job: Job) -> str:
+    """The waiter or holder that is expected to use its GPUs just before it. Empty if that is not known."""
+    if job.starts_at is None or not (gpus := set(job.starts_on)):
+        return ""
+    ends = [
+        (end, nickname(each.name, each.cmd or each.kind, 16))
+        for each in scene.snapshot.running
+        if not gpus.isdisjoint(each.gpus) and (end := each.ends_at or expected_end(each) or limit_at(each))
+    ]
+    for start, place, theirs in scene.planned:
+        if start < job.starts_at and not gpus.isdisjoint(theirs):
+            ends.append((start + (scene.snapshot.waiting[place - 1].length or 0), f"#{place}"))
+    return min(((abs(end - job.starts_at), name) for end, name in ends), default=(0, ""))[1]
