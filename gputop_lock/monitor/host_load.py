@@ -8,8 +8,8 @@ from gputop_lock.base import procfs
 from gputop_lock.model import Snapshot
 
 # Walking every job's processes may take this share of a core. Within these bounds, the pause follows from its cost.
-_SHARE_OF_A_CORE = 0.0005
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 3.0, 15.0
+_SHARE_OF_A_CORE = 0.0003
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 3.0, 12.0
 _TICKS_A_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
 

@@ -1,14 +1,15 @@
 """A GPU's memory and utilisation as bars, and its recent utilisation as a line of blocks."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
 
-from gputop_lock.model import Gpu
-from gputop_lock.render.dashboard.measures import UTILISATION, largest
-from gputop_lock.render.dashboard.rows import Row, fit, gap, runs
+from gputop_lock.model import Gpu, Sample
+from gputop_lock.render.dashboard.measures import largest
+from gputop_lock.render.dashboard.rows import Row, fit, gap
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN
+from gputop_lock.render.dashboard.style import FAINT, MUTED
 from gputop_lock.render.wording import EIGHTHS
 
 BAR = "▆"
@@ -45,22 +46,30 @@ def util_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
     return [(glyph * filled, style), (TRACK * (width - filled), FAINT)]
 
 
-def trend(scene: Scene, gpu: Gpu) -> Row:
-    """The mean utilisation in each of the last slices of the clock, in which a stall is a dip."""
+def trends(scene: Scene) -> dict[str, Row]:
+    """By GPU label, the mean utilisation in each of the last slices of the clock. A stall is a dip."""
     history, newest = scene.snapshot.history, scene.snapshot.at // TREND_STEP
 
-    def drawn() -> Row:
-        starts = ((newest - back) * TREND_STEP for back in range(TREND_CELLS, -1, -1))
+    def drawn() -> dict[str, Row]:
+        starts = [(newest - back) * TREND_STEP for back in range(TREND_CELLS, -1, -1)]
         edges = [bisect_left(history, start, key=attrgetter("at")) for start in starts]
-        slices = ([each.gpus[gpu.label] for each in history[a:b] if gpu.label in each.gpus] for a, b in pairwise(edges))
-        return runs(
-            [
-                (EIGHTHS[1 + round(level.amount * 5 / 100)], MUTED if level.amount else FAINT)
-                if level
-                else (" ", PLAIN)
-                for level in map(UTILISATION.level, slices)
-            ]
-        )
+        columns = [_blocks(scene, start, history[a:b]) for start, (a, b) in zip(starts, pairwise(edges), strict=False)]
+        return {label: [("".join([column.get(label, " ") for column in columns]), MUTED)] for label in labels}
 
-    settled = history[-1].at >= newest * TREND_STEP or history[-1].at if history else None
-    return scene.memo.get(("trend", gpu.label), (newest, settled), drawn)
+    labels = [gpu.label for gpu in scene.snapshot.gpus]
+    last_sampled = min(history[-1].at, newest * TREND_STEP) if history else None
+    return scene.memo.get("trends", (newest, last_sampled, labels), drawn)
+
+
+def _blocks(scene: Scene, start: float, samples: Sequence[Sample]) -> dict[str, str]:
+    """One slice of every GPU. They stop short of a cell's top, so that the lines don't run together."""
+
+    def made() -> dict[str, str]:
+        utils: dict[str, list[int]] = {}
+        for sample in samples:
+            for label, gpu in sample.gpus.items():
+                if gpu.util is not None:
+                    utils.setdefault(label, []).append(min(100, gpu.util))
+        return {label: EIGHTHS[1 + round(sum(each) / len(each) / 20)] for label, each in utils.items()}
+
+    return scene.memo.get(("trend", start // TREND_STEP % TREND_CELLS), samples, made)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop_lock.base.text import pad, plural
 from gputop_lock.base.units import format_span
 from gputop_lock.model import WARNING, Alert, Gpu, Snapshot
-from gputop_lock.render.dashboard.bars import TREND_CELLS, TREND_STEP, memory_bar, trend, util_bar
+from gputop_lock.render.dashboard.bars import TREND_CELLS, TREND_STEP, memory_bar, trends, util_bar
 from gputop_lock.render.dashboard.holders import holder_of
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
 from gputop_lock.render.dashboard.rows import Row, cells, fit, fold, gap
@@ -48,8 +48,10 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
     ]
     model = "" if plan.model else common
     title = f"{sum(gpu.instance is None for gpu in gpus)}× {model}" if model else "GPUs"
-    keys = [gpu_key(gpu) for gpu in gpus]
-    return Pane("gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan), keys, columns, captions=captions)
+    keys, recent = [gpu_key(gpu) for gpu in gpus], trends(scene) if plan.trend else {}
+    return Pane(
+        "gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan, recent), keys, columns, captions=captions
+    )
 
 
 def common_model(snapshot: Snapshot) -> str:
@@ -101,7 +103,7 @@ def _captions(label_width: int, plan: Columns) -> list[tuple[int, str]]:
     ]
 
 
-def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
+def _line(scene: Scene, gpu: Gpu, plan: Columns, recent: dict[str, Row]) -> Row:
     space = gap(plan.space)
     row: Row = [(gpu.label.rjust(scene.label_width), STRONG if gpu.instance is None else PLAIN), space]
     if plan.model:
@@ -130,7 +132,7 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
         row += [space, *util_bar(scene, gpu, plan.util_bar), gap(1)]
     row += figure(reading(gpu.util, "%"), 4, "idle", "starved", "hang")[bool(plan.util_bar) :]
     if plan.trend:
-        row += [space, *trend(scene, gpu)]
+        row += [space, *recent[gpu.label]]
     row += figure(reading(gpu.temp_c, "°"), plan.temp, "thermal")
     power = reading(gpu.power_w, "W")
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:

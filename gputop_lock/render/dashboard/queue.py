@@ -1,13 +1,14 @@
 """The queue pane: what runs and until when, and who waits, why and until when."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from gputop_lock.render.dashboard.outlook import next_gpu
 from gputop_lock.render.dashboard.pane import Pane, remark
 from gputop_lock.render.dashboard.progress import share_done
-from gputop_lock.render.dashboard.queue_columns import Contents, captions, plan_columns
+from gputop_lock.render.dashboard.queue_columns import Columns, Contents, captions, plan_columns
 from gputop_lock.render.dashboard.queue_entries import Entry, digest
-from gputop_lock.render.dashboard.queue_rows import gpus_named, name_of, queue_row, when_of
+from gputop_lock.render.dashboard.queue_rows import Line, gpus_named, name_of, queue_line, when_of
 from gputop_lock.render.dashboard.rows import DOT, Row, cells, first_fitting, join, row_width
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import MUTED
@@ -25,31 +26,38 @@ def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pa
         hints = ([(nothing + hint, MUTED)] for hint in (". Start a job with: gpulock run -- python train.py", ""))
         row = first_fitting(hints, width) or [("No jobs", MUTED)]
         return Pane("queue", title, 1, lambda _: row)
+    free = next_gpu(scene.snapshot)
+    inputs = scene.jobs_state, entries, free, width, lines
+    pane, plan, line = scene.memo.get("queue", inputs, lambda: _laid_out(scene, entries, free, width, lines))
+    return pane._replace(line=lambda at: line(at).at(scene.snapshot.at, plan))
+
+
+def _laid_out(
+    scene: Scene, entries: list[Entry], free: Row, width: int, lines: int
+) -> tuple[Pane, Columns, Callable[[int], Line]]:
+    """The pane without its lines, its columns, and what makes each line when it first comes into view."""
+    title = scene.titled("Queue")
     shown = entries if len(entries) <= lines or "queue" in scene.view.cursors else digest(scene, entries, lines)
     whens = [when_of(scene, entry) for entry in shown]
     plan = plan_columns(_contents(scene, shown, whens, width), width)
     headings = captions(plan)
-    beside = width - max(len(title), headings[-1][0] + len(headings[-1][1])) - 5
-    return Pane(
-        "queue",
-        title,
-        len(shown),
-        lambda at: queue_row(scene, shown[at], plan, whens[at]),
-        keys=[entry.key for entry in shown],
-        order=[entry.key for entry in entries],
-        note=_note(scene, entries, shown, beside),
-        captions=headings,
-    )
+    note = _note(entries, shown, free, width - max(len(title), headings[-1][0] + len(headings[-1][1])) - 5)
+    keys, order = [entry.key for entry in shown], [entry.key for entry in entries]
+    made: dict[int, Line] = {}
+
+    def line(at: int) -> Line:
+        return made.get(at) or made.setdefault(at, queue_line(scene, shown[at], plan, whens[at]))
+
+    return Pane("queue", title, len(shown), lambda _: [], keys, order=order, note=note, captions=headings), plan, line
 
 
-def _note(scene: Scene, entries: list[Entry], shown: list[Entry], room: int) -> Row:
+def _note(entries: list[Entry], shown: list[Entry], free: Row, room: int) -> Row:
     """The counts give way to when the viewer could have a GPU, and that to how many rows are hidden."""
     firsts = [entry for entry in entries if entry.line < 2]
     kinds = Counter("waiting" if each.place else "running" if each.job else "outside the lock" for each in firsts)
     counts: list[Row] = [[(f"{count} {kind}", MUTED)] for kind, count in kinds.items()]
     hidden = 0 if shown is entries else len(firsts) - sum(entry.line < 2 for entry in shown)
     more: Row = [(f"{hidden} not shown", MUTED)] if hidden else []
-    free = next_gpu(scene.snapshot)
     briefly = join([[(f"+{hidden}", MUTED)], free], DOT) if hidden and free else more
     forms = (join([*counts[:kept], more, free], DOT) for kept in range(len(counts), -1, -1))
     return first_fitting(forms, room) or first_fitting([briefly], room) or more

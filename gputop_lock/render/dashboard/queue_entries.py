@@ -26,6 +26,10 @@ class Entry(NamedTuple):
 
 def queue_entries(scene: Scene, width: int, room: int = 0) -> list[Entry]:
     """In a narrow pane with `room` lines to spare, jobs get a second line: all of them, or else some waiters."""
+    return scene.memo.get("entries", (scene.jobs_state, width, room), lambda: _entries(scene, width, room))
+
+
+def _entries(scene: Scene, width: int, room: int) -> list[Entry]:
     entries = _jobs(scene)
     outside: dict[str, list[tuple[str, GpuProcess]]] = {}
     for gpu in scene.usable:
@@ -70,7 +74,7 @@ def _has_more_to_say(scene: Scene, entry: Entry, roomy: bool) -> bool:
         return False
     if not entry.place:
         return roomy
-    telling = job.obstacles[0].kind != "behind" if job.obstacles else bool(job.reason)
+    telling = job.obstacles[0].kind not in ("behind", "share") if job.obstacles else bool(job.reason)
     return roomy or job.blocked or job.stalled or (telling and (job.starts_at is None or scene.is_mine(job.uid)))
 
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 from gputop_lock.base.text import cut, index_ranges, pad
 from gputop_lock.base.titles import nickname, short_command
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Job
-from gputop_lock.render.dashboard.clock import moment
+from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.outlook import expected_end, limit_at, when_it_ends, when_it_starts
 from gputop_lock.render.dashboard.progress import (
     curve_of,
@@ -53,37 +54,56 @@ def name_of(entry: Entry, room: int) -> str:
 def when_of(scene: Scene, entry: Entry) -> Row:
     if entry.job is None:
         return []
-    return (when_it_starts if entry.place else when_it_ends)(entry.job, scene.snapshot.at)
+    return (when_it_starts if entry.place else when_it_ends)(entry.job, scene.roughly_now)
 
 
-def queue_row(scene: Scene, entry: Entry, plan: Columns, when: Row) -> Row:
+class Line(NamedTuple):
+    """All of a line but its time, which alone changes from one second to the next."""
+
+    before: Row
+    since: float | None  # None where it has no time
+    after: Row
+
+    def at(self, now: float, plan: Columns) -> Row:
+        if self.since is None or not plan.time:
+            return self.before + self.after
+        elapsed = format_duration(now - self.since) if self.since else DASH
+        return [*self.before, (cut(elapsed, plan.time).rjust(plan.time) + " " * plan.space, PLAIN), *self.after]
+
+
+def queue_line(scene: Scene, entry: Entry, plan: Columns, when: Row) -> Line:
     if (job := entry.job) is None:
-        return _outsider(scene, entry, plan)
+        return Line(_outsider(scene, entry, plan), None, [])
     style = scene.style(job.id) if not entry.place else MUTED if job.stalled else PLAIN
     if entry.line == 2:
         room = sum(size + plan.space for size in plan[1:8] if size) + plan.title
-        below = [("└ ", MUTED), *_why(scene, entry, job, room - 2)] if entry.place else _below(scene, entry, job, room)
-        return [gap(plan.mark + plan.space), *below]
-    row = _figures(scene, entry, job, plan, style)
+        below = [("└ ", MUTED), *_why(scene, job, room - 2)] if entry.place else _below(scene, entry, job, room)
+        return Line([gap(plan.mark + plan.space)], None, below)
+    return Line(_figures(scene, entry, job, plan, style), job.since, _words(scene, entry, job, plan, style, when))
+
+
+def _words(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellStyle, when: Row) -> Row:
+    """The title, and all that follows it."""
+    row: Row = []
     if plan.narrow:
-        return row + _in_brief(scene, entry, job, plan.title, style, when)
+        return _in_brief(scene, entry, job, plan.title, style, when)
     if entry.workers:
         row.append((pad(name_of(entry, plan.title), plan.title + plan.space), style))
     else:
         row += _title(plan, job.name, job.cmd or KINDS.get(job.kind, ""), style)
     room = plan.rest + sum([size + plan.space for size in (plan.done, plan.bar, plan.step) if size])
     if entry.place and not when:
-        return row + _why(scene, entry, job, room + (plan.when and plan.when + plan.space))
+        return row + _why(scene, job, room + (plan.when and plan.when + plan.space))
     if plan.when:
         if not (when or plan.step or entry.place):
             when = step_of(job.progress, plan.when)
         row += [*when, gap(plan.when + plan.space - row_width(when))]
-    return row + (_why(scene, entry, job, room) if entry.place else _doing(scene, entry, job, plan, room, style))
+    return row + (_why(scene, job, room) if entry.place else _doing(scene, entry, job, plan, room, style))
 
 
 def _figures(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellStyle) -> Row:
-    """All that comes before the title."""
-    snapshot, who = scene.snapshot, scene.owner(job)
+    """All that comes before the time."""
+    who = scene.owner(job)
     if cells(who[0]) > plan.who:
         who = scene.person(job.uid, job.user, room=min(plan.who, LOGIN_CELLS))
     if entry.place:
@@ -96,10 +116,7 @@ def _figures(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellSty
         in_use = (_size(used, plan.memory), PLAIN) if used else (DASH, MUTED)
         mark, gpus = ("◐" if job.shared else "●", style), (gpus_named(scene, entry), PLAIN)
         row = _lead(plan, mark, job.id, who, gpus, in_use, *_host_use(scene, ids, plan))
-    if not plan.time:
-        return [*row]
-    elapsed = format_duration(snapshot.at - job.since) if job.since else DASH
-    return [*row, (cut(elapsed, plan.time).rjust(plan.time) + " " * plan.space, PLAIN)]
+    return row
 
 
 def _host_use(scene: Scene, keys: list[str], plan: Columns) -> tuple[str, str]:
@@ -143,7 +160,7 @@ def _command(command: str, room: int) -> str:
     return short_command(command if cells(command) <= room else _PYTHON.sub("", command), room)
 
 
-def _why(scene: Scene, entry: Entry, job: Job, room: int) -> Row:
+def _why(scene: Scene, job: Job, room: int) -> Row:
     reason = short_reason(scene, job, room)
     return first_fitting([[*reason, DOT, ("preemptible", MUTED)]], room) or reason if job.preemptible else reason
 
@@ -179,7 +196,7 @@ def _doing(scene: Scene, entry: Entry, job: Job, plan: Columns, room: int, style
 def _later_limit(scene: Scene, job: Job) -> Row:
     """The limit, where the expected end has taken its place."""
     limit, end = limit_at(job), expected_end(job)
-    return [(f"limit {moment(limit, scene.snapshot.at)}", MUTED)] if limit and end and end <= limit else []
+    return [(f"limit {moment(limit, scene.roughly_now)}", MUTED)] if limit and end and end <= limit else []
 
 
 def _most_of(choices: Iterable[list[Row]], least: Row, room: int) -> Row:
@@ -214,7 +231,7 @@ def _below(scene: Scene, entry: Entry, job: Job, room: int) -> Row:
     step, loss, flag = step_of(progress, 9), loss_of(progress), flag_of(scene, job, entry.workers)
     notes = [*filter(None, [*notes_of(job, entry.waiting_workers), _later_limit(scene, job)])]
     if not (done or step or loss) and job.since:
-        notes.append([(f"for {format_duration(scene.snapshot.at - job.since)}", MUTED)])
+        notes.append([(f"since {clock(job.since, scene.roughly_now)}", MUTED)])
     curve, noted = curve_of(progress, 5, style) if loss else [], join(notes, DOT)
     choices = (
         [bar, figure, step, loss + curve, flag, noted],

@@ -57,6 +57,7 @@ class Scene:
         self.extras = extras or Extras()
         self.past = self.extras.past if view.span > SPAN_SECONDS else Past.recent(snapshot, view.span)
         self.snapshot = snapshot
+        self.roughly_now = snapshot.at // 10 * 10  # for words that need not change every second
         self.view = view
         self.memo = memo
         self.usable = snapshot.usable
@@ -87,6 +88,14 @@ class Scene:
         """The start, the place and the GPUs of each waiter that has an expected start."""
         waiters = enumerate(self.snapshot.waiting, 1)
         return [(job.starts_at, place, job.starts_on) for place, job in waiters if job.starts_at is not None]
+
+    @cached_property
+    def jobs_state(self) -> object:
+        """Differs whenever something differs that is said about jobs. For the Memo."""
+        snapshot = self.snapshot
+        cards = [(gpu.uuid, gpu.index, gpu.instance, gpu.processes, gpu.drain, gpu.withheld) for gpu in self.usable]
+        rest = snapshot.alerts, snapshot.events, snapshot.bookings, snapshot.job_cpu_percent, snapshot.job_ram_mib
+        return self.roughly_now, snapshot.running, snapshot.waiting, cards, rest, snapshot.viewer_uid, self.view
 
     def gpus_of(self, job: Job) -> list[Gpu]:
         if job.gpus not in self._gpus:

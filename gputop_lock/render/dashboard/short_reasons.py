@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gputop_lock.base.text import plural
 from gputop_lock.base.titles import nickname
-from gputop_lock.base.units import format_size
+from gputop_lock.base.units import format_size, format_span
 from gputop_lock.model import Job, Obstacle
 from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.rows import Row, cells
@@ -16,6 +16,15 @@ _HOLDING = ("held", "shared", "reserved", "flock")
 # Longest first.
 _FORMS = {
     "behind": ("behind #{place}",),
+    "share": ("behind #{place} by fair share", "fair share: #{place}", "behind #{place}"),
+    "too_long": ("too long to borrow a GPU", "too long"),
+    "preempting": ("preemptible jobs make way", "preempting"),
+    "drained": ("its GPUs are drained", "drained"),
+    "for_short": ("kept for jobs up to {span}", "short jobs only"),
+    "user_limit": ("at its user's limit of {gpus}", "user limit"),
+    "max_gpus": ("over the limit of {gpus}", "over limit"),
+    "max_time": ("over the limit of {span}", "over limit"),
+    "blocked": ("something outside the lock", "blocked"),
     "kept": ("kept for #{place}", "behind #{place}"),
     "short": ("needs {more}", "needs {number} more"),
     "one_process": ("one process at a time", "in use"),
@@ -58,8 +67,9 @@ def _forms(scene: Scene, job: Job) -> Iterator[str]:
         yield f"after {ahead}"
     elif first.kind in _HOLDING:
         yield from _held(scene, first, rest)
-    elif first.kind in _FORMS and (first.place or first.kind != "behind"):
+    elif first.kind in _FORMS and (first.place or first.kind not in ("behind", "share")):
         sizes = {"have": format_size(first.have_mib), "more": plural(first.number, "more GPU")}
+        sizes |= {"gpus": plural(first.number, "GPU"), "span": format_span(first.seconds)}
         yield from (form.format_map(first._asdict() | sizes) for form in _FORMS[first.kind])
     else:
         yield in_words((first,), scene.login)

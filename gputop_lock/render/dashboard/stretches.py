@@ -54,8 +54,8 @@ def _only_sampled(scene: Scene, known: set[str], start: float, end: float, step:
         at = bisect_left(history, slot * step, key=attrgetter("at"))
         if at < len(history) and (sample := history[at]).at < (slot + 1) * step:
             for label, gpu in sample.gpus.items():
-                job = largest(gpu.jobs)
-                if job not in known and (job or (gpu.used_mib or 0) > OUTSIDE_MIB):
+                if known.isdisjoint(gpu.jobs) and (gpu.jobs or (gpu.used_mib or 0) > OUTSIDE_MIB):
+                    job = largest(gpu.jobs)
                     name = _name("", sample.jobs[job].title) if job and job in sample.jobs else "no lock"
                     yield Stretch("past", slot * step, (slot + 1) * step, (label,), name, job)
 
@@ -63,7 +63,7 @@ def _only_sampled(scene: Scene, known: set[str], start: float, end: float, step:
 def ahead(scene: Scene) -> list[Stretch]:
     """What is to come, in the order of drawing: so that a short job shows in front of a long one on the same GPU."""
     snapshot = scene.snapshot
-    now = snapshot.at
+    now = scene.roughly_now
     stretches = [each for gpu in scene.usable if (each := _out_of_reach(scene, gpu))]
     stretches += sorted((_rest_of(scene, job) for job in snapshot.running), key=lambda each: -each.end)
     labels = {gpu.uuid: gpu.label for gpu in scene.usable}
@@ -79,7 +79,7 @@ def ahead(scene: Scene) -> list[Stretch]:
 
 
 def _out_of_reach(scene: Scene, gpu: Gpu) -> Stretch | None:
-    forever = scene.snapshot.at, math.inf, (gpu.label,)
+    forever = scene.roughly_now, math.inf, (gpu.label,)
     if gpu.drain is not None or gpu.withheld:
         return Stretch("closed", *forever, drained(gpu) if gpu.drain is not None else gpu.withheld or "")
     if not scene.holders[gpu.uuid] and sum(each.used_mib or 0 for each in gpu.processes if each.compute) > OUTSIDE_MIB:
@@ -92,7 +92,7 @@ def drained(gpu: Gpu) -> str:
 
 
 def _rest_of(scene: Scene, job: Job) -> Stretch:
-    now, end, limit = scene.snapshot.at, expected_end(job), limit_at(job)
+    now, end, limit = scene.roughly_now, expected_end(job), limit_at(job)
     kind: Kind = "limit" if limit and (end is None or limit < end) else "unknown" if end is None else "expected"
     until = min(end or math.inf, limit or math.inf)
     return Stretch(kind, now, max(now, until), _labels(scene, job), _name(job.name, job.cmd or job.kind), job.id)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gputop_lock.render.dashboard.clock import spelled
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_STEPS = (5, 10, 15, 20, 30, 45, *(_MINUTE * each for each in (1, 1.5, 2, 3, 5, 7.5, 10, 15, 20, 30, 45)))
+_STEPS = (10, 20, 30, 40, *(_MINUTE * each for each in (1, 1.5, 2, 3, 5, 7.5, 10, 15, 20, 30, 45)))
 _STEPS += tuple(_HOUR * each for each in (1, 1.5, 2, 3, 4, 6, 12, 24))
 _TICKS = (*(_MINUTE * each for each in (1, 2, 5, 10, 15, 30)), *(_HOUR * each for each in (1, 2, 3, 6, 12, 24, 48)))
 _CELLS_A_TICK = 11

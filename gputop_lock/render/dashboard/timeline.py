@@ -44,11 +44,19 @@ class Bar(NamedTuple):
 
 
 def timeline_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
+    history = scene.snapshot.history
+    inputs = scene.jobs_state, bool(history) and history[-1].at >= scene.roughly_now, width, lines, chrome
+    return scene.memo.get("timeline pane", inputs, lambda: _pane(scene, width, lines, chrome))
+
+
+def _pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     snapshot, view = scene.snapshot, scene.view
     margin, coming = scene.label_width + 1, ahead(scene)
-    seconds = view.span if view.span > SPAN_SECONDS else horizon([at - snapshot.at for at in _moments(coming)])
-    age = snapshot.at - min([job.since for job in snapshot.running if job.since], default=snapshot.at - _IDLE_PAST)
-    scale = scale_for(snapshot.at, seconds, age, max(3, width - margin))
+    seconds = view.span if view.span > SPAN_SECONDS else horizon([at - scene.roughly_now for at in _moments(coming)])
+    age = scene.roughly_now - min(
+        [job.since for job in snapshot.running if job.since], default=scene.roughly_now - _IDLE_PAST
+    )
+    scale = scale_for(scene.roughly_now, seconds, age, max(3, width - margin))
     labels = [gpu.label for gpu in scene.usable]
 
     def past() -> list[Row]:
@@ -98,7 +106,7 @@ def _past_bar(scene: Scene, stretch: Stretch, scale: Scale) -> Bar:
 
 
 def _coming_bar(scene: Scene, stretch: Stretch, scale: Scale) -> Bar:
-    kind, now = stretch.kind, scene.snapshot.at
+    kind, now = stretch.kind, scene.roughly_now
     # A waiter begins in the cell after the one in which the job before it ends.
     first = scale.now + 1 if stretch.start <= now else scale.cell(stretch.start) + 1
     after = max(first, min(scale.width - 1, scale.cell(stretch.end))) + 1 if stretch.end > stretch.start else first + 1
