@@ -1,15 +1,13 @@
 """What differs from one moment to the next: cells to repaint, and news worth a toast."""
 
-from collections.abc import Iterator
-from itertools import accumulate, chain, compress, takewhile
-from operator import eq, ne
+from itertools import chain, repeat
 from typing import Literal, NamedTuple
 
 from gputop_lock.base.text import cut, is_even
 from gputop_lock.base.titles import short_title
 from gputop_lock.model import CRITICAL, Snapshot
 from gputop_lock.render.dashboard.rows import Row, row_text
-from gputop_lock.render.dashboard.style import CellStyle
+from gputop_lock.render.dashboard.style import PLAIN, CellStyle
 from gputop_lock.render.wording import for_viewer
 
 
@@ -19,34 +17,27 @@ class Toast(NamedTuple):
     level: Literal["information", "warning", "error"]
 
 
-def patches(old: Row, new: Row) -> Iterator[tuple[int, str, CellStyle]]:
+def patches(old: Row, new: Row) -> list[tuple[int, str, CellStyle]]:
     """Text to write that turns one row into another of the same width, each at its column; -1 follows the last."""
-    same = sum(takewhile(bool, map(eq, old, new)))
-    same_at_the_end = sum(takewhile(bool, map(eq, reversed(old[same:]), reversed(new[same:]))))
-    was, now = (row[same : len(row) - same_at_the_end] for row in (old, new))
-    lead, before, after = row_text(new[:same]), row_text(was), row_text(now)
-    if not is_even(lead + before + after + row_text(new[same + len(now) :])[:1]):
-        yield from ((-1 if at else 0, text, style) for at, (text, style) in enumerate(new))
-        return
-    # Most spans stay as they are, in the same place. Only the others are compared cell by cell.
-    by_start = dict(zip(accumulate([len(text) for text, _ in was], initial=0), was, strict=False))
-    styles: list[CellStyle] = []
-    end = 0
-    for span in now:
-        text, style = span
-        start, end = end, end + len(text)
-        if not text or (former := by_start.get(start)) == span:
-            continue
-        if former and former[1] == style and len(former[0]) >= len(text):
-            changed = [*compress(range(start, end), map(ne, former[0], text))]
-        else:
-            styles = styles or [*chain.from_iterable([[each] * len(piece) for piece, each in was])]
-            changed = [x for x in range(start, end) if before[x] != after[x] or styles[x] != style]
-        first = 0
-        for at, x in enumerate(changed, 1):
-            if at == len(changed) or changed[at] - x > 8:  # a jump costs about as much as eight cells
-                yield len(lead) + changed[first], after[changed[first] : x + 1], style
-                first = at
+    before, after = row_text(old), row_text(new)
+    if not is_even(before + after):
+        return [(-1 if at else 0, text, style) for at, (text, style) in enumerate(new)]
+    written = []
+    start = old_start = 0
+    # Spans are paired by their place in the row. Most are the same, and of the others only a part has changed.
+    for former, span in zip(chain(old, repeat(("", PLAIN))), new, strict=False):
+        end, old_end = start + len(span[0]), old_start + len(former[0])
+        if start != old_start or former != span:
+            first, last = start, end
+            if former[1] == span[1]:
+                while old_start <= first < min(last, old_end) and before[first] == after[first]:
+                    first += 1
+                while max(first, old_start) < last <= old_end and before[last - 1] == after[last - 1]:
+                    last -= 1
+            if first < last:
+                written.append((first, after[first:last], span[1]))
+        start, old_start = end, old_end
+    return written
 
 
 def news(old: Snapshot, new: Snapshot) -> list[Toast]:

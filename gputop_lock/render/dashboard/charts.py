@@ -74,7 +74,15 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
 
 
 def charts_pane(scene: Scene, measure: Measure, width: int, lines: int, chrome: Chrome) -> Pane:
-    grid = best_grid(len(scene.usable), width, lines, chrome)
+    snapshot, grid = scene.snapshot, best_grid(len(scene.usable), width, lines, chrome)
+    readings = [(gpu.used_mib, gpu.total_mib, measure is MEMORY or gpu.util) for gpu in scene.usable]
+    newest = snapshot.at // (scene.span / _plot_size(scene, grid)[0])
+    inputs = readings, newest, scene.span, scene.past, scene.jobs_state, snapshot.driver.state, grid, width, chrome
+    pane = scene.memo.get((measure.pane, "pane"), inputs, lambda: _pane(scene, measure, grid, width, chrome))
+    return pane if pane.note or not (young := _young(scene)) else pane._replace(note=young)
+
+
+def _pane(scene: Scene, measure: Measure, grid: Grid, width: int, chrome: Chrome) -> Pane:
     size = _plot_size(scene, grid)
     charts = [plot(scene, measure, gpu, *size) for gpu in scene.usable]
     tiles = [
@@ -91,7 +99,7 @@ def charts_pane(scene: Scene, measure: Measure, width: int, lines: int, chrome: 
     elif chrome is Chrome.BOX:
         foot = legend(scene, measure, charts, width - 4)
     note = [] if grid.legend or chrome is Chrome.BOX else legend(scene, measure, charts, width - len(title) - 6)
-    return Pane(measure.pane, title, len(rows), rows.__getitem__, note=note or _young(scene), foot=foot)
+    return Pane(measure.pane, title, len(rows), rows.__getitem__, note=note, foot=foot)
 
 
 def _title(scene: Scene, measure: Measure, width: int) -> str:

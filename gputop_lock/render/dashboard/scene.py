@@ -95,7 +95,16 @@ class Scene:
         snapshot = self.snapshot
         cards = [(gpu.uuid, gpu.index, gpu.instance, gpu.processes, gpu.drain, gpu.withheld) for gpu in self.usable]
         rest = snapshot.alerts, snapshot.events, snapshot.bookings, snapshot.job_cpu_percent, snapshot.job_ram_mib
-        return self.roughly_now, snapshot.running, snapshot.waiting, cards, rest, snapshot.viewer_uid, self.view
+        return (
+            self.roughly_now,
+            snapshot.cap_percent,
+            snapshot.running,
+            snapshot.waiting,
+            cards,
+            rest,
+            snapshot.viewer_uid,
+            self.view,
+        )
 
     def gpus_of(self, job: Job) -> list[Gpu]:
         if job.gpus not in self._gpus:

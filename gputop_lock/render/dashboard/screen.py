@@ -1,5 +1,6 @@
 """Draws the page that the View names, for a terminal of any size."""
 
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -35,21 +36,25 @@ def draw(
         page = getattr(import_module(f"gputop_lock.render.dashboard.pages.{kind}"), f"{kind}_page")
         chrome, pane_rows = page(scene, width, height)
     keys = scene.memo.get("footer", (view, snapshot.enabled, width), lambda: footer(view, snapshot.enabled, width))
-    drawn = assembled((header(scene, width), keys), chrome, pane_rows, view)
+    drawn = assembled((header(scene, width), keys), chrome, pane_rows, view, scene.memo)
     return drawn._replace(rows=_with_question(drawn.rows, view.question, width)) if view.question else drawn
 
 
-def assembled(bars: tuple[Row, Row], chrome: Chrome, pane_rows: list[PaneRow], view: View) -> Frame:
+def assembled(
+    bars: tuple[Row, Row], chrome: Chrome, pane_rows: list[PaneRow], view: View, memo: Memo | None = None
+) -> Frame:
     """The rows of panes, between a header and a footer."""
     names = [pane.name for panes, _ in pane_rows for pane, _ in panes if not pane.inert]
     focus = view.focus if view.focus in names else next(iter(names), None)
     rows = [bars[0]]
-    placed = []
+    placed, memo = [], memo or Memo()
     for panes, lines in pane_rows:
         x, y = 0, len(rows)
         rows += [[] for _ in range(lines + chrome)]
         for pane, pane_width in panes:
-            drawn, place = frame(pane, Area(x, y, pane_width, lines), chrome, view, pane.name == focus)
+            inputs = pane, Area(x, y, pane_width, lines), chrome, view, pane.name == focus
+            # Only a Pane that the Memo has kept is equal to the last, as its `line` is then the same function.
+            drawn, place = memo.get(("frame", pane.name), inputs, partial(frame, *inputs))
             for row, part in zip(rows[y:], drawn, strict=True):
                 row += part
             if not pane.inert:

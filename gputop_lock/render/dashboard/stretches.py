@@ -35,7 +35,7 @@ def behind(scene: Scene, start: float, end: float, step: float) -> Iterator[Stre
     snapshot = scene.snapshot
     ended = [each for each in snapshot.events if each.seconds and each.kind != "refused" and each.at > start]
     known = {each.job for each in ended} | {job.id for job in snapshot.running}
-    yield from _only_sampled(scene, known, max(start, end - SPAN_SECONDS + step), end, step)
+    yield from _only_sampled(scene, known, max(start, end - SPAN_SECONDS + 2 * step), end, step)
     runs = [
         Stretch("past", each.at - (each.seconds or 0), each.at, each.gpus, _name(each.name, each.cmd), each.job)
         for each in ended
@@ -51,8 +51,9 @@ def _only_sampled(scene: Scene, known: set[str], start: float, end: float, step:
     """Use that no log has: outside the lock, or by a job that left no record."""
     history = scene.snapshot.history
     for slot in range(int(start // step), int(end // step)):
+        # The last sample before a slice speaks for it: unlike those within it, that can't be yet to come.
         at = bisect_left(history, slot * step, key=attrgetter("at"))
-        if at < len(history) and (sample := history[at]).at < (slot + 1) * step:
+        if at and (sample := history[at - 1]).at >= (slot - 1) * step:
             for label, gpu in sample.gpus.items():
                 if known.isdisjoint(gpu.jobs) and (gpu.jobs or (gpu.used_mib or 0) > OUTSIDE_MIB):
                     job = largest(gpu.jobs)
@@ -82,9 +83,14 @@ def _out_of_reach(scene: Scene, gpu: Gpu) -> Stretch | None:
     forever = scene.roughly_now, math.inf, (gpu.label,)
     if gpu.drain is not None or gpu.withheld:
         return Stretch("closed", *forever, drained(gpu) if gpu.drain is not None else gpu.withheld or "")
-    if not scene.holders[gpu.uuid] and sum(each.used_mib or 0 for each in gpu.processes if each.compute) > OUTSIDE_MIB:
-        return Stretch("unknown", *forever, "no lock")
-    return None
+    return Stretch("unknown", *forever, "no lock") if is_used_outside(scene, gpu) else None
+
+
+def is_used_outside(scene: Scene, gpu: Gpu) -> bool:
+    """Whether no job holds it, and yet processes have its memory."""
+    return (
+        not scene.holders[gpu.uuid] and sum(each.used_mib or 0 for each in gpu.processes if each.compute) > OUTSIDE_MIB
+    )
 
 
 def drained(gpu: Gpu) -> str:

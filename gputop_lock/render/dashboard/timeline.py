@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 from gputop_lock.base.text import cut
 from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.clock import clock
+from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, gap, join
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.stretches import Kind, Stretch, ahead, behind
+from gputop_lock.render.dashboard.stretches import Kind, Stretch, ahead, behind, is_used_outside
 from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG, WARN, CellStyle
 from gputop_lock.render.dashboard.time_scale import Scale, axis, horizon, scale_for
 
@@ -44,8 +46,12 @@ class Bar(NamedTuple):
 
 
 def timeline_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
-    history = scene.snapshot.history
-    inputs = scene.jobs_state, bool(history) and history[-1].at >= scene.roughly_now, width, lines, chrome
+    snapshot, view = scene.snapshot, scene.view
+    # Progress moves far more often than anything that is drawn here, so only what follows from it counts.
+    holders = [(job.id, job.since, job.gpus, expected_end(job), limit_at(job)) for job in snapshot.running]
+    cards = [(gpu.label, gpu.drain, gpu.withheld, is_used_outside(scene, gpu)) for gpu in scene.usable]
+    use = holders, snapshot.waiting, snapshot.bookings, snapshot.events, cards, bool(snapshot.history)
+    inputs = scene.roughly_now, use, view, width, lines, chrome
     return scene.memo.get("timeline pane", inputs, lambda: _pane(scene, width, lines, chrome))
 
 
@@ -64,19 +70,16 @@ def _pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
         return _drawn([_past_bar(scene, each, scale) for each in stretches], labels, 0, scale.now)
 
     began = [(job.id, job.since, job.gpus) for job in snapshot.running]
-    sampled = bool(snapshot.history) and snapshot.history[-1].at >= scale.time(scale.now)
-    left = scene.memo.get("past", (scale, labels, began, snapshot.events, sampled, view.job_colours), past)
+    left = scene.memo.get(
+        "past", (scale, labels, began, snapshot.events, bool(snapshot.history), view.job_colours), past
+    )
     bars = [_coming_bar(scene, each, scale) for each in coming]
-
-    def whole() -> list[Row]:
-        right = _drawn(bars, labels, scale.now + 1, scale.width, left)
-        return [
-            [(label.rjust(margin - 1), STRONG), gap(1), *before, _NOW, *after]
-            for label, before, after in zip(labels, left, right, strict=True)
-        ]
-
-    rows = scene.memo.get("timeline", (left, bars, scale), whole)
-    key = scene.memo.get("timeline key", width, lambda: _key(width - 4 * (chrome is Chrome.BOX)))
+    right = _drawn(bars, labels, scale.now + 1, scale.width, left)
+    rows = [
+        [(label.rjust(margin - 1), STRONG), gap(1), *before, _NOW, *after]
+        for label, before, after in zip(labels, left, right, strict=True)
+    ]
+    key = _key(width - 4 * (chrome is Chrome.BOX))
     if chrome is not Chrome.BOX and lines > len(rows):
         rows = [*rows, key]
     captions = [(margin + at, label) for at, label in axis(scale)]
@@ -92,6 +95,7 @@ def _moments(coming: list[Stretch]) -> Iterable[float]:
             yield each.end
 
 
+@lru_cache(maxsize=4)
 def _key(width: int) -> Row:
     entries: list[Row] = [[(glyph, PLAIN), (f" {meaning}", MUTED)] for glyph, meaning in _KEY]
     forms = [join(entries, gap(2)), *(join(entries[first:after], gap(1)) for first, after in ((0, 6), (1, 5), (1, 4)))]
