@@ -106,8 +106,8 @@ def _run(name: str, head_start: float, folder: str) -> None:
     spec = JobSpec(
         Command(_argv(name), f"python {part.command}"),
         Request(devices=tuple(map(str, part.devices)), mem_mib=part.mib, share=part.share),
-        Limits(wait=None if part.patient else 0),
-        Labels(part.name, part.session),
+        Limits(None if part.patient else 0, part.limit),
+        Labels(part.name, part.session, batch=name if part.tasks else ""),
     )
     with suppress(GpulockError):  # a refusal is part of the show
         launch(Lifecycle(spec.here(), Monitor(SETTINGS, folders_in(folder), SimulatedGpus(folder)), Console()))

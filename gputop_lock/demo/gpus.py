@@ -1,4 +1,4 @@
-"""Four simulated GPUs, whose readings follow from the demo jobs that are running."""
+"""Six simulated GPUs, whose readings follow from the demo jobs that are running."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from gputop_lock.model import Driver, Gpu, GpuProcess
 
 TOTAL_MIB = 80 * GIB
 # Degrees that each card gains at full load. The second is badly cooled, so that there is something to warn of.
-_HEATING = (40, 55, 38, 41)
+_HEATING = (40, 55, 38, 41, 39, 40)
 _IDLE = 0x1  # of NVML's clock event reasons
 
 
@@ -22,6 +22,10 @@ class Load(NamedTuple):
     part: Part
     began: float
     process: GpuProcess
+
+
+def uuid_of(index: int) -> str:
+    return f"GPU-simulated-{index}"
 
 
 def gpus_at(now: float, loads: Sequence[Load]) -> tuple[Gpu, ...]:
@@ -40,7 +44,7 @@ def _gpu(index: int, now: float, loads: Sequence[Load]) -> Gpu:
     temp_c = round(30 + _HEATING[index] * warmth + math.sin(now / 11 + index))
     return Gpu(
         index,
-        f"GPU-simulated-{index}",
+        uuid_of(index),
         "NVIDIA H100 80GB HBM3",
         used_mib=used,
         total_mib=TOTAL_MIB,

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 
 from gputop_lock.base.folders import Folders
+from gputop_lock.demo.colleagues import with_owners
 from gputop_lock.demo.gpus import Load, gpus_at
 from gputop_lock.demo.scenario import IN_THE_WAY, PARTS, PAST, PastJob
 from gputop_lock.errors import EXIT_BUSY
@@ -20,6 +21,7 @@ _LINES = (
     (13 * _HOUR, ("sft", "sft", "dpo", "pretrain")),
     (31 * _HOUR, ("embed",)),
     (2.3 * _HOUR, ("eval", "score")),
+    (9 * _HOUR, ("grade",)),
     (5 * _HOUR, ("slow", "fast", "big")),
 )
 
@@ -28,10 +30,10 @@ def write_recent_history(folders: Folders, opening: Snapshot, loads: list[Load])
     """Records ten minutes before the opening, whose jobs are drawn back to where they are said to have begun."""
     owners = {process.pid: process.job for gpu in opening.gpus for process in gpu.processes}
     loads = [load._replace(process=load.process._replace(job=owners.get(load.process.pid))) for load in loads]
-    jobs, ends = list(opening.running), {}
+    jobs, ends = list(with_owners(opening).running), {}
     for number, past in enumerate(PAST):
         part = PARTS[past.part]._replace(seconds=past.seconds)
-        job = Job(f"old{number}", name=part.name, cmd=f"python {part.command}", session=part.session)
+        job = Job(f"old{number}", user=part.user, name=part.name, cmd=f"python {part.command}", session=part.session)
         ends[job.id] = opening.at - past.ended
         loads.append(Load(part, ends[job.id] - past.seconds, GpuProcess(0, job=job.id)))
         jobs.append(job)
@@ -51,6 +53,8 @@ def _ending(past: PastJob, job: Job, at: float) -> Event:
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)
     if not part.patient:
         return event._replace(kind="refused", cause=f"GPU 2 shared by {PARTS[IN_THE_WAY].user}", exit_status=EXIT_BUSY)
+    if past.preempted:
+        return event._replace(kind="preempted", cause="preempted", seconds=past.seconds)
     if part.ending == "oom":
         return event._replace(kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
     return event._replace(exit_status=0, seconds=past.seconds)

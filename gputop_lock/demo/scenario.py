@@ -7,6 +7,7 @@ GIB = 1024
 PART_VARIABLE = "GPULOCK_DEMO_PART"
 VIEWER = "ml1"
 PEOPLE = (VIEWER, "ml2", "ml3", "ml4")
+PROCESS_RAM_MIB = 2900
 
 
 class Part(NamedTuple):
@@ -22,10 +23,18 @@ class Part(NamedTuple):
     ending: Literal["well", "nan", "oom"] = "well"
     patient: bool = True
     workers: int = 0  # child processes, as of a DataLoader
+    limit: float | None = None
+    tasks: int = 0  # of the batch that it is a worker of
+    preemptible: bool = False
 
     @property
     def session(self) -> str:
         return f"pts/{PEOPLE.index(self.user)}"
+
+    @property
+    def cpu_percent(self) -> float:
+        """Of each of its processes. One that loads its own data and can't keep up has a core full."""
+        return 0 if not self.util else 100 if self.util < 20 else 60 + self.util // 4
 
     def mib_at(self, age: float) -> int:
         """Weights are loaded, activations follow, and long trainings let go of some while they evaluate."""
@@ -37,6 +46,9 @@ class Part(NamedTuple):
         return int(self.mib * share * (0.985 + 0.015 * math.sin(age / 9)))
 
     def util_at(self, age: float, index: int) -> float:
+        """A long training stalls while it saves a checkpoint."""
+        if self.seconds > 100 and not self.share and age % 130 > 118:
+            return 4
         return self.util * (0.95 + 0.05 * math.sin(1.7 * age + index) * math.sin(0.31 * age))
 
 
@@ -59,32 +71,46 @@ class PastJob(NamedTuple):
     part: str
     ended: float  # seconds ago
     seconds: float
+    preempted: bool = False
 
 
 PARTS = {
     "sft": Part(
-        VIEWER, "finetune.py --config sft.yaml", (0, 1), 62 * GIB, 99, 640, "llama-sft", steps_per_second=10, workers=3
+        VIEWER,
+        "finetune.py --config sft.yaml",
+        (0, 1),
+        62 * GIB,
+        99,
+        640,
+        "llama-sft",
+        steps_per_second=10,
+        workers=3,
+        limit=1800,
     ),
     "dpo": Part("ml2", "align.py --beta 0.1", (0, 1), 48 * GIB, 92, 150, "llama-dpo", steps_per_second=4),
     "pretrain": Part("ml2", "pretrain.py --batch 512", (0, 1), 76 * GIB, 97, 110, ending="oom", steps_per_second=2),
     "embed": Part("ml2", "embed.py --workers 0", (2,), 21 * GIB, 15, 1500, "embed", share=True, steps_per_second=1.5),
-    "eval": Part("ml4", "eval.py --split test", (2,), 15 * GIB, 11, 100, share=True),
+    "eval": Part("ml4", "eval.py --split test", (2,), 15 * GIB, 11, 100, share=True, preemptible=True),
     "score": Part("ml4", "score.py", (2,), 11 * GIB, 8, 25, share=True),
     "slow": Part("ml3", "train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
     "fast": Part(VIEWER, "train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
     "big": Part("ml3", "train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
+    "grade": Part("ml3", "grade.py shard.jsonl", (4,), 17 * GIB, 29, 480, "grading", share=True, tasks=200, limit=540),
     "tests": Part(VIEWER, "test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
     # Of someone who holds that GPU, or it would be a trespass for as long as the demo runs.
     "notebook": Part("ml2", "notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
 IN_THE_WAY = "embed"  # of the part that is refused
+DRAINED = {5: "fan broken"}
+BOOKER, BOOKED = "ml4", (3, 4)
 
 TERMINALS = (
     Terminal((Turn("sft"),), head_start=395),
     Terminal((Turn("embed"),), head_start=840),
     Terminal((Turn("eval", 15), Turn("score", 10)), head_start=62),
     Terminal((Turn("slow"), Turn("big")), head_start=55),
+    *[Terminal((Turn("grade"),), head_start=230)] * 3,
     Terminal((Turn("dpo"),), delay=0.01),
     Terminal((Turn("fast", 45),), delay=0.2),
     Terminal((Turn("tests", 150),), delay=55),
@@ -94,7 +120,7 @@ PAST = (
     PastJob("dpo", 560, 150),
     PastJob("slow", 470, 105),
     PastJob("pretrain", 425, 110),
-    PastJob("eval", 400, 130),
+    PastJob("eval", 400, 130, preempted=True),
     PastJob("big", 330, 95),
     PastJob("tests", 250, 0),
     PastJob("score", 190, 120),

@@ -12,7 +12,8 @@ from typing import IO
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.config import AlertSettings, Settings
-from gputop_lock.demo.colleagues import as_seen_by_viewer, retold, with_owners
+from gputop_lock.demo.colleagues import as_seen_by_viewer, retold, with_host_use, with_owners
+from gputop_lock.demo.future import made_up_terms, scripted
 from gputop_lock.demo.gpus import SimulatedGpus
 from gputop_lock.demo.history import made_up_samples
 from gputop_lock.demo.scenario import PARTS, TERMINALS
@@ -48,19 +49,22 @@ class DemoMonitor(Monitor):
         if self._head_starts is None and (word := self._director.readline().strip()) != READY:
             self._trouble = (f"the demo's jobs did not start: {word or 'no reason given'}",)
         snapshot = super().snapshot(patience, events=events)
-        if self._head_starts is None:
-            self._opening = snapshot
-            by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
-            self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
-        aged = (job._replace(since=job.since - self._head_starts.get(job.id, 0)) for job in snapshot.running)
-        running = tuple(sorted(aged, key=lambda job: job.since))
-        self._jobs = running + snapshot.waiting
+        self._opening = self._opening or snapshot
+        self._jobs = snapshot.running + snapshot.waiting
         told = tuple(map(retold, snapshot.events))
-        return snapshot._replace(host=HOST, running=running, events=told, problems=self._trouble + snapshot.problems)
+        return snapshot._replace(host=HOST, events=told, problems=self._trouble + snapshot.problems)
 
     def _present(self, patience: float) -> Snapshot:
-        snapshot = with_owners(super()._present(patience))
-        return with_queue(snapshot, snapshot.waiting, (), self.settings.busy_memory, self.terms.read())
+        """The real queue is planned again, as it would be with the made-up people and their pasts."""
+        snapshot = with_host_use(with_owners(super()._present(patience)))
+        if self._head_starts is None:
+            by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
+            self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
+        aged = (scripted(job, self._head_starts, snapshot.at) for job in snapshot.running)
+        snapshot = snapshot._replace(running=tuple(sorted(aged, key=lambda job: job.since)))
+        unplanned = [job._replace(starts_at=None, starts_on=(), starts_by=None) for job in snapshot.waiting]
+        terms = made_up_terms(self.terms.read())
+        return with_queue(snapshot, unplanned, (), self.settings.busy_memory, terms, self._outlook.starts)
 
     def with_made_up_owners(self, details: Details) -> Details:
         return as_seen_by_viewer(details, self._jobs)

@@ -25,7 +25,7 @@ class HostLoad:
         self._swap: tuple[int | None, int | None] = None, None
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
-        """The Snapshot with the host's load as of now, and the jobs' as of the last look."""
+        """The Snapshot with the host's load as of now, and the jobs' as of the last look, unless it has those."""
         (busy_before, all_before), (busy, everything) = self._host_ticks, _host_ticks()
         self._host_ticks = busy, everything
         total, available = procfs.host_memory()
@@ -36,8 +36,8 @@ class HostLoad:
             load_average=float(words[0]) if (words := procfs.read("loadavg", 16).split()) else None,
             swap_used_mib=self._swap[0],
             swap_total_mib=self._swap[1],
-            job_cpu_percent=self._cpu,
-            job_ram_mib=self._ram,
+            job_cpu_percent=snapshot.job_cpu_percent or self._cpu,
+            job_ram_mib=snapshot.job_ram_mib or self._ram,
         )
 
     def look_if_due(self, snapshot: Snapshot) -> None:

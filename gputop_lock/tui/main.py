@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--host", action="append", metavar="H", help="show this server instead, over ssh; repeatable")
-    source.add_argument("--demo", action="store_true", help="show a simulated four-GPU server at work")
+    source.add_argument("--demo", action="store_true", help="show a simulated six-GPU server at work")
     parser.add_argument("--interval", default="1", metavar="S", help="seconds between readings (default 1)")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     return parser

@@ -40,13 +40,14 @@ class Shot(NamedTuple):
 
 
 SHOTS = {
-    "wide": Shot(128, 40, "starved"),
+    "wide": Shot(150, 46, "starved"),
+    "timeline": Shot(128, 40, "starved", keys=("v", "v"), then="Utilisation"),
     "80x24": Shot(80, 24, "starved"),
     "side-pane": Shot(44, 40, "starved"),
     "light": Shot(128, 40, "loss NaN", LIGHT),
     "no-colour": Shot(80, 24, "starved", environment="NO_COLOR=1"),
     "details": Shot(128, 40, "starved", keys=("Down", "Enter"), then="75%"),
-    "gpu": Shot(128, 40, "starved", keys=("BTab", "BTab", "Down", "Enter"), then="Temperature"),
+    "gpu": Shot(128, 40, "starved", keys=("Tab", "Tab", "Tab", "Down", "Enter"), then="Temperature"),
     "processes": Shot(128, 32, "starved", keys=("p",), then="RAM"),
     "history": Shot(128, 40, "starved", keys=("Down", "h", "z", "z", "z"), then="Temperature"),
     "week": Shot(128, 40, "starved", keys=("z", "z", "z"), then="-7d"),

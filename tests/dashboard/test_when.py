@@ -46,6 +46,11 @@ def test_each_row_says_how_far_and_when(size):
     assert f"a GPU for you: ~{at(1800)}" in queue
 
 
+def test_a_start_that_rests_on_a_limit_is_no_estimate():
+    waiter = job("w", 0, starts_at=NOW + 3600, starts_on=("GPU-0",), starts_by="limit")
+    assert f"starts by {at(3600)}" in queue_of(machine(gpus=(gpu(0),), waiting=(waiter,)))
+
+
 def test_a_side_pane_has_the_step_and_the_limit():
     assert f"step 3991 loss 0.731 limit {at(11000)}" in queue_of(planned_machine(), 44, 40)
 

@@ -92,9 +92,13 @@ def _choose(run: Run, others: Sequence[Run], colours: Mapping[str, int]) -> int:
     beside = Counter(colours[each.job] % textures for each in live if each.gpus & run.gpus)
     alike = Counter(place % textures for place in on_screen.elements())
 
+    lately = Counter({each.label: colours[each.job] for each in others if each.label != run.label}.values())
+    its_names = {colours[each.job] for each in others if each.label == run.label}
+
     def clash(place: int) -> tuple[int, ...]:
         texture = place % textures
         turn = (place - favourite) % len(JOB_COLOURS)
-        return on_screen[place], beside[texture], alike[texture], place in in_its_charts, turn
+        at_once = on_screen[place], beside[texture], alike[texture]
+        return *at_once, place in in_its_charts, place not in its_names, lately[place], turn
 
     return min(range(len(JOB_COLOURS)), key=clash)

@@ -60,7 +60,7 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
         parts["average"] = [[("load ", MUTED), (f"{snapshot.load_average:.{int(snapshot.load_average < 99)}f}", PLAIN)]]
     if snapshot.swap_used_mib is not None and snapshot.swap_total_mib is not None:
         used = gib(snapshot.swap_used_mib, int(0 < snapshot.swap_used_mib < 10_000))
-        forms = [f"/{gib(snapshot.swap_total_mib, 0)}G", "G"]
+        forms = [f"/{gib(snapshot.swap_total_mib, 0)}G" if snapshot.swap_total_mib else "G", "G"]
         parts["swap"] = [[("swap ", MUTED), (used, PLAIN), (form, MUTED)] for form in forms]
     if driver.state != "ok" and driver.read_at is not None and snapshot.gpus:
         age = format_duration(snapshot.at - driver.read_at)

@@ -49,6 +49,8 @@ def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> li
     samples = scene.past.samples if scene.past else ()
     labels = {job: label for sample in samples for job, label in sample.jobs.items()}
     names = {job: (nickname("", label.title, 16), label.user) for job, label in labels.items()}
+    ended = (each for each in scene.snapshot.events if each.job in labels and each.kind != "alert")
+    names |= {each.job: (nickname(each.name, each.cmd, 16), each.user) for each in ended}
     names |= {job.id: (nickname(job.name, job.cmd, 16), job.user) for job in scene.snapshot.running}
     jobs = dict.fromkeys([*live, *(job for chart in charts for job in chart.jobs)])
     areas = {job: sum(chart.areas.get(job, 0) for chart in charts) for job in jobs}

@@ -1,7 +1,7 @@
 """When a job is expected to end or start. A limit is never given as an expectation."""
 
 from gputop_lock.model import Job, Snapshot
-from gputop_lock.render.dashboard.clock import moment
+from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, STRONG, WARN
 
@@ -28,7 +28,12 @@ def when_it_ends(job: Job, now: float) -> Row:
 
 
 def when_it_starts(job: Job, now: float) -> Row:
-    return [] if job.starts_at is None else [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
+    """A start that rests on someone's limit is only the latest that it may be."""
+    if job.starts_at is None:
+        return []
+    if job.starts_by == "limit" and job.starts_at > now:
+        return [("starts by ", MUTED), (clock(job.starts_at + 59, now), PLAIN)]
+    return [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
 
 
 def next_gpu(snapshot: Snapshot) -> Row:

@@ -6,6 +6,7 @@ from gputop_lock.base.text import plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_size, format_span
 from gputop_lock.model import Job, Obstacle
+from gputop_lock.render.dashboard.clock import clock
 from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.rows import Row, cells
 from gputop_lock.render.dashboard.scene import Scene
@@ -24,6 +25,8 @@ _FORMS = {
     "user_limit": ("at its user's limit of {gpus}", "user limit"),
     "max_gpus": ("over the limit of {gpus}", "over limit"),
     "max_time": ("over the limit of {span}", "over limit"),
+    "booked": ("booked by {who} until {clock}", "booked until {clock}", "booked"),
+    "booked_soon": ("booked by {who} from {clock}", "booked from {clock}", "booked soon"),
     "blocked": ("something outside the lock", "blocked"),
     "kept": ("kept for #{place}", "behind #{place}"),
     "short": ("needs {more}", "needs {number} more"),
@@ -70,6 +73,8 @@ def _forms(scene: Scene, job: Job) -> Iterator[str]:
     elif first.kind in _FORMS and (first.place or first.kind not in ("behind", "share")):
         sizes = {"have": format_size(first.have_mib), "more": plural(first.number, "more GPU")}
         sizes |= {"gpus": plural(first.number, "GPU"), "span": format_span(first.seconds)}
+        who = ", ".join("you" if user == scene.login else user for user in first.users[:2])
+        sizes |= {"who": who, "clock": clock(first.seconds, scene.roughly_now)}
         yield from (form.format_map(first._asdict() | sizes) for form in _FORMS[first.kind])
     else:
         yield in_words((first,), scene.login)

@@ -30,7 +30,7 @@ BAD = CellStyle(203)
 ALARM = CellStyle(203, bold=True)
 
 # Far from each other, and from the grey, green, amber and red above: those say how things stand, these whose they are.
-JOB_COLOURS = (33, 37, 135, 142, 162, 110, 130, 206, 174, 28)
+JOB_COLOURS = (33, 37, 135, 142, 161, 110, 130, 206, 174, 28)
 # Without colour, jobs that meet on a GPU differ by texture.
 JOB_TEXTURES = "█▓▒▚▌"
 # Left to itself, a terminal with 16 colours would take grey for some jobs. Those with one texture share a hue.

@@ -123,17 +123,22 @@ def _prospects_of_waiter(scene: Scene, job: Job) -> Facts:
     labels = index_ranges([gpu.label for gpu in scene.usable if gpu.uuid in job.starts_on])
     start: Row = [("not before something outside the lock changes", WARN) if job.blocked else ("not known", MUTED)]
     if job.starts_at is not None:
-        start = dotted(_about(job.starts_at, scene.snapshot.at), labels and f"on GPU {labels}")
+        at, now = job.starts_at, scene.snapshot.at
+        when = f"by {clock(at + 59, now)}, at another job's limit" if job.starts_by == "limit" else _about(at, now)
+        start = dotted(when, labels and f"on GPU {labels}")
     length: Row = []
     if job.length is not None and job.length_by:
         figure = f"at most {format_span(job.length)}" if job.length_by == "limit" else f"about {_rough(job.length)}"
         length = dotted(figure, [(_BASES[job.length_by], MUTED)])
     use: Row = []
     if job.recent_use is not None:
-        hours = job.recent_use / 3600
-        figure = f"{hours:.1f} GPU-hours" if hours >= 1 else f"{60 * hours:.0f} GPU-minutes"
-        use = dotted(f"{figure} of recent use", [("less goes first", MUTED)])
+        coming = f"{_gpu_time(job.coming_use)} to come" if job.coming_use >= 30 else ""
+        use = dotted(f"{_gpu_time(job.recent_use)} of recent use", coming, [("less goes first", MUTED)])
     return [("Starts", start), ("Length", length), ("Share", "none: queued by 0.1.0" if job.legacy else use)]
+
+
+def _gpu_time(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} GPU-hours" if seconds >= 3600 else plural(round(seconds / 60), "GPU-minute")
 
 
 def _about(at: float, now: float) -> str:
