@@ -11,7 +11,8 @@ from gputop_lock.base.text import clean
 from gputop_lock.jobs.logs import log_path
 from gputop_lock.render.redraws import without_stale_frames
 
-_TAIL_BYTES, _MOST_LINES, _LONGEST_LINE = 1 << 16, 200, 1000
+# Most of a log can be redraws of bars, so far more is read than is shown.
+_TAIL_BYTES, _LINES_READ, _MOST_LINES, _LONGEST_LINE = 1 << 19, 2000, 200, 1000
 
 
 def output_of(job_id: str) -> tuple[str, ...] | None:
@@ -29,7 +30,7 @@ def output_of(job_id: str) -> tuple[str, ...] | None:
     lines = tail.removesuffix(b"\n").split(b"\n") if tail else []
     whole = lines[1:] if found.st_size > _TAIL_BYTES and len(lines) > 1 else lines
     # A progress bar redraws its line; only its last state counts.
-    states = [line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE] for line in whole]
+    states = [line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE] for line in whole[-_LINES_READ:]]
     return tuple(map(_shown, without_stale_frames(states)[-_MOST_LINES:]))
 
 

@@ -91,7 +91,7 @@ def notes_of(job: Job, waiting_workers: int = 0) -> list[Row]:
     progress = job.progress
     notes = [
         (f"{progress.tasks_failed:,} failed" if progress.tasks_failed else "", BAD),
-        ("" if progress.tasks_total else progress.note, MUTED),
+        ("" if progress.tasks_total or progress.loss is not None else progress.note, MUTED),
         (KINDS.get(job.kind, "") if job.title else "", MUTED),
         ("preemptible" * job.preemptible, MUTED),
         (f"{waiting_workers} waiting" if waiting_workers else "", MUTED),

@@ -189,8 +189,8 @@ def _doing(scene: Scene, entry: Entry, job: Job, plan: Columns, room: int, style
     if not (flag or notes or limit):
         return row + loss + curve
     trend, first = loss + curve, join(notes[:1], DOT)
-    choices = [trend, flag, join([*notes, limit], DOT)], [trend, flag, first], [loss, flag, first], [loss, flag], [flag]
-    return row + _most_of(choices, flag[:1] or first, room)
+    choices = [trend, flag, join([*notes, limit], DOT)], [trend, flag, first], [loss, flag, first], [trend, flag]
+    return row + _most_of([*choices, [loss, flag], [flag]], flag[:1] or first, room)
 
 
 def _later_limit(scene: Scene, job: Job) -> Row:

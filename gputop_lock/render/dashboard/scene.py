@@ -26,7 +26,7 @@ from gputop_lock.render.wording import LOGIN_CELLS, addressed, logins_in, short_
 
 T = TypeVar("T")
 
-_YOUNG_SPANS = (60.0, 120.0, 240.0)
+_YOUNG_SPANS = (60.0, 120.0, 180.0, 240.0, 360.0)
 _JOB_STYLES = [CellStyle(colour) for colour in JOB_COLOURS]
 
 
