@@ -79,7 +79,7 @@ def test_the_cap_is_dashed_where_jobs_may_share():
 
 def test_captions_legend_and_axis():
     screen = screen_of(busy_machine(), 120, 50)
-    assert "GPU 2  43G · peak 43G" in screen and "75%▕╌╌" in screen
+    assert "GPU 2  43.0G · peak 43.0G" in screen and "75%▕╌╌" in screen
     assert "■ llama-sft 62.4G  ■ train.py 56.4G" in screen
     assert "-5m" in line_with(screen, "-10m")
 
@@ -133,7 +133,7 @@ def test_charts_of_a_young_history_cover_only_that():
 
 def test_small_charts_have_their_names_above_them():
     lines = screen_of(planned_machine(), 80, 24).splitlines()
-    names, plots = lines[11], lines[13]
+    names, plots = lines[11], lines[12]
     assert [names[at] for at in range(1, 80, 10)] == [*"01234567"]
     assert [plots[at - 2 : at] for at in range(11, 80, 10)] == ["  "] * 7 and len(plots.split()) == 8
 

@@ -122,7 +122,7 @@ def test_what_other_pages_need_loads_only_when_they_open(machine, terminal):
     machine.driver.gpus("fan=61", "fan=62")
     shell = terminal("gpulock-tui --interval 1h", 100, 36)
     shell.shows("0 of 2 held")
-    shell.press("BTab", "BTab")
+    shell.press("BTab", "BTab", "BTab")
     shell.shows("▸0")
 
     def loaded():

@@ -11,7 +11,9 @@ from gputop_lock.monitor.rereading import with_readings
 from tests.dashboard.machines import NOW, gpu, job, machine, planned_machine
 from tests.support import wait_for
 
-WORKER = "import os; data = b'x' * (200 << 20); print(flush=True); parent = os.getppid()\nwhile os.getppid() == parent: pass"
+WORKER = (
+    "import os; data = b'x' * (200 << 20); print(flush=True); parent = os.getppid()\nwhile os.getppid() == parent: pass"
+)
 
 
 def test_a_jobs_cpu_and_ram_include_its_workers():

@@ -86,7 +86,7 @@ def _pane(scene: Scene, measure: Measure, grid: Grid, width: int, chrome: Chrome
     size = _plot_size(scene, grid)
     charts = [plot(scene, measure, gpu, *size) for gpu in scene.usable]
     tiles = [
-        (gpu.label, chart.rows, _figures(measure, gpu, chart), _cap_mark(scene, measure, gpu, grid))
+        (gpu.label, chart.rows, _figures(measure, gpu, chart, grid), _cap_mark(scene, measure, gpu, grid))
         for gpu, chart in zip(scene.usable, charts, strict=True)
     ]
     rows = [*scene.memo.get((measure.pane, "tiles"), (tiles, grid), lambda: _tiled(tiles, grid, scene.label_width))]
@@ -149,16 +149,18 @@ class Figures(NamedTuple):
 Tile = tuple[str, list[Row], Figures, tuple[int | None, str]]
 
 
-def _figures(measure: Measure, gpu: Gpu, chart: Plot) -> Figures:
+def _figures(measure: Measure, gpu: Gpu, chart: Plot, grid: Grid) -> Figures:
     amounts = chart.amounts
     if measure is MEMORY:
-        now, peak = (_gigabytes(mib) for mib in (gpu.used_mib, max(amounts, default=None)))
+        now, peak = (
+            _gigabytes(mib, grid.titled and grid.tile_width >= 26) for mib in (gpu.used_mib, max(amounts, default=None))
+        )
         return Figures(now, "peak", peak)
     return Figures(reading(gpu.util, "%"), "mean", reading(sum(amounts) / len(amounts) if amounts else None, "%"))
 
 
-def _gigabytes(mib: int | None) -> str:
-    return gib(mib, int((mib or 0) < 10_000)) + "G" * (mib is not None)
+def _gigabytes(mib: int | None, roomy: bool) -> str:
+    return gib(mib, int(roomy or (mib or 0) < 10_000)) + "G" * (mib is not None)
 
 
 def _cap_mark(scene: Scene, measure: Measure, gpu: Gpu, grid: Grid) -> tuple[int | None, str]:

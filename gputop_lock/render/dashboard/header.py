@@ -16,13 +16,16 @@ _GIVING_WAY = (
     *("driver", "critical", "brand", "swap", "clock", "switch", "load", "load", "swap", "average", "ram", "cpu"),
     *("critical", "stale", "host", "clock", "remote", "critical", "host", "load", "stale", "switch", "simulated"),
 )
+# These go first on a narrow screen, and beside any trouble.
+_HOST_FIGURES = ("driver", "swap", "swap", "average", "ram", "cpu", "clock")
 
 
 def header(scene: Scene, width: int) -> Row:
     parts = _parts(scene)
     sizes = {name: [row_width(form) + 2 for form in forms] for name, forms in parts.items()}
     excess = sum(each[0] for each in sizes.values() if each) - width
-    for name in _GIVING_WAY:
+    troubled = not scene.snapshot.enabled or "stale" in parts or "critical" in parts
+    for name in (*_HOST_FIGURES, *_GIVING_WAY) if troubled or width < 72 else _GIVING_WAY:
         if excess <= 0:
             break
         if parts.get(name):

@@ -157,7 +157,9 @@ def _title(plan: Columns, name: str, command: str, style: CellStyle) -> Row:
 
 def _command(command: str, room: int) -> str:
     """A script's arguments tell jobs apart, so Python's name gives way before them."""
-    return short_command(command if cells(command) <= room else _PYTHON.sub("", command), room)
+    if cells(command) <= room or not _PYTHON.match(command):
+        return short_command(command, room)
+    return cut(short_command(_PYTHON.sub("python ", command), room + len("python ")).removeprefix("python "), room)
 
 
 def _why(scene: Scene, job: Job, room: int) -> Row:
