@@ -11,7 +11,7 @@ from gputop_lock.scheduling.machine import Terms
 from gputop_lock.scheduling.past import Past, Run, command_key
 
 _PARTS = {f"python {part.command}": part for part in PARTS.values()}
-_BOOKING_SECONDS = 300
+_BOOKING_SECONDS = 180
 
 
 def scripted(job: Job, head_starts: Mapping[str, float], now: float) -> Job:

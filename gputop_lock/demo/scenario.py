@@ -121,8 +121,8 @@ PAST = (
     PastJob("slow", 470, 105),
     PastJob("pretrain", 425, 110),
     PastJob("eval", 400, 130, preempted=True),
-    PastJob("big", 330, 95),
+    PastJob("slow", 260, 160),
     PastJob("tests", 250, 0),
     PastJob("score", 190, 120),
-    PastJob("slow", 110, 160),
+    PastJob("big", 110, 95),
 )

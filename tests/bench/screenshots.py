@@ -46,11 +46,11 @@ SHOTS = {
     "side-pane": Shot(44, 40, "starved"),
     "light": Shot(128, 40, "loss NaN", LIGHT),
     "no-colour": Shot(80, 24, "starved", environment="NO_COLOR=1"),
-    "details": Shot(128, 40, "starved", keys=("Down", "Enter"), then="75%"),
+    "details": Shot(128, 40, "starved", keys=("Down", "Enter"), then="half-way"),
     "gpu": Shot(128, 40, "starved", keys=("Tab", "Tab", "Tab", "Down", "Enter"), then="Temperature"),
     "processes": Shot(128, 32, "starved", keys=("p",), then="RAM"),
     "history": Shot(128, 40, "starved", keys=("Down", "h", "z", "z", "z"), then="Temperature"),
-    "week": Shot(128, 40, "starved", keys=("z", "z", "z"), then="-7d"),
+    "week": Shot(150, 46, "starved", keys=("z", "z", "z"), then="-7d"),
     "servers": Shot(128, 33, "3/4", keys=("Down",), arguments=f"--host {','.join(SERVERS)}"),
 }
 

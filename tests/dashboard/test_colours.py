@@ -27,8 +27,7 @@ def test_a_dashboard_that_opens_later_shows_the_same_colours():
     for snapshot in moments_of_a_day(f"run-{number % 17}" for number in range(60)):
         known = colours.assign(known, snapshot)
         assert colours.assign({}, snapshot) == known
-        textures = {each.name: known[each.id] % len(JOB_TEXTURES) for each in snapshot.running}
-        assert len(set(textures.values())) == len(textures)
+        assert len({known[each.id] for each in snapshot.running}) == len({each.name for each in snapshot.running})
 
 
 def test_a_job_keeps_its_colour_and_the_long_ended_are_forgotten():

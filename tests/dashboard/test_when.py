@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gputop_lock.model import Booking, Event, Obstacle, Progress
+from gputop_lock.model import Alert, Booking, Event, Obstacle, Progress
 from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.view import Page
 from gputop_lock.render.hosts import free_gpus
@@ -53,6 +53,11 @@ def test_a_start_that_rests_on_a_limit_is_no_estimate():
 
 def test_a_side_pane_has_the_step_and_the_limit():
     assert f"step 3991 loss 0.731 limit {at(11000)}" in queue_of(planned_machine(), 44, 40)
+
+
+def test_second_lines_cost_no_job_its_place():
+    snapshot = planned_machine()._replace(alerts=(Alert("idle", 60, "is idle " * 20, "advice " * 20),))
+    assert not any("not shown" in screen_of(snapshot, 44, height) for height in range(35, 45))
 
 
 def test_a_job_that_will_not_finish_in_time_shows_its_limit():

@@ -15,6 +15,7 @@ class Needs(NamedTuple):
     alerts: int  # at one line each
     advice: int  # with every alert spelled out
     log: int
+    queue_first: int  # of the queue's, those that come before larger charts
 
 
 def share_out(
@@ -52,7 +53,7 @@ def share_out(
     grow("queue", min(needs.queue, 3))
     grow("alerts", min(needs.alerts, 2))
     grow("charts", least, at_least=min(least, 2))
-    grow("queue", min(needs.queue, 8))
+    grow("queue", needs.queue_first)
     grow("charts", min(fair, 4), at_least=2)
     grow("log", min(needs.log, 1))
     grow("alerts", min(needs.advice, 4))

@@ -98,7 +98,7 @@ def _choose(run: Run, others: Sequence[Run], colours: Mapping[str, int]) -> int:
     def clash(place: int) -> tuple[int, ...]:
         texture = place % textures
         turn = (place - favourite) % len(JOB_COLOURS)
-        at_once = on_screen[place], beside[texture], alike[texture]
-        return *at_once, place in in_its_charts, place not in its_names, lately[place], turn
+        confusing = on_screen[place], beside[texture], place in in_its_charts
+        return *confusing, place not in its_names, alike[texture], lately[place], turn
 
     return min(range(len(JOB_COLOURS)), key=clash)

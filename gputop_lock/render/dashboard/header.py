@@ -17,7 +17,7 @@ _GIVING_WAY = (
     *("critical", "stale", "host", "clock", "remote", "critical", "host", "load", "stale", "switch", "simulated"),
 )
 # These go first on a narrow screen, and beside any trouble.
-_HOST_FIGURES = ("driver", "swap", "swap", "average", "ram", "cpu", "clock")
+_HOST_FIGURES = ("driver", "swap", "swap", "average", "brand", "ram", "cpu", "clock")
 
 
 def header(scene: Scene, width: int) -> Row:

@@ -10,6 +10,7 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.alerts import shown_alerts
 from gputop_lock.render.dashboard.footer import footer
 from gputop_lock.render.dashboard.meters import common_model, meter_columns, meters_pane
+from gputop_lock.render.dashboard.outlook import next_gpu
 from gputop_lock.render.dashboard.pages.help import help_page
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, remark
@@ -122,6 +123,7 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
     notes: list[Row] = [
         [("▲ no readings", WARN)] if snapshot.driver.state != "ok" else [],
         [(f"{mark} {trouble}", style)] if alerts else [],
+        [] if free else next_gpu(snapshot),
         [(f"gpulock {host.release}", MUTED)] if host.release else [],
     ]
     room = most_room(free)

@@ -29,10 +29,12 @@ def main_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneR
     right = width - left if paired else width
 
     meters = meters_pane(scene, inner, columns)
-    entries = queue_entries(scene, inner, beside_meters - _LINES_BESIDE_QUEUE)
+    entries = queue_entries(scene, inner, room := beside_meters - _LINES_BESIDE_QUEUE)
     alerts, events = shown_alerts(scene), shown_events(scene)
     charted = len(scene.usable)
-    needs = Needs(meters.height, len(entries), len(alerts), full_length(alerts, chrome.inner(left)), len(events))
+    # Jobs were given two lines because those fit, so they must not cost any job its place.
+    first = min(len(entries), max(8, room) if any(entry.line for entry in entries) else 8)
+    needs = Needs(meters.height, len(entries), len(alerts), full_length(alerts, chrome.inner(left)), len(events), first)
     band, lines = scene.memo.get(
         "budget",
         (width, height, needs, chrome, charted, chosen),
