@@ -22,10 +22,11 @@ class HostLoad:
         self._looked_at, self._pause = time.monotonic(), 0.0
         self._cpu: dict[str, float] = {}
         self._ram: dict[str, int] = {}
+        self._load_average = _load_average()
         self._swap: tuple[int | None, int | None] = None, None
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
-        """The Snapshot with the host's load as of now, and the jobs' as of the last look, unless it has those."""
+        """Adds the host's CPU and RAM now, and the rest as of the last look. The demo's jobs bring their own."""
         (busy_before, all_before), (busy, everything) = self._host_ticks, _host_ticks()
         self._host_ticks = busy, everything
         total, available = procfs.host_memory()
@@ -33,7 +34,7 @@ class HostLoad:
             cpu_percent=100 * (busy - busy_before) / (everything - all_before) if everything > all_before else None,
             ram_used_mib=total - available,
             ram_total_mib=total,
-            load_average=float(words[0]) if (words := procfs.read("loadavg", 16).split()) else None,
+            load_average=self._load_average,
             swap_used_mib=self._swap[0],
             swap_total_mib=self._swap[1],
             job_cpu_percent=snapshot.job_cpu_percent or self._cpu,
@@ -41,7 +42,7 @@ class HostLoad:
         )
 
     def look_if_due(self, snapshot: Snapshot) -> None:
-        """Reads the swap, and the processes of each job and of each GPU process outside the lock."""
+        """Reads the load average, the swap, and the processes of each job and of each GPU process outside the lock."""
         now, began = time.monotonic(), time.thread_time()
         if (seconds := now - self._looked_at) < self._pause:
             return
@@ -50,7 +51,7 @@ class HostLoad:
         spent = {key: ticks - self._job_ticks.get(key, ticks + 1) for key, (ticks, _) in uses.items()}
         self._cpu = {key: 100 * ticks / _TICKS_A_SECOND / seconds for key, ticks in spent.items() if ticks >= 0}
         self._ram = {key: mib for key, (_, mib) in uses.items()}
-        self._swap, first = _swap(), not self._job_ticks
+        self._load_average, self._swap, first = _load_average(), _swap(), not self._job_ticks
         self._job_ticks, self._looked_at = {key: ticks for key, (ticks, _) in uses.items()}, now
         affordable = (time.thread_time() - began) / _SHARE_OF_A_CORE
         self._pause = 0.9 if first else min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, affordable))
@@ -60,6 +61,10 @@ def _host_ticks() -> tuple[int, int]:
     """Busy, and all."""
     ticks = [int(word) for word in procfs.read("stat", 256).split()[1:9]]
     return sum(ticks) - sum(ticks[3:5]), sum(ticks)
+
+
+def _load_average() -> float | None:
+    return float(words[0]) if (words := procfs.read("loadavg", 16).split()) else None
 
 
 def _swap() -> tuple[int | None, int | None]:

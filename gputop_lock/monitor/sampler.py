@@ -13,8 +13,8 @@ from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.rereading import with_readings
 
 _PATIENCE_SECONDS = 2.0
-# A reading this soon after a whole one takes only the GPUs, unless a job or a process has come or gone.
-_JOBS_LAST_SECONDS = 1.5
+# At intervals of up to a second, so many readings after a whole one take only the GPUs, unless a job comes or goes.
+_QUICK_READINGS = 2
 
 
 class Sampler:
@@ -25,7 +25,9 @@ class Sampler:
         self._wanted = threading.Event()  # any number of refresh requests collapse into one read
         self._stopped = self._asked = False
         self._load = HostLoad()
-        self._whole: tuple[float, object, Snapshot] | None = None  # when it was begun, and the tickets' names then
+        self._last: Snapshot | None = None
+        self._tickets: set[str] = set()  # the names of their files, as of the last whole reading
+        self._quick_left = 0
 
     def start(self) -> None:
         start_daemon("sampler", self._run)
@@ -45,7 +47,7 @@ class Sampler:
             began = time.monotonic()
             self._wanted.clear()
             try:
-                snapshot = self._load.added_to(self._read(began))
+                snapshot = self._load.added_to(self._read())
                 if not self._stopped:
                     self._deliver(snapshot)
                     self._monitor.record(snapshot)
@@ -57,14 +59,15 @@ class Sampler:
             # A hair over the interval, or every other sample would come just too early for the history.
             self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
 
-    def _read(self, began: float) -> Snapshot:
-        monitor, whole = self._monitor, None if self._asked else self._whole
-        self._whole, self._asked = None, False
-        names = {name for folder in (monitor.folders.jobs, monitor.folders.waiting) for name in folder.names()}
-        if whole and began - whole[0] < _JOBS_LAST_SECONDS and names == whole[1]:
+    def _read(self) -> Snapshot:
+        monitor, last, self._last = self._monitor, self._last, None
+        asked, self._asked = self._asked, False
+        tickets = {name for folder in (monitor.folders.jobs, monitor.folders.waiting) for name in folder.names()}
+        if last and self._quick_left and not asked and last.driver.state == "ok" and tickets == self._tickets:
+            self._quick_left -= 1
             reading = monitor.hardware.read(_PATIENCE_SECONDS, detailed=monitor.detailed)
-            if snapshot := with_readings(whole[2], reading, time.time()):
-                return snapshot
-        snapshot = monitor.snapshot(_PATIENCE_SECONDS)
-        self._whole = began, names, snapshot
-        return snapshot
+            self._last = with_readings(last, reading, time.time())
+        if self._last is None:
+            self._tickets, self._quick_left = tickets, _QUICK_READINGS * (self._interval <= 1)
+            self._last = monitor.snapshot(_PATIENCE_SECONDS)
+        return self._last

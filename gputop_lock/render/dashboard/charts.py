@@ -1,6 +1,8 @@
 """The memory and utilisation panes: a grid of charts with their scale, time axis and legend."""
 
+from bisect import bisect_left
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from gputop_lock.base.units import format_duration, format_span
@@ -75,11 +77,23 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
 
 def charts_pane(scene: Scene, measure: Measure, width: int, lines: int, chrome: Chrome) -> Pane:
     snapshot, grid = scene.snapshot, best_grid(len(scene.usable), width, lines, chrome)
-    readings = [(gpu.used_mib, gpu.total_mib, measure is MEMORY or gpu.util) for gpu in scene.usable]
-    newest = snapshot.at // (scene.span / _plot_size(scene, grid)[0])
-    inputs = readings, newest, scene.span, scene.past, scene.jobs_state, snapshot.driver.state, grid, width, chrome
+    step, view = scene.span / _plot_size(scene, grid)[0], scene.view
+    holders = [(job.id, job.gpus, job.shared, job.cap_percent) for job in snapshot.running]
+    jobs = holders, snapshot.events, snapshot.cap_percent, snapshot.driver.state
+    inputs = _drawn_from(scene, measure, step), jobs, view, grid, width, chrome
     pane = scene.memo.get((measure.pane, "pane"), inputs, lambda: _pane(scene, measure, grid, width, chrome))
     return pane if pane.note or not (young := _young(scene)) else pane._replace(note=young)
+
+
+def _drawn_from(scene: Scene, measure: Measure, step: float) -> object:
+    """Differs whenever the charts do. Memory seldom moves, so most new samples change nothing."""
+    samples, newest = scene.past.samples if scene.past else (), scene.snapshot.at // step
+    readings = [(gpu.label, gpu.used_mib, gpu.total_mib, gpu.processes) for gpu in scene.usable]
+    if measure is not MEMORY or scene.span > SPAN_SECONDS:
+        return step, newest, readings, [gpu.util for gpu in scene.usable], samples
+    closed = bisect_left(samples, newest * step, key=attrgetter("at"))
+    recent = {(label, gpu.used_mib, *gpu.jobs) for sample in samples[closed:] for label, gpu in sample.gpus.items()}
+    return step, newest, readings, recent, samples[closed - 1] if closed else None
 
 
 def _pane(scene: Scene, measure: Measure, grid: Grid, width: int, chrome: Chrome) -> Pane:

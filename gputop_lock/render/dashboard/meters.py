@@ -104,41 +104,50 @@ def _captions(label_width: int, plan: Columns) -> list[tuple[int, str]]:
 
 
 def _line(scene: Scene, gpu: Gpu, plan: Columns, recent: dict[str, Row]) -> Row:
-    space = gap(plan.space)
-    row: Row = [(gpu.label.rjust(scene.label_width), STRONG if gpu.instance is None else PLAIN), space]
-    if plan.model:
-        row += [(pad(short_model(gpu.name), plan.model), MUTED), space]
+    label, snapshot = gpu.label, scene.snapshot
     if gpu.error:
-        return [*row, (f"✗ {gpu.error}", BAD)]
-    live = scene.snapshot.driver.state == "ok"
+        return [*_name(scene, gpu, plan), (f"✗ {gpu.error}", BAD)]
+    live, space = snapshot.driver.state == "ok", " " * plan.space
+    alerts = [each for each in snapshot.alerts if each.gpu == gpu.index and each.severity >= WARNING]
 
-    alerts = [each for each in scene.snapshot.alerts if each.gpu == gpu.index and each.severity >= WARNING]
+    def figure(text: str, size: int, lead: str, *kinds: str) -> Row:
+        style = MUTED if not live or text == DASH else _alert_style(alerts, kinds) if alerts else PLAIN
+        return _figure(text, size, lead, style)
 
-    def figure(text: str, size: int, *kinds: str) -> Row:
-        """In 'reading/limit', the limit steps back."""
-        if not size:
-            return []
-        now, slash, limit = text.rjust(size).partition("/")
-        row = [space, (now, _alert_style(alerts, kinds) if live and text != DASH else MUTED)]
-        return [*row, (slash + limit, MUTED)] if slash else row
-
-    if gpu.split:
+    def memory() -> Row:
+        if not gpu.split:
+            return memory_bar(scene, gpu, plan.bar) + figure(_used(gpu, plan), plan.memory, space, "memory")
         instances = sum(other.index == gpu.index for other in scene.usable)
-        row += fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
-    else:
-        row += memory_bar(scene, gpu, plan.bar)
-        row += figure(_used(gpu, plan), plan.memory, "memory")
+        return fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
+
+    # Memory seldom moves, unlike the readings that follow it.
+    holders = [(job.id, job.shared, job.cap_percent) for job in scene.holders[gpu.uuid]]
+    card = gpu.name, gpu.used_mib, gpu.total_mib, gpu.processes, gpu.split and len(scene.usable), scene.label_width
+    inputs = card, holders, live, alerts, plan, scene.view
+    row = [*scene.memo.get(("meter", label), inputs, lambda: _name(scene, gpu, plan) + memory())]
     if plan.util_bar:
-        row += [space, *util_bar(scene, gpu, plan.util_bar), gap(1)]
-    row += figure(reading(gpu.util, "%"), 4, "idle", "starved", "hang")[bool(plan.util_bar) :]
+        row += [gap(plan.space), *util_bar(scene, gpu, plan.util_bar)]
+    row += figure(reading(gpu.util, "%"), 4, " " if plan.util_bar else space, "idle", "starved", "hang")
     if plan.trend:
-        row += [space, *recent[gpu.label]]
-    row += figure(reading(gpu.temp_c, "°"), plan.temp, "thermal")
-    power = reading(gpu.power_w, "W")
+        row += [gap(plan.space), *recent[label]]
+    row += figure(reading(gpu.temp_c, "°"), plan.temp, space, "thermal")
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
-        power = f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W"
-    row += figure(power, plan.power, "power")
+        row += figure(f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W", plan.power, space, "power")
+    else:
+        row += figure(reading(gpu.power_w, "W"), plan.power, space, "power")
     return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *holder_of(scene, gpu, plan.holder)]
+
+
+def _name(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
+    row = [(gpu.label.rjust(scene.label_width), STRONG if gpu.instance is None else PLAIN), gap(plan.space)]
+    return [*row, (pad(short_model(gpu.name), plan.model), MUTED), gap(plan.space)] if plan.model else row
+
+
+@lru_cache(maxsize=512)
+def _figure(text: str, size: int, lead: str, style: CellStyle) -> Row:
+    """In 'reading/limit', the limit steps back."""
+    now, slash, limit = text.rjust(size).partition("/")
+    return [] if not size else [(lead + now, style), (slash + limit, MUTED)] if slash else [(lead + now, style)]
 
 
 def _used(gpu: Gpu, plan: Columns) -> str:

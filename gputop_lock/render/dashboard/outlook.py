@@ -4,6 +4,7 @@ from gputop_lock.model import Job, Snapshot
 from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, STRONG, WARN
+from gputop_lock.render.when import LATEST
 
 
 def expected_end(job: Job) -> float | None:
@@ -28,10 +29,10 @@ def when_it_ends(job: Job, now: float) -> Row:
 
 
 def when_it_starts(job: Job, now: float) -> Row:
-    """A start that rests on someone's limit is only the latest that it may be."""
+    """A start that rests on someone's limit, or leaves out unknown ends, is only the latest that it may be."""
     if job.starts_at is None:
         return []
-    if job.starts_by == "limit" and job.starts_at > now:
+    if job.starts_by in LATEST and job.starts_at > now:
         return [("starts by ", MUTED), (clock(job.starts_at + 59, now), PLAIN)]
     return [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
 

@@ -21,6 +21,7 @@ from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
 from gputop_lock.render.dashboard.targets import job_of
 from gputop_lock.render.reasons import reason_of
+from gputop_lock.render.when import LATEST
 from gputop_lock.render.wording import KINDS, loss_figure, reading
 
 _BASES = {
@@ -113,7 +114,7 @@ def _prospects_of_holder(scene: Scene, job: Job) -> Facts:
         return [("Ends", [("not known" + "; at its limit at the latest" * bool(job.time_limit), MUTED)])]
     basis = "by its tasks so far" if job.batch and job.progress.tasks_total else _BASES["progress"]
     if not (job.progress.ends_at or job.progress.tasks_end_at):
-        basis = _BASES[job.length_by or "progress"]
+        basis = _BASES.get(job.length_by or "", basis)
     late = [("after its limit", WARN)] if job.time_limit and end > job.since + job.time_limit else []
     return [("Ends", dotted(_about(end, now), late, [(basis, MUTED)]))]
 
@@ -124,10 +125,10 @@ def _prospects_of_waiter(scene: Scene, job: Job) -> Facts:
     start: Row = [("not before something outside the lock changes", WARN) if job.blocked else ("not known", MUTED)]
     if job.starts_at is not None:
         at, now = job.starts_at, scene.snapshot.at
-        when = f"by {clock(at + 59, now)}, at another job's limit" if job.starts_by == "limit" else _about(at, now)
+        when = f"by {clock(at + 59, now)}, and maybe sooner" if job.starts_by in LATEST else _about(at, now)
         start = dotted(when, labels and f"on GPU {labels}")
     length: Row = []
-    if job.length is not None and job.length_by:
+    if job.length is not None and job.length_by in _BASES:
         figure = f"at most {format_span(job.length)}" if job.length_by == "limit" else f"about {_rough(job.length)}"
         length = dotted(figure, [(_BASES[job.length_by], MUTED)])
     use: Row = []
