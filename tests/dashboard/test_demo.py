@@ -27,7 +27,7 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     shell.press("Escape")
     shell.shows("Session log")
     shell.press("m")
-    screen = shell.shows("Queue · mine", "finetune.py")
+    screen = shell.shows("Queue · mine", "finetune.py", "m everyone")  # the last line shows that the frame is whole
     assert "embed.py" not in screen and "notebook.py" not in screen and "✗ ml3" not in screen
     shell.press("x")
     shell.shows("Cancel job")
