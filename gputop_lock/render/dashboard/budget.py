@@ -11,21 +11,27 @@ class Needs(NamedTuple):
     """Lines that each pane could fill."""
 
     gpus: int
-    charts: tuple[int, int, int, int]  # see `charts.wanted_lines`
     queue: int
     alerts: int  # at one line each
     advice: int  # with every alert spelled out
     log: int
+    queue_first: int  # of the queue's, those that come before larger charts
 
 
 def share_out(
-    height: int, needs: Needs, chrome: Chrome, paired: bool, chart_use: Callable[[int], int]
+    height: int,
+    needs: Needs,
+    charts: tuple[int, int, int, int],
+    chrome: Chrome,
+    paired: bool,
+    chart_use: Callable[[int], int],
 ) -> dict[PaneName, int]:
     """Lines of content for each pane that has room. Alerts and log are one row of panes when `paired`.
 
     Each round gives the panes a little more, most important first, so that none starves the rest.
+    `charts` is `Band.wants`.
     """
-    least, fair, good, most = needs.charts
+    least, fair, good, most = charts
     lines: dict[PaneName, int] = {}
 
     def grow(name: PaneName, wanted: int, at_least: int = 1) -> None:
@@ -47,23 +53,23 @@ def share_out(
     grow("queue", min(needs.queue, 3))
     grow("alerts", min(needs.alerts, 2))
     grow("charts", least, at_least=min(least, 2))
-    grow("queue", min(needs.queue, 6))
+    grow("queue", needs.queue_first)
     grow("charts", min(fair, 4), at_least=2)
     grow("log", min(needs.log, 1))
     grow("alerts", min(needs.advice, 4))
-    grow("queue", min(needs.queue, 8))
     grow("charts", fair)
     grow("log", max(1, min(needs.log, 2)))
     grow("queue", min(needs.queue, 12))
     grow("alerts", max(1, min(needs.advice, 5)))
+    grow("queue", min(needs.queue, 18))
     grow("log", min(needs.log, 4))
-    grow("charts", good)
     grow("queue", min(needs.queue, 24))
+    grow("charts", good)
     grow("alerts", min(needs.advice, 8))
     grow("log", min(needs.log, 6))
     grow("queue", needs.queue)
-    grow("charts", most)
     grow("alerts", needs.advice)
+    grow("charts", most)
     # What is still over goes to the lowest pane, so that the keys stay at the bottom.
     order: tuple[PaneName, ...] = ("log", "alerts", "queue", "gpus")
     for name in order:
