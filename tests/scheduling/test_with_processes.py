@@ -187,3 +187,11 @@ def with_endless_patience(machine):
     (folder := machine.work / "patient").mkdir(exist_ok=True)
     (folder / "sitecustomize.py").write_text("import gputop_lock.locks.start_attempt as it; it._UNTAKEN_SECONDS = 1e9")
     return f"{folder}:{machine.staged()}"
+
+
+def test_a_batch_fails_only_the_task_that_the_policy_could_never_grant(machine):
+    machine.policy("max_gpus_per_user = 2")
+    tasks = [{"id": "wide", "cmd": "true", "gpus": 3}, {"id": "narrow", "cmd": "true"}]
+    (machine.work / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    done = machine.gpulock("batch", "tasks.jsonl", "--json")
+    assert json.loads(done.stdout)["tasks"][1]["state"] == "done" and "max_gpus_per_user is 2" in done.stdout

@@ -75,7 +75,8 @@ class LocalExecutor:
     def obstacle(self, needs: Needs) -> str:
         try:
             if needs.gpus:
-                self._job(needs)
+                job = self._job(needs)
+                self._monitor.terms.policy_file.policy.require(job, self._at_the_start.gpus)
         except UsageError as error:
             return str(error)
         return ""
