@@ -56,6 +56,7 @@ class Replay:
         self.pasts = defaultdict(Past)
         self.waiting = defaultdict(deque)  # by user and size
         self.running = {}  # claims, by the row's number
+        self.loans = {}  # the seconds for which a job has borrowed kept GPUs
 
     def run(self, after_submitting=None):
         coming = deque(sorted(range(len(self.rows)), key=lambda number: self.rows[number].submit_s))
@@ -111,6 +112,8 @@ class Replay:
                 if not self.waiting[job.user, job.count]:
                     del self.waiting[job.user, job.count]
                 self.starts[int(job.id)] = self.now
+                if verdict.lent_for is not None:
+                    self.loans[int(job.id)] = verdict.lent_for
                 self.running[int(job.id)] = machine.as_holder(job, verdict.gpus, verdict.passes)
                 return True
         return False

@@ -2,7 +2,8 @@
 
     python -m tests.bench.start_errors --gpus N TRACE.csv...
 
-Only jobs that have to wait count. The traces are those of `tests.bench.replay`.
+Only jobs that have to wait count. It also counts the loans that ran late.
+ The traces are those of `tests.bench.replay`.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from gputop_lock.scheduling.forecast import MOST_ROUNDS, start_of
 from tests.bench.replay import EPOCH, Replay, read_trace
 
 
-def outcomes(rows, gpus):
+def outcomes(rows, gpus, late_loans):
     """For each job that waits: what its expected start rests on, its expected wait and its real one."""
     told = {}
 
@@ -23,7 +24,9 @@ def outcomes(rows, gpus):
         job = next((job for job in machine.queue if job.id == str(number)), None)
         told[number] = job and start_of(job, machine)
 
-    for number, (row, start) in enumerate(zip(rows, Replay(rows, gpus).run(ask), strict=True)):
+    starts = (replay := Replay(rows, gpus)).run(ask)
+    late_loans += [rows[number].duration_s > seconds for number, seconds in replay.loans.items()]
+    for number, (row, start) in enumerate(zip(rows, starts, strict=True)):
         expected = told[number] and told[number].at - EPOCH - row.submit_s
         if start > row.submit_s or expected:
             yield (told[number].basis or "at once") if told[number] else "none", expected, start - row.submit_s
@@ -48,5 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("traces", nargs="+")
     parser.add_argument("--gpus", type=int, required=True)
     args = parser.parse_args()
-    for line in summary([each for path in args.traces for each in outcomes(read_trace(path), args.gpus)]):
+    late = []
+    for line in summary([each for path in args.traces for each in outcomes(read_trace(path), args.gpus, late)]):
         print(json.dumps(line))
+    print(json.dumps({"loans": len(late), "ran_late": sum(late)}))
