@@ -260,6 +260,8 @@ class Waiter:
             return None
         seen: dict[int, Ticket] = {}
         jobs = (seen.setdefault(id(each.job), each).job for each in self._board.before(self._turn, self._file))
+        if not self._job.time_limit:  # the policy may bar another's limit, and give this job a shorter one
+            jobs = (job for job in jobs if not (job.blocked and job.time_limit))
         first = predecessor(self._job, jobs)
         self._leads = first is None
         return None if first is None else seen[id(first)]

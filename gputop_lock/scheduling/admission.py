@@ -3,7 +3,7 @@
 Waiters, batches, the hook, every display and the replay call `decisions`, so they can't come to differ.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
@@ -94,6 +94,10 @@ def _is(one: Job, other: Job) -> bool:
     return one.id == other.id and one.uid == other.uid  # anyone can forge the id
 
 
+def _ticket_of(job: Job) -> Hashable:
+    return job.uid, job.id, job.turn
+
+
 def still_fits(job: Job, chosen: tuple[str, ...], machine: Machine) -> bool:
     """Whether a claim may stand beside those that have been made since the decision."""
     if not chosen:
@@ -104,6 +108,14 @@ def still_fits(job: Job, chosen: tuple[str, ...], machine: Machine) -> bool:
         if len(own.union(chosen)) > max(most, len(own)):
             return False
     return len(room_for(job._replace(gpus=chosen), machine).open) == len(chosen)
+
+
+def _is_regular(waiter: Job) -> bool:
+    return not (waiter.preemptible or waiter.stalled or waiter.kind == "flock")
+
+
+def _is_wider(one: Job, other: Job) -> bool:
+    return one.count > other.count and not set(one.gpus).isdisjoint(other.gpus)
 
 
 def _held_by(uid: int | None, machine: Machine) -> set[str]:
@@ -121,7 +133,7 @@ class _Planner:
         self._starting: list[tuple[Job, tuple[str, ...]]] = []
         self._kept_for: list[Job] = []
         self._keeps: list[Keep] | None = []
-        self._places: dict[str, int] = {}
+        self._places: dict[Hashable, int] = {}
         self._count = 0
         self._left: dict[int | None, dict[Job, Admission]] = {}  # by user: those who wait, and precede no other
         self._in_line: list[Job] = []  # the same, where 0.1.0 does not pass them
@@ -130,7 +142,7 @@ class _Planner:
 
     def decide(self, job: Job) -> Admission:
         self._count += 1
-        self._places[job.id] = self._count
+        self._places[_ticket_of(job)] = self._count
         if job.stalled:
             return Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
         own = self._left.setdefault(job.uid, {})
@@ -139,7 +151,8 @@ class _Planner:
         verdict = self._verdict(job)
         if verdict.gpus is None and not verdict.preempts:
             verdict = verdict._replace(aside=verdict.aside or verdict.blocked or job.preemptible)
-            own[job] = verdict
+            if not (verdict.blocked and verdict.reason[0].kind in ("max_time", "for_short")):
+                own[job] = verdict  # else a like job that gives no limit gets the policy's, and may be allowed
             if job.legacy or not verdict.aside:
                 self._in_line.append(job)
         return verdict
@@ -175,11 +188,15 @@ class _Planner:
         if first := self._at_limit.get(job.uid):  # or the user's narrow jobs could keep a wide one out for ever
             return Admission(None, (self._behind(first, job),), aside=True)
         own = _held_by(job.uid, machine) | booked_for(job.uid, machine)
-        if len(own) + job.count <= policy.max_gpus_per_user:
+        # Were a later job to put it over the limit, a wide waiter would lose the GPUs that are kept for it.
+        wide = next((each for each in self._kept_for if each.uid == job.uid and _is_wider(each, job)), None)
+        if len(own) + job.count + (wide.count if wide else 0) <= policy.max_gpus_per_user:
             return None
         beside_own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid in own))
         if job.shared and beside_own.gpus and (started := self._start(beside_own)):
             return started
+        if wide and len(own) + job.count <= policy.max_gpus_per_user:
+            return Admission(None, (self._behind(wide, job),), aside=True)
         self._at_limit[job.uid] = job
         return Admission(None, (Obstacle("user_limit", number=policy.max_gpus_per_user),), aside=True)
 
@@ -189,7 +206,9 @@ class _Planner:
             return Admission(None, (self._behind(self._in_line[0], job),))
         if machine.all_lost:
             return Admission(None, (Obstacle("all_lost"),))
-        if machine.claims and (job.preemptible or job.kind == "flock" or machine.without(self._preemptible).claims):
+        # Regular jobs yield to a plain flock, so it preempts on their behalf.
+        preempts = not job.preemptible and (job.kind != "flock" or any(map(_is_regular, machine.queue)))
+        if machine.claims and (not preempts or machine.without(self._preemptible).claims):
             self._whole = self._whole if job.preemptible else job
             return Admission(None, (holding(machine.claims),))
         return self._started(job, Choice([]), [claim.id for claim in machine.claims])
@@ -207,12 +226,32 @@ class _Planner:
         if job.preemptible or not self._preemptible or len(self._choice(job, self._preemptible).gpus) < job.count:
             return None
         victims = [claim for claim in self._machine.claims if claim.id in self._preemptible]
-        evicted = set(self._preemptible)
         # The widest and oldest are spared first, as they have most to lose.
-        for victim in sorted(victims, key=lambda each: (each.id in self._leaving, -len(each.gpus), each.uptime)):
-            if len(self._choice(job, evicted - {victim.id}).gpus) == job.count:
-                evicted.discard(victim.id)
-        return self._started(job, self._choice(job, evicted), sorted(evicted))
+        victims.sort(key=lambda each: (each.id in self._leaving, -len(each.gpus), each.uptime))
+        least = self._needed(job, victims)
+        # That can leave many narrow ones, where clearing one job's GPUs would do.
+        for gpus in dict.fromkeys(each.gpus for each in reversed(victims)) if self._loss(least)[1] > 1 else ():
+            there = [each for each in victims if each.id in self._leaving or not set(gpus).isdisjoint(each.gpus)]
+            if self._fits_without(job, there):
+                least = min(least, self._needed(job, there), key=self._loss)
+        evicted = sorted(each.id for each in least)
+        return self._started(job, self._choice(job, evicted), evicted)
+
+    def _needed(self, job: Job, victims: Sequence[Job]) -> list[Job]:
+        """Spares each in turn that the job can do without."""
+        needed = list(victims)
+        for victim in victims:
+            if self._fits_without(job, others := [each for each in needed if each is not victim]):
+                needed = others
+        return needed
+
+    def _fits_without(self, job: Job, victims: Sequence[Job]) -> bool:
+        return len(self._choice(job, {each.id for each in victims}).gpus) == job.count
+
+    def _loss(self, victims: Sequence[Job]) -> tuple[int, int]:
+        """In GPUs, then in jobs. Those that are leaving anyway cost nothing."""
+        staying = [each for each in victims if each.id not in self._leaving]
+        return len({uuid for each in staying for uuid in each.gpus}), len(staying)
 
     def _choice(self, job: Job, evicted: Collection[str]) -> Choice:
         machine = self._machine.without(evicted)
@@ -277,7 +316,7 @@ class _Planner:
         if first := next((each for each, gpus in self._starting if not set(gpus).isdisjoint(job.gpus)), None):
             return Admission(None, (self._behind(first, job),), kept=kept)
         others = [taken[uuid] for uuid in room.open if uuid in taken]
-        more = (Obstacle("kept", number=len(others), place=self._places[others[0].id]),) if others else ()
+        more = (Obstacle("kept", number=len(others), place=self._places[_ticket_of(others[0])]),) if others else ()
         open_gpus = [uuid for uuid in room.open if uuid not in taken]
         aside = not (more or own in self._kept_for)  # as behind a booking
         return Admission(None, why_not(job, room._replace(open=open_gpus), more), kept=kept, aside=aside)
@@ -294,4 +333,5 @@ class _Planner:
     def _behind(self, first: Job, job: Job) -> Obstacle:
         """Says so where their users' recent use has decided it."""
         passed = job.uid != first.uid and self._standing(first.uid) < self._standing(job.uid)
-        return Obstacle("share" if passed and not goes_by_arrival(first) else "behind", place=self._places[first.id])
+        place = self._places[_ticket_of(first)]
+        return Obstacle("share" if passed and not goes_by_arrival(first) else "behind", place=place)
