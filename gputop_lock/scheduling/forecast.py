@@ -45,6 +45,7 @@ class _Forecast:
         self._machine = machine._replace(terms=machine.terms._replace(past_of=self._past))
         self._ends = {job.id: self._end_of(job) for job in machine.claims}
         self._before: dict[str, tuple[Basis | None, tuple[str, ...]]] = {}  # by UUID: how it came free, after whom
+        self._just_freed: set[str] = set()  # the UUIDs whose jobs have ended at the present moment
         self._rests_on: dict[str, Basis | None] = {}  # by the id of a job that has started here
         self._waiting: dict[Hashable, deque[Job]] = {}
         for job in machine.queue:
@@ -83,7 +84,9 @@ class _Forecast:
         is_partial = any(self._ends[each.id][1] in (None, "limit") for each in rivals if each.id in self._ends)
         self._machine = self._machine.with_started(job, gpus, passes)
         self._ends[job.id] = self._end_of(self._machine.claims[-1])
-        before = [self._before[uuid] for uuid in gpus or ("",) if uuid in self._before]
+        # If its own GPUs were free earlier, it has waited for another's end, as at its user's limit.
+        awaited = [*(gpus or ("",)), *(sorted(self._just_freed) if self._just_freed.isdisjoint(gpus) else ())]
+        before = [self._before[uuid] for uuid in awaited if uuid in self._before]
         before += [("partial", ())] * (is_partial and any(each for each, _ in before))
         basis = self._rests_on[job.id] = max((each for each, _ in before), key=_SUREST_FIRST.index, default=None)
         after = tuple(dict.fromkeys(job_id for _, ids in before for job_id in ids))
@@ -96,6 +99,7 @@ class _Forecast:
         if (at := max(terms.now, min([NEVER, *edges, *(end for end, _ in self._ends.values())]))) == NEVER:
             return False
         self._machine = self._machine._replace(terms=terms._replace(now=at, uptime=terms.uptime + at - terms.now))
+        self._just_freed.clear()
         self._end(tuple(job_id for job_id, (end, _) in self._ends.items() if end <= at))
         return True
 
@@ -105,6 +109,7 @@ class _Forecast:
             end, basis = self._ends.pop(job.id, (NEVER, None))
             basis = max(basis if end <= terms.now else None, self._rests_on.get(job.id), key=_SUREST_FIRST.index)
             for uuid in job.gpus or (*self._machine.gpus, ""):
+                self._just_freed.add(uuid)
                 earlier, jobs = self._before.get(uuid, (None, ()))
                 self._before[uuid] = max(basis, earlier, key=_SUREST_FIRST.index), (*jobs, job.id)
             if job.uid not in self._pasts:

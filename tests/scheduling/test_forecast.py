@@ -89,3 +89,8 @@ def test_a_booking_counts_toward_fair_share():
 
 def test_a_start_is_only_the_latest_where_another_holder_may_end_at_any_time():
     assert expected(machine([holder("a", age=10), ending("bcd", 600)], [job("one")])) == {"one": (600, "partial")}
+
+
+def test_a_start_on_an_idle_gpu_rests_on_the_end_that_allows_it():
+    state = machine([holder("d", uid=ME, time_limit=HOUR)], policy=Policy(max_gpus_per_user=1))
+    assert start_of(job(), state)[1:] == (NOW + HOUR, ("a",), "limit", ("on-d",))
