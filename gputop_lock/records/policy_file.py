@@ -71,7 +71,7 @@ def parse_policy(content: bytes, path: str) -> PolicyFile:
     try:
         table = parse_toml(content, path)
     except UsageError as error:
-        return PolicyFile(faults=(f"{error}; no policy is in force",))
+        return PolicyFile(Policy(admins=_admins_in(content)), faults=(f"{error}; no policy is in force",))
     text = content.decode("utf-8-sig")
     values: dict[str, Any] = {}
     faults: list[str] = []
@@ -105,6 +105,15 @@ def parse_policy(content: bytes, path: str) -> PolicyFile:
     uids = [uid_of("admins", user) for user in values.pop("admins", ())]
     policy = Policy(**values, admins=tuple(uid for uid in uids if uid is not None), shares=shares)
     return PolicyFile(policy, faults=tuple(faults), warnings=tuple(warnings))
+
+
+def _admins_in(broken: bytes) -> tuple[int, ...]:
+    """A drain lapses with its author's rights, and a slip on another line must not put a faulty card back in use."""
+    if line := re.search(rb"(?m)^[ \t]*admins[ \t]*=[ \t]*(\[[^]]{0,50000}]|.*)", broken):
+        with suppress(UsageError):
+            uids = (_uid(str(user)) for user in _users(parse_toml(line[0].strip(), "")["admins"]))
+            return tuple(uid for uid in uids if uid is not None)
+    return ()
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

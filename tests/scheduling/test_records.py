@@ -133,3 +133,9 @@ def test_a_backlog_is_read_only_up_to_a_limit(folders):
         file.write(" " * MOST_BYTES_AT_ONCE + "\n")
     ended(folders)
     assert past(PastReader(folders)).used == pytest.approx(10, rel=1e-3)
+
+
+def test_a_slip_in_the_policy_file_keeps_its_admins_and_so_their_drains():
+    broken = parse_policy(b"max_time = 3d\nadmins = [\n  2001,\n]\n[shares]\n", "policy.toml")
+    assert broken.policy == Policy(admins=(2001,)) and "line 1" in broken.faults[0]
+    assert parse_policy(b"# admins = [2001]\nadmins = [oops]", "policy.toml").policy == Policy()
