@@ -19,8 +19,8 @@ from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.order import precedes
 
 _MOST_EARLIER_PIDS = 32
-_SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
-_UNTAKEN_SECONDS = _SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
+SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
+_UNTAKEN_SECONDS = SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
 _CHECK_FREE_SECONDS, _CHECK_HELD_SECONDS = 2.0, 10.0  # between readings, with and without an unheld GPU to read
 
 
@@ -93,7 +93,7 @@ class StartAttempt:
         if verdict.gpus is not None:
             return self._await_freed_memory(verdict.gpus, machine) or self._claim(verdict, machine, won)
         if machine.measured:
-            settled = time.monotonic() > self._observer.changed_at + _SETTLING_SECONDS
+            settled = time.monotonic() > self._observer.changed_at + SETTLING_SECONDS
             self._is_blocked = verdict.blocked and (settled or self._is_blocked or not admission.may_pass(verdict))
         aside = self._is_blocked or (verdict.aside and not (machine.measured and verdict.blocked))
         unwatchable = bool(unclaimed or self._due_since) or could_start or verdict.blocked or self._is_blocked
@@ -147,7 +147,7 @@ class StartAttempt:
         full = tuple(gpu.label for uuid in gpus if (gpu := machine.gpus[uuid]).unlisted_mib > machine.busy_mib)
         if not full or not self.has_waited or self._job.shared or self._job.ignore_busy:
             return None
-        self._settled_at = self._settled_at or time.monotonic() + _SETTLING_SECONDS
+        self._settled_at = self._settled_at or time.monotonic() + SETTLING_SECONDS
         return Blocked((Obstacle("settling", full),), unwatchable=True) if time.monotonic() < self._settled_at else None
 
     def _require_that_they_exist(self, machine: Machine) -> None:

@@ -12,6 +12,7 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import plain_users
+from gputop_lock.locks.start_attempt import SETTLING_SECONDS
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import attribute
@@ -50,6 +51,7 @@ class Monitor:
         self._reading = Reading(Driver(), fresh=False)
         self._prepared = False
         self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
+        self._held_at: dict[str, float] = {}  # by UUID: when `preemptor` last saw it held
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
@@ -71,6 +73,9 @@ class Monitor:
         return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
 
     def _present(self, patience: float) -> Snapshot:
+        return self._look(patience, forecast=True)
+
+    def _look(self, patience: float, *, forecast: bool) -> Snapshot:
         problems = self._pattern_problems
         try:
             if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
@@ -103,7 +108,8 @@ class Monitor:
         terms = self.terms.read(snapshot.running)
         snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
         queue = [each.job for each in waiting], [each.job for each in others]
-        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, self._outlook.starts)
+        starts = self._outlook.starts if forecast else lambda _machine: ()
+        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts)
 
     def machine_of(self, snapshot: Snapshot) -> Machine:
         return machine_of(snapshot, self.settings.busy_memory, self.terms.read())
@@ -132,9 +138,22 @@ class Monitor:
 
     def preemptor(self, job_id: str) -> Job | None:
         """The regular waiter to which this preemptible job has to give way now, if there is one."""
-        if all(each.job.preemptible for each in self.board.leading(1)):
-            return None
-        machine = self.machine_of(self._present(1))
+        # A waiter that says that it is blocked would leave the GPUs idle, whatever this user's settings make of it.
+        waiters = [each.job for each in self.board.leading(1) if not (each.job.preemptible or each.job.blocked)]
+        held, now = [each.job for each in self.board.claims()], time.monotonic()
+        self._held_at |= {uuid: now for job in held for uuid in job.gpus}
+        taken = {uuid for job in held if not (job.shared or job.preemptible) for uuid in job.gpus}
+        if not any(not job.gpus or len(set(job.gpus) - taken) >= job.count for job in waiters):
+            return None  # as for the hours in which GPUs are kept, with no look at the whole machine
+        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        machine = self.machine_of(self._look(1, forecast=False))
+        # A job's memory outlasts it for a moment, and is no reason to preempt another.
+        freed = {uuid for uuid, at in self._held_at.items() if now - at < SETTLING_SECONDS}
+        freed -= {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
+        machine = machine._replace(
+            gpus={uuid: gpu.without_readings() if uuid in freed else gpu for uuid, gpu in machine.gpus.items()},
+            queue=[job for job in machine.queue if (job.uid, job.id) not in blocked],
+        )
         return next((job for job, verdict in decisions(machine) if job_id in verdict.preempts), None)
 
     def _neighbours(self, claim: Ticket, gpus: Sequence[Gpu]) -> list[Ticket]:
