@@ -54,10 +54,7 @@ def status_text(
         table(
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
-        table(
-            ("WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"),
-            [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)],
-        ),
+        _queue(snapshot, columns, logins),
         table(
             ("BOOKED", "USER", "GPU", "FROM", "FOR", "NAME"), [_booking(snapshot, each) for each in snapshot.bookings]
         ),
@@ -154,6 +151,17 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
     where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"
     described = _age(snapshot, job), cut(job.title, _TITLE_CELLS), " · ".join(filter(None, notes))
     return job.id, job.user, where, format_size(used or None), *described
+
+
+def _queue(snapshot: Snapshot, columns: int | None, logins: frozenset[str]) -> list[str]:
+    """Where the reasons don't fit beside the rest, each has a line of its own."""
+    headings = "WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"
+    rows = [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)]
+    whole = fitted_table(None, logins, headings, rows)
+    if columns is None or all(width(line) <= columns for line in whole):
+        return whole
+    head, *lines = fitted_table(columns, logins, headings[:-1], [row[:-1] for row in rows])
+    return [head, *(each for line, row in zip(lines, rows, strict=True) for each in (line, f"  {row[-1]}"))]
 
 
 def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:

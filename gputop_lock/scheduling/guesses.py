@@ -26,7 +26,9 @@ def guess(job: Job, terms: Terms) -> Guess:
         found = Guess(max(0.0, job.progress.ends_at - terms.now + terms.age(job)), "progress")
     elif job.kind in ("run", "python"):
         count = job.count if job.gpus else 1
-        keys = (command_key(job.cmd, cwd, count) for cwd in (job.cwd, "") if job.cmd)  # 0.1.0 recorded no folder
+        keys = (
+            command_key(job.cmd + job.digest, cwd, count) for cwd in (job.cwd, "") if job.cmd
+        )  # 0.1.0 recorded no folder
         if lengths := next(filter(None, map(past.lengths.get, keys)), None):
             found = Guess(_cautious(lengths), "history")
         elif past.last and limit == (terms.policy.max_time or NEVER):  # a limit that all jobs get says little

@@ -133,7 +133,7 @@ def test_kept_gpus_are_lent_to_jobs_that_are_expected_to_end_in_time():
     assert decide(job(uid=THIRD, cmd="other"), state).gpus == ("b",)
     assert decide(job(uid=SERVICE, time_limit=HOUR - 1), state).gpus == ("b",)
     assert decide(job(uid=SERVICE), state).gpus is None
-    assert "more than the 1h for which" in in_words(decide(job(uid=THIRD, time_limit=HOUR + 1), state).reason)
+    assert "lent for only 1h" in in_words(decide(job(uid=THIRD, time_limit=HOUR + 1), state).reason)
 
 
 def test_a_gpu_that_the_waiter_will_not_need_goes_to_anyone():

@@ -38,7 +38,7 @@ def test_a_kept_gpu_is_lent_on_a_commands_past_runs_and_status_shows_the_guess(m
     slow = machine.start("run", "--", "echo", uid=ML2)
     assert "is waiting" in slow.stderr.readline()
     first, second = machine.status()["waiting"]
-    assert (second["length"], second["length_by"]) == (7200, "history") and "more than the 59m" in second["reason"]
+    assert (second["length"], second["length_by"]) == (7200, "history") and "lent for only 59m" in second["reason"]
     assert first["starts_by"] == "limit" and first["starts_at"] == pytest.approx(time.time() + 3600, abs=120)
     assert [gpu["state"] for gpu in machine.status()["gpus"]] == ["held", "kept", "kept", "kept"]
     assert "~2h" in machine.gpulock("status").stdout
