@@ -12,7 +12,7 @@ from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
 from gputop_lock.render.when import clock, end_of, gpu_time, length_of, short_start
-from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
+from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading, with_short_logins
 from gputop_lock.scheduling.fit import holding, is_worked_unlisted
 from gputop_lock.scheduling.policy import Policy
 
@@ -161,7 +161,8 @@ def _queue(snapshot: Snapshot, columns: int | None, logins: frozenset[str]) -> l
     if columns is None or all(width(line) <= columns for line in whole):
         return whole
     head, *lines = fitted_table(columns, logins, headings[:-1], [row[:-1] for row in rows])
-    return [head, *(each for line, row in zip(lines, rows, strict=True) for each in (line, f"  {row[-1]}"))]
+    reasons = (f"  {with_short_logins(row[-1], logins, max(1, columns - 2))}" for row in rows)
+    return [head, *(line for pair in zip(lines, reasons, strict=True) for line in pair)]
 
 
 def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
