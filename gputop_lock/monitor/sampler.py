@@ -4,14 +4,17 @@ import threading
 import time
 from collections.abc import Callable
 
-from gputop_lock.base import procfs
 from gputop_lock.base.failures import log_failure
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.model import Snapshot
+from gputop_lock.monitor.host_load import HostLoad
 from gputop_lock.monitor.monitor import Monitor
+from gputop_lock.monitor.rereading import with_readings
 
 _PATIENCE_SECONDS = 2.0
+# At intervals of up to a second, so many readings after a whole one take only the GPUs, unless a job comes or goes.
+_QUICK_READINGS = 2
 
 
 class Sampler:
@@ -20,13 +23,18 @@ class Sampler:
     def __init__(self, monitor: Monitor, interval: float, deliver: Callable[[Snapshot], object]) -> None:
         self._monitor, self._interval, self._deliver = monitor, interval, deliver
         self._wanted = threading.Event()  # any number of refresh requests collapse into one read
-        self._stopped = False
-        self._cpu_ticks = _cpu_ticks()
+        self._stopped = self._asked = False
+        self._load = HostLoad()
+        self._last: Snapshot | None = None
+        self._tickets: set[str] = set()  # the names of their files, as of the last whole reading
+        self._quick_left = 0
 
     def start(self) -> None:
         start_daemon("sampler", self._run)
 
     def refresh(self) -> None:
+        """Has everything read at once."""
+        self._asked = True
         self._wanted.set()
 
     def stop(self) -> None:
@@ -39,10 +47,11 @@ class Sampler:
             began = time.monotonic()
             self._wanted.clear()
             try:
-                snapshot = self._with_host_load(self._monitor.snapshot(_PATIENCE_SECONDS))
+                snapshot = self._load.added_to(self._read())
                 if not self._stopped:
                     self._deliver(snapshot)
                     self._monitor.record(snapshot)
+                    self._load.look_if_due(snapshot)
             except Exception as error:  # a dead thread would leave a frozen screen that looks alive
                 log_failure("taking a sample", error)
                 snapshot = snapshot or Snapshot(time.time(), "", -1)
@@ -50,15 +59,15 @@ class Sampler:
             # A hair over the interval, or every other sample would come just too early for the history.
             self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
 
-    def _with_host_load(self, snapshot: Snapshot) -> Snapshot:
-        (busy_before, all_before), (busy, everything) = self._cpu_ticks, _cpu_ticks()
-        self._cpu_ticks = busy, everything
-        percent = 100 * (busy - busy_before) / (everything - all_before) if everything > all_before else None
-        total, available = procfs.host_memory()
-        return snapshot._replace(cpu_percent=percent, ram_used_mib=total - available, ram_total_mib=total)
-
-
-def _cpu_ticks() -> tuple[int, int]:
-    """Busy, and all."""
-    ticks = [int(word) for word in procfs.read("stat", 256).split()[1:9]]
-    return sum(ticks) - sum(ticks[3:5]), sum(ticks)
+    def _read(self) -> Snapshot:
+        monitor, last, self._last = self._monitor, self._last, None
+        asked, self._asked = self._asked, False
+        tickets = {name for folder in (monitor.folders.jobs, monitor.folders.waiting) for name in folder.names()}
+        if last and self._quick_left and not asked and last.driver.state == "ok" and tickets == self._tickets:
+            self._quick_left -= 1
+            reading = monitor.hardware.read(_PATIENCE_SECONDS, detailed=monitor.detailed)
+            self._last = with_readings(last, reading, time.time())
+        if self._last is None:
+            self._tickets, self._quick_left = tickets, _QUICK_READINGS * (self._interval <= 1)
+            self._last = monitor.snapshot(_PATIENCE_SECONDS)
+        return self._last

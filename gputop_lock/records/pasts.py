@@ -128,7 +128,11 @@ class _Follower:
             return
         count, succeeded = len(line.items("gpus")) or 1, raw["kind"] == "ran"
         portion = 0.0 if line.flag("unlocked") else min(1.0, line.number("portion") or 1.0)
-        command = command_key(str(raw.get("cmd", "")), str(raw.get("cwd", "")), count) if succeeded else ""
+        command = (
+            command_key(f"{raw.get('cmd', '')}{raw.get('digest', '')}", str(raw.get("cwd", "")), count)
+            if succeeded
+            else ""
+        )
         is_typical = raw["kind"] != "preempted" and raw.get("job_kind") != "reserve"
         self.past.add(Run(min(at, now), seconds, count, line.number("waited") or 0.0, portion, command, is_typical))
         self._recorded.append((str(raw.get("job")), at))

@@ -12,7 +12,9 @@ from tests.dashboard.machines import line_with
 
 def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, terminal):
     shell = terminal("gpulock-tui --demo", 140, 44, env={"TMPDIR": str(no_gpu.root)})
-    screen = shell.shows("SIMULATED", "GPU 0,1 held by you", "held by ml3", "embed (ml2) keeps", "✗ ml3 vit-huge")
+    screen = shell.shows("SIMULATED", "after llama-sft", "embed (ml2) keeps", "✗ ml3 vit-huge")
+    for words in ("Timeline", "ml4 booked", "drained: fan broken", "grading ×3", "/200", "ends in ~", "a GPU for you"):
+        assert words in screen
     assert "◐ ml2 embed + ml4 eval.py" in screen and "you·" not in screen
     shell.press("x")
     shell.shows("belongs to ml2")
@@ -25,7 +27,7 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     shell.press("Escape")
     shell.shows("Session log")
     shell.press("m")
-    screen = shell.shows("Queue · mine", "finetune.py")
+    screen = shell.shows("Queue · mine", "finetune.py", "m everyone")  # the last line shows that the frame is whole
     assert "embed.py" not in screen and "notebook.py" not in screen and "✗ ml3" not in screen
     shell.press("x")
     shell.shows("Cancel job")

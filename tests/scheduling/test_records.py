@@ -143,3 +143,9 @@ def test_a_reader_forgets_a_ledger_that_has_been_deleted(folders):
     shutil.rmtree(folders.my_records().path)
     ended(folders), ended(folders)
     assert past(reader).used == pytest.approx(20, rel=1e-3)
+
+
+def test_a_slip_in_the_policy_file_keeps_its_admins_and_so_their_drains():
+    broken = parse_policy(b"max_time = 3d\nadmins = [\n  2001,\n]\n[shares]\n", "policy.toml")
+    assert broken.policy == Policy(admins=(2001,)) and "line 1" in broken.faults[0]
+    assert parse_policy(b"# admins = [2001]\nadmins = [oops]", "policy.toml").policy == Policy()
