@@ -19,6 +19,8 @@ def read_toml(path: str) -> dict[str, Any]:
 
 
 def parse_toml(content: bytes, path: str) -> dict[str, Any]:
+    if not content:
+        return {}
     # Imported here, because most runs have no file to read.
     if sys.version_info >= (3, 11):
         import tomllib

@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     from gputop_lock.monitor.offline import offline_snapshot
     from gputop_lock.render import band
 
-    snapshot = offline_snapshot(settings, folders)
+    snapshot = offline_snapshot(settings, folders, brief=True)
     if args.tmux:  # tmux doesn't wait for a status command, so there is time for /proc/locks
         snapshot = _with_plain_holders(snapshot, folders)
     if not band.is_shown(snapshot, settings.band):

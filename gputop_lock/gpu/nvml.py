@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import pynvml
-
 from gputop_lock.base import procfs
 from gputop_lock.base.text import clean
+from gputop_lock.gpu.binding import pynvml
 from gputop_lock.gpu.processes import identify
 from gputop_lock.model import ComputeMode, Driver, Gpu, GpuProcess
 

@@ -34,7 +34,7 @@ from gputop_lock.jobs.tracker import Tracker, load_reader
 from gputop_lock.jobs.upkeep import JobUpkeep
 from gputop_lock.jobs.variables import ATTEMPT
 from gputop_lock.jobs.verdict import Stop, gave_way_to, kind_and_cause
-from gputop_lock.locks import amendments
+from gputop_lock.locks import amendments, kernel
 from gputop_lock.locks.live import SoFar
 from gputop_lock.locks.queue import CancelledError, Place, WaitOverError
 from gputop_lock.locks.tickets import Pid, Ticket
@@ -136,6 +136,8 @@ class Lifecycle:
         """The reading against which the request is resolved."""
         if self._reading is None:
             self.monitor.folders.prepare()
+            if self.monitor.folders.jobs.names():  # then a plain flock may be waiting
+                kernel.read_early()
             self.monitor.hardware.on_slow = lambda: say(SLOW_NOTICE)
             self._reading = self.monitor.hardware.read_for_a_grant()
             self.monitor.hardware.on_slow = None

@@ -14,7 +14,7 @@ from gputop_lock.locks.live import decode_live, joined
 from gputop_lock.locks.owned_ticket import is_beating, is_cancelled, is_deferring
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
-from gputop_lock.scheduling.order import shape_of
+from gputop_lock.scheduling.likeness import shape_of
 from gputop_lock.scheduling.turns import Turn
 
 

@@ -3,13 +3,17 @@
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.files import Folder, closing, try_lock
 from gputop_lock.base.folders import MACHINE_LOCK
+from gputop_lock.base.threads import start_daemon
 
 _FLOCK = re.compile(r": +(-> +)?FLOCK +\S+ +(\S+) +(-?[0-9]+) (\S+)")
 
@@ -21,13 +25,31 @@ class KernelLock(NamedTuple):
     waiting: bool
 
 
-def kernel_locks(state: Folder, names: Iterable[str]) -> list[KernelLock]:
+_EARLY_SECONDS = 0.5
+_early: list[tuple[float, "SimpleQueue[bytes]"]] = []
+os.register_at_fork(after_in_child=_early.clear)
+
+
+def read_early() -> None:
+    """Begins to read the table, which waits some 10 ms for the kernel, while the caller does something else."""
+    answer: SimpleQueue[bytes] = SimpleQueue()
+    with suppress(RuntimeError):  # no thread is to be had
+        start_daemon("locks", lambda: answer.put(procfs.read("locks", 0)))
+        _early[:] = [(time.monotonic(), answer)]
+
+
+def _table(may_be_early: bool) -> bytes:
+    began, answer = _early.pop() if may_be_early and _early else (0.0, None)
+    return answer.get() if answer and time.monotonic() < began + _EARLY_SECONDS else procfs.read("locks", 0)
+
+
+def kernel_locks(state: Folder, names: Iterable[str], *, may_be_early: bool = False) -> list[KernelLock]:
     found = {name: each for name in names if (each := state.stat(name))}
     try:
         files = {f"{_device(state, each.st_dev)}:{each.st_ino}": name for name, each in found.items()}
     except OSError:
         return []
-    return parse_locks(procfs.read("locks", 0).decode(), files)
+    return parse_locks(_table(may_be_early).decode(), files)
 
 
 def parse_locks(table: str, files: dict[str, str]) -> list[KernelLock]:

@@ -38,7 +38,7 @@ def plain_users(
 
 def writers_to_yield_to(board: Board, claims: Sequence[Ticket]) -> set[int]:
     """Plain flocks that wait for the machine. Overlapping jobs would starve them, since they hold `lock` shared."""
-    locks = kernel_locks(board.folders.state, [MACHINE_LOCK])
+    locks = kernel_locks(board.folders.state, [MACHINE_LOCK], may_be_early=True)
     pids = {lock.pid for lock in locks if lock.waiting and lock.exclusive and lock.pid != os.getpid()}
     if not pids:
         return pids

@@ -21,8 +21,9 @@ from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
 from gputop_lock.scheduling.forecast import MOST_ROUNDS, Start, start_of
+from gputop_lock.scheduling.likeness import predecessor
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import in_order, predecessor
+from gputop_lock.scheduling.order import in_order
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
 TICK_SECONDS = 1.0

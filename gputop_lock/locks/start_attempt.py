@@ -15,8 +15,8 @@ from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
 from gputop_lock.scheduling.admission import Admission
+from gputop_lock.scheduling.likeness import precedes
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import precedes
 
 _MOST_EARLIER_PIDS = 32
 SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock

@@ -10,16 +10,17 @@ from gputop_lock.locks.board import Board
 from gputop_lock.model import Driver, Snapshot
 from gputop_lock.records.inventory import read_inventory
 from gputop_lock.records.switch import is_enabled
-from gputop_lock.records.terms import TermsReader
-from gputop_lock.scheduling.overview import with_queue
 
 
 def host_name() -> str:
     return clean(os.uname().nodename, 64)
 
 
-def offline_snapshot(settings: Settings, folders: Folders) -> Snapshot:
-    """The GPUs' readings are the inventory's, as old as `driver.read_at`; the waiters' reasons don't rest on them."""
+def offline_snapshot(settings: Settings, folders: Folders, *, brief: bool = False) -> Snapshot:
+    """The GPUs' readings are the inventory's, as old as `driver.read_at`; the waiters' reasons don't rest on them.
+
+    A `brief` one with no waiters has no expected ends, drains or bookings.
+    """
     board, inventory = Board(folders), read_inventory(folders)
     waiting, plugins = board.waiting(), board.plugin_waiters()
     snapshot = Snapshot(
@@ -32,5 +33,10 @@ def offline_snapshot(settings: Settings, folders: Folders) -> Snapshot:
         tuple(claim.job for claim in board.live_claims()),
         cap_percent=settings.max_memory_percent,
     )
+    if brief and not (waiting or plugins):
+        return snapshot
+    from gputop_lock.records.terms import TermsReader  # late, since a prompt pays for every import
+    from gputop_lock.scheduling.overview import with_queue
+
     queue = [each.job for each in waiting], [each.job for each in plugins]
     return with_queue(snapshot, *queue, settings.busy_memory, TermsReader(folders).read())

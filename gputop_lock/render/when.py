@@ -1,10 +1,13 @@
 """Times and lengths in words, each with how far it can be trusted."""
 
 import time
+from typing import TYPE_CHECKING
 
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.model import Basis, Job
-from gputop_lock.scheduling.limits import Ceiling
+
+if TYPE_CHECKING:  # the band does without the scheduler
+    from gputop_lock.scheduling.limits import Ceiling
 
 _BASES = {"progress": "by its progress", "history": "by past runs", "user": "by its user's last jobs"}
 LATEST = "limit", "partial"  # bases of a start that may well come sooner
@@ -51,7 +54,7 @@ def start_words(at: float, basis: Basis | None, now: float) -> str:
     return about(at, now) + ", at a rough guess" * (basis == "user")
 
 
-def ceiling_words(ceiling: Ceiling, now: float) -> str:
+def ceiling_words(ceiling: "Ceiling", now: float) -> str:
     most = f"; the most is {format_span(int(ceiling.seconds))}" * (ceiling.seconds >= 1)
     return {
         "max_time": f"the policy's max_time is {format_span(ceiling.seconds)}",

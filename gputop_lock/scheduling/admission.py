@@ -11,8 +11,9 @@ from gputop_lock.scheduling.booked import booked_for
 from gputop_lock.scheduling.fit import holding
 from gputop_lock.scheduling.guesses import NEVER, expected_length
 from gputop_lock.scheduling.keeping import Choice, Keep, choose, keep_for
+from gputop_lock.scheduling.likeness import goes_by_arrival, predecessor
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import goes_by_arrival, in_order, predecessor, standings_in
+from gputop_lock.scheduling.order import in_order, standings_in
 from gputop_lock.scheduling.placement import Room, room_for, why_not
 from gputop_lock.scheduling.preemption import least_victims
 

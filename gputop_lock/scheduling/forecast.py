@@ -11,8 +11,8 @@ from typing import NamedTuple
 from gputop_lock.model import Basis, Job
 from gputop_lock.scheduling.admission import decisions, joined, most_starts
 from gputop_lock.scheduling.guesses import NEVER, known_end, steady_length
+from gputop_lock.scheduling.likeness import shape_of
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import shape_of
 from gputop_lock.scheduling.past import Past, Run
 
 MOST_ROUNDS = 64  # of ends and starts; waiters further back get no time

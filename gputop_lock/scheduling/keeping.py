@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gputop_lock.model import Job
 from gputop_lock.scheduling.guesses import NEVER, expected_length, guess, time_left
+from gputop_lock.scheduling.likeness import goes_by_arrival
 from gputop_lock.scheduling.machine import Machine
-from gputop_lock.scheduling.order import goes_by_arrival
 from gputop_lock.scheduling.placement import hindrance, soonest, waits_for
 
 

@@ -1,10 +1,11 @@
 """Who goes first: the user who has had the least GPU time lately. Pure."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 
 from gputop_lock.model import Job
 from gputop_lock.scheduling.booked import booked_use
-from gputop_lock.scheduling.guesses import NEVER, expected_length, guess, time_left
+from gputop_lock.scheduling.guesses import expected_length, guess, time_left
+from gputop_lock.scheduling.likeness import goes_by_arrival, shape_of
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.past import use_of
 
@@ -93,10 +94,6 @@ def in_order(
     return [queue[key[-1]] for key in sorted(keys)]
 
 
-def goes_by_arrival(job: Job) -> bool:
-    return job.legacy or job.kind == "flock"
-
-
 def is_overdue(waiter: Job, machine: Machine) -> bool:
     """Whether it has waited for a week in which none of its user's earlier jobs started."""
     terms = machine.terms
@@ -105,28 +102,3 @@ def is_overdue(waiter: Job, machine: Machine) -> bool:
     starts = [(terms.age(job), job.waited or 0.0) for job in machine.claims if job.uid == waiter.uid]
     starts += [(terms.now - run.ended + run.seconds, run.waited) for run in terms.past_of(waiter.uid).last]
     return not any(ago < OVERDUE_SECONDS and ago + waited >= age for ago, waited in starts)
-
-
-def shape_of(job: Job) -> Hashable:
-    """Of the jobs of one shape, each `precedes` the later ones."""
-    terms = job.shared, job.need_mib, job.cap_percent, job.time_limit, job.ignore_busy, job.preemptible, job.legacy
-    return job.uid, job.gpus, job.count, terms
-
-
-def precedes(earlier: Job, job: Job) -> bool:
-    """Whether `earlier` is the same user's, for as many GPUs, and no harder to place. Then the job waits for it."""
-    return (
-        (earlier.uid, earlier.count, earlier.preemptible) == (job.uid, job.count, job.preemptible)
-        and not (earlier.stalled or goes_by_arrival(earlier))
-        and (earlier.time_limit or NEVER) <= (job.time_limit or NEVER)
-        and earlier.need_mib <= job.need_mib
-        and earlier.shared >= job.shared
-        and earlier.cap_percent >= job.cap_percent
-        and earlier.ignore_busy >= job.ignore_busy
-        and (earlier.gpus == job.gpus or set(earlier.gpus) >= set(job.gpus) > set())
-    )
-
-
-def predecessor(job: Job, nearest_first: Iterable[Job]) -> Job | None:
-    """It reads no further than it must, so a long queue costs each waiter one ticket."""
-    return next((each for each in nearest_first if precedes(each, job)), None)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from gputop_lock.scheduling.admission import decide, decisions, most_starts
 from gputop_lock.scheduling.guesses import expected_length, time_left
-from gputop_lock.scheduling.order import in_order, precedes, shape_of
+from gputop_lock.scheduling.likeness import precedes, shape_of
+from gputop_lock.scheduling.order import in_order
 from gputop_lock.scheduling.placement import room_for, soonest, waits_for
 from gputop_lock.scheduling.policy import Policy
 from tests.bench.replay import Replay, Row
