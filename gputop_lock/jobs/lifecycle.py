@@ -99,7 +99,6 @@ class Lifecycle:
         self.grace = spec.stopping.grace_under(monitor.settings.kill_grace)
         self.ticket = self._ticket_as(job_id)
         self.state, self.waited = State.NEW, 0.0
-        self.is_next = False  # it waits in the queue, and not behind another waiter
         self.stop: Stop | None = None  # why the job is to end for good
         self.preemptor: Job | None = None  # the waiter that it has to make way for
         self.was_preempted = False  # its main work still ran when it was told to
@@ -156,7 +155,6 @@ class Lifecycle:
             return self.resume(unlocked_lease(self.spec, self.ticket.job))
 
         def tell(reason: Reason, count_place: Callable[[], Place]) -> None:
-            self.is_next = not any(each.kind in ("behind", "nested") for each in reason)
             load_reader()
             if while_waiting:
                 while_waiting()

@@ -5,10 +5,8 @@ import shutil
 import signal
 import sys
 
-import psutil
 import pytest
 
-from tests.lifecycle.scenes import await_end, comes_free, is_held, kill_together
 from tests.support import PATIENCE, need, need_root, wait_for
 from tests.support.machine import is_alive
 
@@ -98,31 +96,3 @@ while board.claim(claim.job.id):
     time.sleep(0.01)
 print(NestedHold.begin(board.folders, claim))"""
     assert python(one_gpu, code).communicate(timeout=PATIENCE)[0] == "None\n"
-
-
-def spare_keeper_of(waiter):
-    return wait_for(psutil.Process(waiter.process.pid).children, "a keeper that is forked ahead")[0]
-
-
-def test_only_the_next_in_line_has_a_keeper_ready_and_it_goes_with_its_front(machine):
-    machine.hold().running()
-    first, second = machine.hold().queued(), machine.hold().queued()
-    spare = spare_keeper_of(first)
-    assert psutil.Process(second.process.pid).children() == []
-    first.process.kill()
-    await_end(spare.pid)
-    spare_keeper_of(second)
-
-
-@pytest.mark.parametrize("fate", ["lives", "is killed"])
-def test_a_job_that_has_waited_holds_its_gpu_whatever_became_of_its_spare_keeper(machine, fate):
-    holder, waiter = machine.hold().running(), machine.hold().queued()
-    spare = spare_keeper_of(waiter)
-    if fate == "is killed":
-        kill_together([spare])
-    holder.finish()
-    assert (waiter.keeper == spare.pid) == (fate == "lives")
-    kill_together([psutil.Process(waiter.process.pid)])
-    assert is_held(machine)
-    waiter.let_go()
-    assert comes_free(machine) and wait_for(lambda: [each for each in machine.events() if each.name == waiter.name])

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gputop_lock.base import procfs
-from gputop_lock.base.failures import log_failure, surviving
+from gputop_lock.base.failures import log_failure
 from gputop_lock.base.threads import AWAITED, RELAYED, WAKE
 from gputop_lock.errors import GpulockError
 from gputop_lock.jobs import process_tree, reports
@@ -25,12 +25,8 @@ from gputop_lock.jobs.commands.log_pipe import LogPipe
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.run import relay, suspension
-from gputop_lock.jobs.run.keeper import FROM_FRONT, Keeper, Listeners
+from gputop_lock.jobs.run.keeper import Keeper, Listeners
 from gputop_lock.jobs.run.signals import INTERRUPTING, Interruption, standing_interruption
-from gputop_lock.records.killed import record_killed_jobs
-
-if TYPE_CHECKING:
-    from gputop_lock.jobs.run.spare_keeper import LeaseLine
 
 _MOST_INTERRUPTIONS = 16
 _WAKING_NEWS = "closed", "yielding", "done"
@@ -67,40 +63,17 @@ class Attempt:
         self._heard: dict[str, int] = {}  # the latest news of each kind
         self._told: set[int] = set()  # the job's processes that were told to stop
         self._interruptions: list[Interruption] = []
-        self._spare: tuple[int, LeaseLine] | None = None  # the pid of a keeper that was forked ahead
-        self._has_outputs = False
-        self._may_fork_ahead = not (life.spec.command.watch and (os.isatty(1) or os.isatty(2)))
-        if not self._may_fork_ahead:
+        if life.spec.command.watch and (os.isatty(1) or os.isatty(2)):
             import_module("gputop_lock.jobs.run.keyboard")  # now, and not once the GPUs are waiting
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         process_tree.adopt_orphans()
         self._has_children = process_tree.reap(None)[1]
 
-    def fork_ahead(self) -> None:
-        """Forks the keeper before the grant, once. Not for a terminal, whose modes can change until the job starts."""
-        if self._may_fork_ahead:
-            from gputop_lock.jobs.run.spare_keeper import LeaseLine, has_room_for_descriptors
-
-            self._may_fork_ahead = False
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED | FROM_FRONT.keys())
-            with suppress(OSError, GpulockError):
-                if has_room_for_descriptors():
-                    self._open_outputs(nested=False)
-                    line = LeaseLine()
-                    self._spare = self._fork_keeper(line), line
-                    line.forked()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
     def run(self) -> Ending:
         life, bridge = self._life, self._surroundings.bridge
-        self._open_outputs(life.lease.nested)
-        if self._spare and self._spare[1].send(life):
-            keeper_pid = self._spare[0]
-            with surviving("recording killed jobs"):  # found since the fork, so that the keeper knows nothing of them
-                record_killed_jobs(life.monitor.board)
-        else:
-            self._prepare_spawn()
-            keeper_pid = self._fork_keeper()
+        self._open_outputs()
+        self._prepare_spawn()
+        keeper_pid = self._fork_keeper()
         self._close_inlets()
         if bridge and life.lease.grant:
             bridge.ensure()
@@ -109,10 +82,8 @@ class Attempt:
         status = self._await_keeper(keeper_pid)
         return self._clear_up(status) if "again" in self._heard else Ending(status)
 
-    def _open_outputs(self, nested: bool) -> None:
-        if self._has_outputs:
-            return
-        self._has_outputs, command = True, self._life.spec.command
+    def _open_outputs(self) -> None:
+        command, nested = self._life.spec.command, self._life.lease.nested
         # A nested job's output is read by the outer job's keeper.
         self._channels = relay.open_channels() if command.watch and (not nested or command.stop_on) else []
         if self._surroundings.has_log and not self._channels:
@@ -122,14 +93,14 @@ class Attempt:
         others = procfs.descendants(os.getpid()) if self._has_children or self._log_pipe else ()
         self._strangers = {each.pid for each in others}
 
-    def _fork_keeper(self, line: "LeaseLine | None" = None) -> int:
+    def _fork_keeper(self) -> int:
         try:
             keeper_pid = os.fork()
         except OSError as error:
             raise GpulockError(f"can't start the job's keeper: {error.strerror}") from None
         if keeper_pid == 0:
             try:
-                self._keep(line)
+                self._keep()
             except BaseException as error:
                 log_failure("keeping a job", error)
                 say(f"the keeper failed: {error!r}")
@@ -199,18 +170,10 @@ class Attempt:
                 if what in _WAKING_NEWS:
                     os.kill(self._front_pid, WAKE)
 
-    def _keep(self, line: "LeaseLine | None") -> None:
-        # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
-        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
+    def _keep(self) -> None:
         process_tree.adopt_orphans()
         process_tree.rename_process(process_tree.KEEPER_NAME)
-        pipe = reports.ReportPipe() if line or not self._life.lease.nested else None
-        if line:
-            if not line.receive(self._life):
-                return
-            while signal.sigtimedwait(RELAYED, 0):  # sent during the wait, and so not meant for the command
-                pass
-            self._prepare_spawn()
+        pipe = None if self._life.lease.nested else reports.ReportPipe()
         pid, status, cause = None, None, ""
         try:
             pid = self._spawn(pipe)
@@ -218,6 +181,8 @@ class Attempt:
         except SpawnError as error:
             status, cause = error.exit_status, str(error)
             say(cause)
+        # Through Ctrl-Z the keeper goes on sampling, and enforcing the time limit.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN))
         self._close_inlets()
         process_tree.close_inherited([0, *self._surroundings.inherited])
         self._keeper(Listeners(self._tell, self._surroundings.on_end, self._has_front)).keep(pid, status, cause, pipe)

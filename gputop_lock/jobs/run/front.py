@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 
 from gputop_lock.base import procfs
 from gputop_lock.base.threads import AWAITED, WAKE
@@ -82,14 +82,14 @@ class _Front:
         interrupted_by = None
         while True:
             attempt = Attempt(self._life, self._surroundings)
-            self._await_turn(attempt, interrupted_by)
+            self._await_turn(interrupted_by)
             status, again, interrupted_by = attempt.run()
             if not again:
                 return status
             self._input.rewind()
             self._life = self._life.next_attempt()
 
-    def _await_turn(self, attempt: Attempt, interrupted_by: int | None) -> None:
+    def _await_turn(self, interrupted_by: int | None) -> None:
         life, blocked = self._life, AWAITED | FROM_FRONT.keys()
         try:
             with interruptible():
@@ -99,7 +99,7 @@ class _Front:
                     if interrupted_by:
                         raise Interrupted(interrupted_by)
                     self._require_not_cancelled()
-                life.admit(partial(self._while_waiting, attempt))
+                life.admit(self._while_waiting)
                 signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
         except (Interrupted, CancelledError) as error:
             raise (life.give_up(error) if life.state is State.NEW else error) from None
@@ -109,12 +109,10 @@ class _Front:
         _warn(about_devices)
         self._caller.accepted(self._warnings + about_devices)
 
-    def _while_waiting(self, attempt: Attempt) -> None:
+    def _while_waiting(self) -> None:
         self._require_not_cancelled()
         self._require_program()
         self._caller.accepted(self._warnings)
-        if self._life.is_next:
-            attempt.fork_ahead()
 
     def _require_not_cancelled(self) -> None:
         if self._bridge and self._bridge.cancelled:
