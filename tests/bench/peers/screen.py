@@ -5,6 +5,7 @@ import select
 import statistics
 import termios
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
@@ -60,12 +61,17 @@ def first_key(machine):
         return seconds + time.monotonic() - began
 
 
-def steady_cost(machine, command, seconds):
-    with opened(machine, command) as (process, terminal, _):
+def steady_costs(machine, seconds):
+    """Of both programs at once, because a busy machine slows whatever happens to run then."""
+
+    def cost(process, terminal, _):
         read(terminal, SETTLE_SECONDS)
         before = cpu_seconds(process)
         written = len(read(terminal, seconds))
         return 100 * (cpu_seconds(process) - before) / seconds, process.memory_info().rss / 2**20, written / seconds
+
+    with opened(machine, OURS) as ours, opened(machine, PEER) as peer, ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda each: cost(*each), (ours, peer)))
 
 
 def key_delays(machine):
@@ -93,7 +99,7 @@ def compare(machine, seconds, report):
         statistics.median(first_key(machine) for _ in openings),
         peer,
     )
-    costs = [steady_cost(machine, command, seconds) for command in (OURS, PEER)]
+    costs = steady_costs(machine, seconds)
     for measure, *values in zip(("dashboard, % of a core", "memory, MiB", "bytes a second"), *costs, strict=True):
         report(measure, *values)
     delays = key_delays(machine)
