@@ -249,6 +249,7 @@ class Job(NamedTuple):
     batch: str = ""  # the same for all jobs of one run of a batch or sweep
     preemptible: bool = False
     yielding: bool = False  # a preemptible holder that has been told to make way
+    digest: str = ""  # of the whole command, where `cmd` is only its start
     portion: float = 1.0  # how much of each of its GPUs counts as its user's use
     legacy: bool = False  # queued by 0.1.0, which knows no fair share, policy, drain or booking
     strict: bool = False  # its user has set `backfill`, so it lends and borrows only within that
@@ -329,6 +330,7 @@ class Event(NamedTuple):
     severity: int | None = None  # of an alert
     owner_uid: int | None = None  # whose job an alert is about; anyone's sampler may have logged it
     cwd: str = ""
+    digest: str = ""
     job_kind: JobKind | None = None  # None for "run", and in 0.1.0's lines
     portion: float | None = None  # a sharing job's
     step: int | None = None  # its last

@@ -2,6 +2,7 @@
 
 import json
 import os
+from binascii import crc32
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -78,6 +79,8 @@ class JobSpec(NamedTuple):
             kind=self.kind,
             declared=self.request.mem_mib is not None,
             time_limit=self.limits.time,
+            digest=f"{crc32(self.command.shown.encode(errors='replace')):x}"
+            * (len(self.command.shown) > COMMAND_LENGTH),
             ignore_busy=self.request.ignore_busy,
             batch=labels.batch,
             preemptible=self.stopping.preemptible,

@@ -41,6 +41,7 @@ class Ticket(NamedTuple):
     earlier_pids: tuple[int, ...] = ()  # processes that were on its GPUs before the grant
     stop_signal: int | None = None  # None for TERM
     grace: float | None = None  # seconds from that signal to KILL
+    deferring: bool = False  # see owned_ticket.is_deferring
 
 
 def pid_of(pid: int) -> Pid:
@@ -100,7 +101,7 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "portion": job.portion < 1 and job.portion,
     }
     optional |= {"strict": job.strict, "passes": job.passes[:4], "waited": job.waited and round(job.waited, 1)}
-    optional["lentFor"] = job.lent_for and round(job.lent_for, 1)
+    optional |= {"lentFor": job.lent_for and round(job.lent_for, 1), "digest": job.digest}
     rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
@@ -135,6 +136,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         uptime=fields.number("uptime") or 0.0,
         contained=fields.whole("namespace") not in (None, pid_namespace()),
         batch=fields.text("batch", 20),
+        digest=fields.text("digest", 8),
         preemptible=fields.flag("preemptible"),
         portion=min(1.0, fields.number("portion") or 1.0),
         legacy="scheduler" not in fields.raw,

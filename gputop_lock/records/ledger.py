@@ -39,6 +39,7 @@ def event_for(job: Job, kind: EventKind, cause: str) -> Event:
     event = Event(time.time(), kind, job.uid, job.user, job.id, job.name, job.cmd, job.session, cause=cause)
     return event._replace(
         cwd=job.cwd,
+        digest=job.digest,
         job_kind=None if job.kind == "run" else job.kind,
         portion=job.portion if job.portion < 1 else None,
     )
@@ -104,6 +105,7 @@ def decode_event(line: bytes, uid: int) -> Event | None:
         fields.whole("severity"),
         fields.whole("owner_uid"),
         fields.text("cwd", 200),
+        fields.text("digest", 8),
         cast(JobKind, job_kind) if (job_kind := fields.text("job_kind")) in ("reserve", "python") else None,
         min(1.0, fields.number("portion") or 0) or None,
         fields.whole("step"),

@@ -9,7 +9,7 @@ from gputop_lock.model import Job, Obstacle, Reason, Snapshot
 
 _WORDS = {
     "kept": "{gpus} kept for #{place}",
-    "too_long": "it is expected to need more than the {span} for which they can be lent",
+    "too_long": "the kept GPUs are lent for only {span}",
     "preempting": "preemptible jobs of {who} are making way for it",
     "drained": "drained ({detail})",
     "for_short": "kept for jobs with a --time of {span} or less",

@@ -12,7 +12,7 @@ from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
 from gputop_lock.render.when import clock, end_of, gpu_time, length_of, short_start
-from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading
+from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading, with_short_logins
 from gputop_lock.scheduling.fit import holding, is_worked_unlisted
 from gputop_lock.scheduling.policy import Policy
 
@@ -54,10 +54,7 @@ def status_text(
         table(
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
-        table(
-            ("WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"),
-            [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)],
-        ),
+        _queue(snapshot, columns, logins),
         table(
             ("BOOKED", "USER", "GPU", "FROM", "FOR", "NAME"), [_booking(snapshot, each) for each in snapshot.bookings]
         ),
@@ -154,6 +151,18 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
     where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"
     described = _age(snapshot, job), cut(job.title, _TITLE_CELLS), " · ".join(filter(None, notes))
     return job.id, job.user, where, format_size(used or None), *described
+
+
+def _queue(snapshot: Snapshot, columns: int | None, logins: frozenset[str]) -> list[str]:
+    """Where the reasons don't fit beside the rest, each has a line of its own."""
+    headings = "WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"
+    rows = [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)]
+    whole = fitted_table(None, logins, headings, rows)
+    if columns is None or all(width(line) <= columns for line in whole):
+        return whole
+    head, *lines = fitted_table(columns, logins, headings[:-1], [row[:-1] for row in rows])
+    reasons = (f"  {with_short_logins(row[-1], logins, max(1, columns - 2))}" for row in rows)
+    return [head, *(line for pair in zip(lines, reasons, strict=True) for line in pair)]
 
 
 def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:

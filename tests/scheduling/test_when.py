@@ -133,3 +133,12 @@ def test_a_booking_is_extended_up_to_the_next(one_gpu):
     refused = one_gpu.gpulock("update", mine, "--time", "3h", uid=ML1)
     assert refused.returncode and str(ML2) in refused.stderr
     assert [each["time_limit"] for each in one_gpu.status()["bookings"]] == [5400, 3600]
+
+
+def test_long_commands_that_differ_only_at_their_end_have_their_own_pasts(one_gpu):
+    start = "run", "--", "true", "x" * 300
+    one_gpu.gpulock(*start, "steps=10")
+    one_gpu.hold(uid=ML1).running()
+    for steps in ("steps=10", "steps=99999"):
+        assert "is waiting" in one_gpu.start(*start, steps).stderr.readline()
+    assert [job["length_by"] for job in one_gpu.status()["waiting"]] == ["history", "user"]

@@ -38,7 +38,7 @@ def test_a_kept_gpu_is_lent_on_a_commands_past_runs_and_status_shows_the_guess(m
     slow = machine.start("run", "--", "echo", uid=ML2)
     assert "is waiting" in slow.stderr.readline()
     first, second = machine.status()["waiting"]
-    assert (second["length"], second["length_by"]) == (7200, "history") and "more than the 59m" in second["reason"]
+    assert (second["length"], second["length_by"]) == (7200, "history") and "lent for only 59m" in second["reason"]
     assert first["starts_by"] == "limit" and first["starts_at"] == pytest.approx(time.time() + 3600, abs=120)
     assert [gpu["state"] for gpu in machine.status()["gpus"]] == ["held", "kept", "kept", "kept"]
     assert "~2h" in machine.gpulock("status").stdout
@@ -105,6 +105,7 @@ def test_max_time_is_announced_enforced_and_reaches_a_job_that_already_waits(one
     assert one_gpu.gpulock("run", "--time", "4d", "--", "true").returncode == 2
     holder, long = one_gpu.hold().running(), one_gpu.hold("--time", "2d", name="long", uid=ML2).queued()
     assert "limits this job to 3d" in holder.process.stderr.readline()
+    assert "limits this job to 3d" in one_gpu.gpulock("run", "--detach", "--", "true").stderr
     plain = one_gpu.hold(uid=ML1).queued()
     one_gpu.policy('max_time = "0.5s"')
     assert alerts(one_gpu) == [f"long ({ML2}) is blocked: it asks for more than the policy now allows"]
@@ -166,3 +167,31 @@ def test_only_an_admins_drain_counts(machine):
     assert json.loads((machine.dir / f"records/{ML1}/drains.json").read_text())["gpus"] and not machine.is_free()
     machine.policy("")
     assert machine.is_free()
+
+
+def test_two_waiters_who_defer_to_each_other_settle_it_without_the_time_out(one_gpu):
+    for uid in (ML1, ML2):  # each remembers heavy use of its own, of which the other knows nothing
+        one_gpu.record(uid, seconds=1)
+        total = {"halfLife": 86400.0, "used": 1e6, "at": time.time()}
+        (one_gpu.dir / f"records/{uid}/past-{uid}.json").write_text(json.dumps(total))
+    holder = one_gpu.hold().running()
+    first, second = (
+        one_gpu.hold(uid=uid, env={"PYTHONPATH": with_endless_patience(one_gpu)}).queued() for uid in (ML1, ML2)
+    )
+    assert "#2" in second.reason
+    holder.finish()
+    wait_for(lambda: first.started or second.started)
+
+
+def with_endless_patience(machine):
+    (folder := machine.work / "patient").mkdir(exist_ok=True)
+    (folder / "sitecustomize.py").write_text("import gputop_lock.locks.start_attempt as it; it._UNTAKEN_SECONDS = 1e9")
+    return f"{folder}:{machine.staged()}"
+
+
+def test_a_batch_fails_only_the_task_that_the_policy_could_never_grant(machine):
+    machine.policy("max_gpus_per_user = 2")
+    tasks = [{"id": "wide", "cmd": "true", "gpus": 3}, {"id": "narrow", "cmd": "true"}]
+    (machine.work / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    done = machine.gpulock("batch", "tasks.jsonl", "--json")
+    assert json.loads(done.stdout)["tasks"][1]["state"] == "done" and "max_gpus_per_user is 2" in done.stdout
