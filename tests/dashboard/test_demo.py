@@ -11,7 +11,7 @@ from tests.dashboard.machines import line_with
 
 
 def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, terminal):
-    shell = terminal("gpulock-tui --demo", 140, 44, env={"TMPDIR": str(no_gpu.root)})
+    shell = terminal("gpulock-tui --demo --interval 0.3", 140, 44, env={"TMPDIR": str(no_gpu.root)})
     screen = shell.shows("SIMULATED", "after llama-sft", "embed (ml2) keeps", "✗ ml3 vit-huge")
     for words in ("Timeline", "ml4 booked", "drained: fan broken", "grading ×3", "/200", "ends in ~", "a GPU for you"):
         assert words in screen

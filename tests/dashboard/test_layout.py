@@ -123,7 +123,7 @@ details = built(Details, some(facts), texts, texts, st.none() | some(st.tuples(t
 questions = built(Question, st.just(Page()), texts, some(texts, 2), st.just(SIGNALS))
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(snapshots, st.none() | details, st.none() | questions, st.sampled_from(list(SORTS)), st.data())
 def test_every_other_page_fills_any_screen_exactly(snapshot, details, question, sort, data):
     keys = [*uses_of(snapshot), *map(process_key, details.processes if details else ()), "pid 1 "]

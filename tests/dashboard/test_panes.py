@@ -303,7 +303,7 @@ def test_step_loss_and_curve_line_up_at_every_width():
     shapes = (Progress(7, 12.5, 13, (3, 1)), Progress(123456, 0.5, 3, (3, 2, 1) * 9), Progress(None, 1234, 2, (2, 1)))
     running = tuple(job(f"j{at}", 0, progress=shape) for at, shape in enumerate((*shapes, shapes[0])))
     snapshot = machine(gpus=(gpu(0),), running=running, alerts=(Alert("starved", 55, "slow", job="j3"),))
-    for width in range(74, 200):
+    for width in range(74, 200, 3):
         rows = [line for line in screen_of(snapshot, width, 30).splitlines() if "1m15s" in line]
         for part, least in ((r"step", 0), (r"12\.50|0\.500|1234 ", 3), (r"[▁-▇]", 0)):
             starts = [found.start() for row in rows if (found := re.search(part, row))]

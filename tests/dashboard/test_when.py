@@ -6,10 +6,12 @@ import time
 import pytest
 
 from gputop_lock.model import Alert, Booking, Event, Obstacle, Progress
+from gputop_lock.records.archive import Past
 from gputop_lock.render.dashboard.clock import clock, moment
+from gputop_lock.render.dashboard.scene import Extras
 from gputop_lock.render.dashboard.view import Page
 from gputop_lock.render.hosts import free_gpus
-from tests.dashboard.machines import NOW, gpu, job, line_with, machine, planned_machine, screen_of
+from tests.dashboard.machines import NOW, gpu, job, line_with, machine, planned_machine, sample, screen_of
 
 
 def at(seconds):
@@ -129,6 +131,12 @@ def test_what_lies_beyond_the_edge_is_named_there():
     snapshot = planned_machine()._replace(bookings=(far,))
     assert timeline_of(snapshot)[6][1].strip() == f"ml2 booked {clock(far.at, NOW)} →"
     assert "▞" in timeline_of(snapshot, span=7 * 86400)[6][1]
+
+
+def test_the_past_that_no_log_has_comes_from_the_samples():
+    past = Past(86400, 180, tuple(sample(age, old=4096) for age in range(5 * 3600, 3600, -180)))
+    behind = timeline_of(machine(gpus=(gpu(0),)), span=86400, extras=Extras(past))[0][0]
+    assert re.search(r" ▆ old ▆{5,} +$", behind)
 
 
 def test_a_rough_guess_is_not_drawn_as_a_length():

@@ -35,7 +35,7 @@ def behind(scene: Scene, start: float, end: float, step: float) -> Iterator[Stre
     snapshot = scene.snapshot
     ended = [each for each in snapshot.events if each.seconds and each.kind != "refused" and each.at > start]
     known = {each.job for each in ended} | {job.id for job in snapshot.running}
-    yield from _only_sampled(scene, known, max(start, end - SPAN_SECONDS + 2 * step), end, step)
+    yield from _only_sampled(scene, known, start, end, step)
     runs = [
         Stretch("past", each.at - (each.seconds or 0), each.at, each.gpus, _name(each.name, each.cmd), each.job)
         for each in ended
@@ -48,12 +48,16 @@ def behind(scene: Scene, start: float, end: float, step: float) -> Iterator[Stre
 
 
 def _only_sampled(scene: Scene, known: set[str], start: float, end: float, step: float) -> Iterator[Stretch]:
-    """Use that no log has: outside the lock, or by a job that left no record."""
-    history = scene.snapshot.history
+    """Use that no log has: outside the lock, or by a job that left no record, or one too long ago."""
+    if (past := scene.past) is None:
+        return
+    history, valid_for = past.samples, max(step, 2 * past.step)
+    if past.span <= SPAN_SECONDS:  # or the oldest cells would change as their samples are dropped
+        start = max(start, end - SPAN_SECONDS + 2 * step)
     for slot in range(int(start // step), int(end // step)):
         # The last sample before a slice speaks for it: unlike those within it, that can't be yet to come.
         at = bisect_left(history, slot * step, key=attrgetter("at"))
-        if at and (sample := history[at - 1]).at >= (slot - 1) * step:
+        if at and (sample := history[at - 1]).at >= slot * step - valid_for:
             for label, gpu in sample.gpus.items():
                 if known.isdisjoint(gpu.jobs) and (gpu.jobs or (gpu.used_mib or 0) > OUTSIDE_MIB):
                     job = largest(gpu.jobs)
