@@ -9,6 +9,7 @@ import os
 from binascii import crc32
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from gputop_lock.base.files import Folder, closing
 from gputop_lock.locks.byte_ranges import lock_range, others_ranges
@@ -54,6 +55,10 @@ def marks(state: Folder, but: int | None = None) -> dict[str, set[int]]:
         for locked in others_ranges(fd, base, base + (1 << (_GPU_BITS + _ID_BITS))):
             if len(locked) == 1:  # anything longer is some other program's
                 key, number = divmod(locked.start - base, 1 << _ID_BITS)
-                job_id = "".join(_DIGITS[number // 36**place % 36] for place in range(6, -1, -1)).lstrip("0")
-                found.setdefault(job_id, set()).add(key)
+                found.setdefault(_id_of(number), set()).add(key)
     return found
+
+
+@lru_cache(maxsize=1024)
+def _id_of(number: int) -> str:
+    return "".join(_DIGITS[number // 36**place % 36] for place in range(6, -1, -1)).lstrip("0")

@@ -10,11 +10,8 @@ from gputop_lock.base.threads import start_daemon
 from gputop_lock.model import Snapshot
 from gputop_lock.monitor.host_load import HostLoad
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.monitor.rereading import with_readings
 
 _PATIENCE_SECONDS = 2.0
-# At intervals of up to a second, so many readings after a whole one take only the GPUs, unless a job comes or goes.
-_QUICK_READINGS = 2
 
 
 class Sampler:
@@ -23,18 +20,13 @@ class Sampler:
     def __init__(self, monitor: Monitor, interval: float, deliver: Callable[[Snapshot], object]) -> None:
         self._monitor, self._interval, self._deliver = monitor, interval, deliver
         self._wanted = threading.Event()  # any number of refresh requests collapse into one read
-        self._stopped = self._asked = False
+        self._stopped = False
         self._load = HostLoad()
-        self._last: Snapshot | None = None
-        self._tickets: set[str] = set()  # the names of their files, as of the last whole reading
-        self._quick_left = 0
 
     def start(self) -> None:
         start_daemon("sampler", self._run)
 
     def refresh(self) -> None:
-        """Has everything read at once."""
-        self._asked = True
         self._wanted.set()
 
     def stop(self) -> None:
@@ -47,7 +39,7 @@ class Sampler:
             began = time.monotonic()
             self._wanted.clear()
             try:
-                snapshot = self._load.added_to(self._read())
+                snapshot = self._load.added_to(self._monitor.snapshot(_PATIENCE_SECONDS))
                 if not self._stopped:
                     self._deliver(snapshot)
                     self._monitor.record(snapshot)
@@ -58,16 +50,3 @@ class Sampler:
                 self._deliver(snapshot._replace(problems=(clean(f"reading failed, so this is old: {error!r}"),)))
             # A hair over the interval, or every other sample would come just too early for the history.
             self._wanted.wait(max(0.05, began + self._interval + 0.005 - time.monotonic()))
-
-    def _read(self) -> Snapshot:
-        monitor, last, self._last = self._monitor, self._last, None
-        asked, self._asked = self._asked, False
-        tickets = {name for folder in (monitor.folders.jobs, monitor.folders.waiting) for name in folder.names()}
-        if last and self._quick_left and not asked and last.driver.state == "ok" and tickets == self._tickets:
-            self._quick_left -= 1
-            reading = monitor.hardware.read(_PATIENCE_SECONDS, detailed=monitor.detailed)
-            self._last = with_readings(last, reading, time.time())
-        if self._last is None:
-            self._tickets, self._quick_left = tickets, _QUICK_READINGS * (self._interval <= 1)
-            self._last = monitor.snapshot(_PATIENCE_SECONDS)
-        return self._last

@@ -75,6 +75,8 @@ def _with_its_end(holder: Job, terms: Terms) -> Job:
     if end := known_end(holder, terms):
         at = round(end[0])
         return holder._replace(ends_at=at, length=at - round(terms.now - terms.age(holder)), length_by=end[1])
+    if not terms.past_of(holder.uid).last:
+        return holder
     seconds, basis = guess(holder, terms)
     return holder._replace(length=seconds, length_by=basis) if basis == "user" else holder
 
