@@ -6,7 +6,7 @@ import pytest
 
 from gputop_lock.batch.executors.interface import Crew
 from gputop_lock.batch.executors.placement import place, shortlist
-from gputop_lock.batch.manifest import reader
+from gputop_lock.batch.manifest import reader, source
 from gputop_lock.batch.manifest.preflight import Preflight
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.tasks import Needs, Outcome
@@ -21,7 +21,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "m.jsonl"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return reader.read_manifest(str(path), "/state")
+        return reader.read_manifest(source.read_source(str(path)), "/state")
 
     return read
 
@@ -68,7 +68,7 @@ def test_whole_files_that_are_refused(read, monkeypatch):
             read(content)
     with pytest.raises(UsageError, match="limit of 1,000,000 lines"):
         read("\n" * 1_000_001)
-    monkeypatch.setattr(reader, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(source, "MAX_BYTES", 1 << 20)
     with pytest.raises(UsageError, match="limit of 1 MiB"):
         read(" " * (2 << 20))
 
