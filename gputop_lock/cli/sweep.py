@@ -57,6 +57,9 @@ def main(args: argparse.Namespace) -> int:
         if ready := not (options.exit_status(ending, succeeded=not setup.count().failed)):
             ending = Runner(search, site).run()
     report = sweep_report(spec, search.trials, runtime, folder)
+    if why := report["shared_failure"]:
+        say(clean(f"the sweep has stopped, because its first trials all failed the same way: {why}"))
+        say("mend that, and the same command starts it again; if the parameters are to blame, set give_up_after = 0")
     options.deliver(args, report, _as_text)
     return options.exit_status(ending, ready and report["best_trial"] is not None)
 

@@ -35,6 +35,8 @@ def sweep_text(report: Json, plot: str) -> str:
 
 def _best(report: Json) -> str:
     best = next((trial for trial in report["trials"] if trial["number"] == report["best_trial"]), None)
+    if why := report["shared_failure"]:
+        return f"The trials failed the same way: {why}"
     if best is None:
         failed = any(trial["state"] == "failed" for trial in report["trials"])
         return "No trial gave a result." + " Each has a trial.log; once the cause is mended, use --fresh." * failed

@@ -120,9 +120,10 @@ def test_other_braces_stay():
 
 def test_likely_slips_are_pointed_out(read, tmp_path):
     (tmp_path / "in").write_text("{x} {y}")
-    assert list(spec_warnings(read(START.replace("run", "sh in {spec_dir}/in out") + "[templates]\nout = 'in'"))) == [
+    spec = "trials = 9\n" + START.replace("run", "sh in {spec_dir}/in out") + "[templates]\nout = 'in'"
+    assert list(spec_warnings(read(spec))) == [
         "template out: {y}: no such value, left as it is",
-        "each trial runs in a folder of its own: for in, you may want {spec_dir}/in",
+        'each trial runs in a folder of its own: for in, you may want {spec_dir}/in, or cwd = "."',
     ]
 
 

@@ -1,11 +1,13 @@
 """A trial in the journal and in the report. Keys may be added, and never renamed or removed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, get_args
 
+from gputop_lock.base.fields import Fields
 from gputop_lock.base.text import clean
 from gputop_lock.batch.journal import Journal
+from gputop_lock.batch.sweep.false_start import shared_failure
 from gputop_lock.batch.sweep.spec import Spec
 from gputop_lock.batch.sweep.study import State, Study, Trial
 from gputop_lock.errors import UsageError
@@ -25,7 +27,11 @@ def write_trial(journal: Journal, digest: str, trial: Trial) -> None:
 
 
 def restore(journal: Journal, spec: Spec) -> tuple[Study, list[Trial]]:
-    records = {each.whole("number"): each for each in journal.read() if each.raw.get("event") == "trial"}
+    """Rebuilds the sweep from its journal. One whose trials all failed in one way begins again, as it may be mended."""
+    records = _latest_records(journal)
+    if _is_false_start(records.values(), spec):
+        journal.write("restart")
+        records = {}
     digest = spec.digest
     if any(record.text("spec") != digest for record in records.values()):
         raise UsageError(
@@ -46,10 +52,40 @@ def restore(journal: Journal, spec: Spec) -> tuple[Study, list[Trial]]:
     return study, trials
 
 
+def _latest_records(journal: Journal) -> dict[int | None, Fields]:
+    records: dict[int | None, Fields] = {}
+    for record in journal.read():
+        if record.raw.get("event") == "restart":
+            records.clear()
+        elif record.raw.get("event") == "trial":
+            records[record.whole("number")] = record
+    return records
+
+
+def _is_false_start(records: Collection[Fields], spec: Spec) -> bool:
+    if any(record.raw.get("state") != "failed" for record in records):
+        return False
+    if any(record.text("spec") != spec.digest for record in records):  # there is no result to mix the new ones with
+        return True
+    trials = [
+        {"state": "failed", "reason": record.text("reason"), "started": record.number("started")}
+        | {key: record.table(key).raw for key in ("params", "derived")}
+        for record in records
+    ]
+    return shared_failure(trials, min(spec.give_up_after, spec.trials)) is not None
+
+
 def best_of(trials: Iterable[Trial], direction: str) -> Trial | None:
     sign = 1 if direction == "minimize" else -1
     complete = (trial for trial in trials if trial.state == "complete")
     return min(complete, key=lambda trial: sign * (trial.value or 0), default=None)
+
+
+def false_start_of(trials: Sequence[Trial], spec: Spec) -> str | None:
+    """Gives the reason with which the sweep's first trials have all failed, if they have."""
+    if any(trial.state in ("complete", "pruned") for trial in trials):
+        return None
+    return shared_failure([trial_json(trial) for trial in trials], min(spec.give_up_after, spec.trials))
 
 
 def sweep_report(spec: Spec, trials: list[Trial], runtime: dict[str, Any], folder: str) -> dict[str, Any]:
@@ -61,6 +97,7 @@ def sweep_report(spec: Spec, trials: list[Trial], runtime: dict[str, Any], folde
         "best_value": best and best.value,
         "best_params": best and best.params,
         "best_trial": best and best.number,
+        "shared_failure": false_start_of(trials, spec),
         "state_dir": folder,
         "runtime": runtime,
         "trials": [trial_json(trial) for trial in sorted(trials, key=lambda trial: trial.number)],

@@ -15,7 +15,7 @@ from gputop_lock.batch.sweep.expressions import Value
 from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder, set_log_aside
 from gputop_lock.batch.sweep.objective import Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
-from gputop_lock.batch.sweep.records import best_of, restore, trial_json, write_trial
+from gputop_lock.batch.sweep.records import best_of, false_start_of, restore, trial_json, write_trial
 from gputop_lock.batch.sweep.spec import Spec
 from gputop_lock.batch.sweep.study import State, Trial
 from gputop_lock.batch.tasks import NO_GPU, Needs, Outcome, Task, digest_of
@@ -37,6 +37,7 @@ class Search:
         self._given_up: set[str] = set()
         self._failed = sum(trial.state == "failed" for trial in self.trials)
         self._watch_at = 0.0
+        self._false_start = false_start_of(self.trials, spec)
 
     def left_running(self) -> Iterable[Task]:
         for trial in [each for each in self._taken.values() if each.reason]:
@@ -44,7 +45,8 @@ class Search:
         return [self._task(trial) for trial in self._taken.values()]
 
     def wanted(self) -> Sequence[Needs]:
-        return [self._spec.needs] if self._again or len(self.trials) < self._spec.trials else []
+        wants_new = len(self.trials) < self._spec.trials and not self._false_start
+        return [self._spec.needs] if self._again or wants_new else []
 
     def take(self, needs: Needs) -> Task | None:
         while self.wanted():
@@ -120,6 +122,7 @@ class Search:
         trial.state = state
         self._failed += state == "failed"
         self._study.tell(trial)
+        self._false_start = false_start_of(self.trials, self._spec)
         leave_record(self._folder_of(trial), trial_json(trial))
         write_trial(self._journal, self._digest, trial)
 
@@ -133,7 +136,8 @@ class Search:
     def _task(self, trial: Trial) -> Task:
         spec, folder = self._spec, self._folder_of(trial)
         command = fill_command(spec.command, self._values(trial))
-        return Task(_id(trial), command, folder, os.path.join(folder, LOG), self._digest, spec.needs, spec.time_limit)
+        cwd = spec.working_folder or folder
+        return Task(_id(trial), command, cwd, os.path.join(folder, LOG), self._digest, spec.needs, spec.time_limit)
 
     def _objective(self, trial: Trial) -> Objective:
         name = fill_template(self._spec.metric.file, self._values(trial)) or LOG

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from optuna import Trial
@@ -22,15 +24,39 @@ class Range(NamedTuple):
     step: float | None
     log: bool
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int) and not isinstance(self.step, float)
+
+    @property
+    def is_continuous(self) -> bool:
+        return not self.is_whole and self.step is None and self.low < self.high
+
+    def size(self, known: Mapping[str, Value]) -> int:
+        return (_exact(self.high) - _exact(self.low)) // _exact(self.step or 1) + 1
+
+    def at(self, place: int, known: Mapping[str, Value]) -> Value:
+        value = _exact(self.low) + place * _exact(self.step or 1)
+        return int(value) if self.is_whole else float(value)
+
+    def place_of(self, value: float) -> int:
+        return round(Fraction(_exact(value) - _exact(self.low), _exact(self.step or 1)))
+
     def pick(self, name: str, trial: Trial, known: Mapping[str, Value]) -> Value:
-        if isinstance(self.low, int) and isinstance(self.high, int) and not isinstance(self.step, float):
-            return trial.suggest_int(name, self.low, self.high, step=self.step or 1, log=self.log)
+        if self.is_whole:
+            return trial.suggest_int(name, int(self.low), int(self.high), step=int(self.step or 1), log=self.log)
         value = trial.suggest_float(name, self.low, self.high, step=self.step, log=self.log)
-        return float(f"{value:.12g}") if self.step else value  # 0.3, not 0.30000000000000004
+        return self.at(self.place_of(value), known) if self.step else value  # 0.3, not 0.30000000000000004
 
 
 class Choices(NamedTuple):
     among: tuple[Value, ...]
+
+    def size(self, known: Mapping[str, Value]) -> int:
+        return len(self.among)
+
+    def at(self, place: int, known: Mapping[str, Value]) -> Value:
+        return self.among[place]
 
     def pick(self, name: str, trial: Trial, known: Mapping[str, Value]) -> Value:
         return self.among[trial.suggest_categorical(name, range(len(self.among)))]  # by place: to Optuna, true is 1
@@ -39,15 +65,31 @@ class Choices(NamedTuple):
 class Divisors(NamedTuple):
     of: str
 
+    def size(self, known: Mapping[str, Value]) -> int:
+        return len(self.given(known))
+
+    def at(self, place: int, known: Mapping[str, Value]) -> Value:
+        return self.given(known)[place]
+
     def pick(self, name: str, trial: Trial, known: Mapping[str, Value]) -> Value:
         """By place, because Optuna lets a range change from trial to trial, but not a set of choices."""
         divisors = self.given(known)
         return divisors[trial.suggest_int(name, 0, len(divisors) - 1)]
 
-    def given(self, known: Mapping[str, Value]) -> list[int]:
-        number = checks.whole(1, _LARGEST_DIVIDEND)(evaluate(self.of, known))
-        small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
-        return sorted({*small, *(number // each for each in small)})
+    def given(self, known: Mapping[str, Value]) -> tuple[int, ...]:
+        return _divisors(checks.whole(1, _LARGEST_DIVIDEND)(evaluate(self.of, known)))
+
+
+@lru_cache(maxsize=1024)
+def _divisors(number: int) -> tuple[int, ...]:
+    small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
+    return tuple(sorted({*small, *(number // each for each in small)}))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _exact(number: float) -> int | Fraction:
+    """Gives the number as it was written, so that three steps of 0.1 reach 0.3."""
+    return number if isinstance(number, int) else Fraction(str(number))
 
 
 Parameter = Range | Choices | Divisors

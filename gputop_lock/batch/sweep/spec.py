@@ -7,14 +7,15 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from gputop_lock.base import checks
-from gputop_lock.base.text import clean
+from gputop_lock.base.text import clean, plural
 from gputop_lock.base.toml_file import read_toml
 from gputop_lock.batch import values
 from gputop_lock.batch.sweep import placeholders
 from gputop_lock.batch.sweep.expressions import check_expression, scalar
 from gputop_lock.batch.sweep.folder import OWN_FILES
 from gputop_lock.batch.sweep.objective import Metric
-from gputop_lock.batch.sweep.placeholders import names_in_template
+from gputop_lock.batch.sweep.placeholders import fill_template, names_in_template
+from gputop_lock.batch.sweep.points import continuous_parameter, count_points
 from gputop_lock.batch.sweep.space import Space, parse_parameter
 from gputop_lock.batch.tasks import Needs, digest_of
 from gputop_lock.batch.values import FieldError, under
@@ -40,6 +41,15 @@ class Spec(NamedTuple):
     space: Space
     templates: dict[str, str]  # each file's text, by its name in a trial's folder
     metric: Metric
+    search: str
+    cwd: str  # as written; empty for each trial's own folder
+    give_up_after: int
+
+    @property
+    def working_folder(self) -> str | None:
+        """Where all trials run, if that is not each in its own folder."""
+        path = fill_template(self.cwd, self.space.constants | {"spec_dir": self.folder})
+        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(path))) if self.cwd else None
 
     @property
     def digest(self) -> str:
@@ -47,7 +57,8 @@ class Spec(NamedTuple):
         constants, parameters, derived = self.space
         templates = {name: text.replace("\r\n", "\n") for name, text in self.templates.items()}
         tables = [sorted(table.items()) for table in (constants, parameters, derived, templates)]
-        return digest_of(self.command, self.direction, self.needs.gpus, self.metric, *tables)
+        cwd = [self.cwd] if self.cwd else []  # without one, the digest is as 0.1.0 made it
+        return digest_of(self.command, self.direction, self.needs.gpus, self.metric, *tables, *cwd)
 
     @property
     def names(self) -> list[str]:
@@ -73,25 +84,41 @@ def _spec(keys: dict[str, Any], folder: str) -> Spec:
     for name, source in keys.get("templates", {}).items():
         with under("templates", name):
             templates[_inside(name)] = _template(os.path.join(folder, os.path.expanduser(values.filled(source))))
+    space, search = _space(keys), keys.get("search", "tpe")
+    usual_trials = _grid_size(space) if search == "grid" else 20
     spec = Spec(
         folder,
         keys["command"],
         keys.get("setup", ""),
-        keys.get("trials", 20),
+        keys.get("trials", usual_trials),
         keys.get("direction", "minimize"),
         values.needs_of(keys),
         keys.get("time"),
         keys.get("parallel"),
         keys.get("seed"),
         keys.get("prune", True),
-        _space(keys),
+        space,
         templates,
         keys.get("metric", Metric()),
+        search,
+        keys.get("cwd", ""),
+        keys.get("give_up_after", 5),
     )
     _require_known(spec.command, spec.names, "command")
     _require_known(spec.setup, [*spec.space.constants, "spec_dir"], "setup")
     _require_known(spec.metric.file, spec.names, "metric", "file")
+    _require_known(spec.cwd, [*spec.space.constants, "spec_dir"], "cwd")
+    if spec.working_folder and not spec.setup and not os.path.isdir(spec.working_folder):  # a setup may make it
+        raise FieldError(f"there is no folder {spec.working_folder}", "cwd")
     return spec
+
+
+def _grid_size(space: Space) -> int:
+    if name := continuous_parameter(space):
+        raise FieldError("a grid needs values that it can count: give a step, or choices", "parameters", name)
+    if (size := count_points(space, MAX_TRIALS + 1)) > MAX_TRIALS:
+        raise FieldError(f'the grid has more than the limit of {MAX_TRIALS:,} points: try "random"', "search")
+    return size
 
 
 def _space(keys: dict[str, Any]) -> Space:
@@ -161,6 +188,12 @@ def _direction(value: Any) -> str:
     raise checks.wrong(value, '"minimize" or "maximize"')
 
 
+def _search(value: Any) -> str:
+    if (name := str(value).strip().lower()) in ("tpe", "grid", "random"):
+        return name
+    raise checks.wrong(value, '"tpe", "grid" or "random"')
+
+
 def _pattern(value: Any) -> str:
     try:
         return re.compile(values.filled(value)).pattern
@@ -178,6 +211,9 @@ _KEYS: values.Parsers = {
     "setup": values.text,
     "trials": checks.whole(1, MAX_TRIALS),
     "direction": _direction,
+    "search": _search,
+    "cwd": values.filled,
+    "give_up_after": checks.whole(0, MAX_TRIALS),
     **values.RESOURCES,
     "parallel": values.parallel,
     "seed": checks.whole(0, 2**32 - 1),
@@ -193,7 +229,14 @@ def spec_warnings(spec: Spec) -> Iterator[str]:
         if unknown := sorted(set(names_in_template(text)).difference(spec.names)):
             listed = ", ".join(f"{{{each}}}" for each in unknown)
             yield clean(f"template {name}: {listed}: no such value, left as it is")
-    if not re.search(r"\b(cd|cp|ln)\s", spec.command):
+    if not continuous_parameter(spec.space) and (points := count_points(spec.space, spec.trials)) < spec.trials:
+        yield f"{spec.trials:,} trials for {plural(points, 'point')}: once each has been tried, they are tried again"
+    if spec.cwd:
+        own_files = [*spec.templates, *re.findall(r"^(?!/|\{spec_dir\}).+", spec.metric.file)]
+        if own_files and "trial_dir" not in placeholders.names_in_command(spec.command):
+            yield clean(f"trials run in cwd, but {own_files[0]} is in each one's own folder: use {{trial_dir}}")
+    elif not re.search(r"\b(cd|cp|ln)\s", spec.command):
         for word in _RELATIVE_PATH.findall(spec.command):
             if os.path.normpath(word) not in spec.templates and os.path.isfile(os.path.join(spec.folder, word)):
-                yield clean(f"each trial runs in a folder of its own: for {word}, you may want {{spec_dir}}/{word}")
+                advice = f'for {word}, you may want {{spec_dir}}/{word}, or cwd = "."'
+                yield clean(f"each trial runs in a folder of its own: {advice}")

@@ -1,6 +1,8 @@
 """Optuna's part: what to try next, and what to give up. It lives in memory, and is rebuilt from the journal."""
 
+import random
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,12 +11,15 @@ import optuna
 from optuna.trial import TrialState
 
 from gputop_lock.batch.sweep.expressions import Value
+from gputop_lock.batch.sweep.points import Point, all_points, continuous_parameter, nearest, picks_at, point_of
 from gputop_lock.batch.sweep.spec import Spec
 from gputop_lock.errors import UsageError
 
 State = Literal["complete", "pruned", "failed", "unfinished"]
 _TRIALS_BEFORE_PRUNING = 5
 _VALUES_BEFORE_PRUNING = 3  # the first ones say more about the random start than about the parameters
+# Of the sampler, for one trial. TPE would only insist, and the points beside its pick are the next best.
+_MOST_PROPOSALS = {"tpe": 1, "random": 10}
 
 
 @dataclass
@@ -37,15 +42,48 @@ class Study:
         warnings.filterwarnings("ignore", module="optuna|gputop_lock.batch.sweep")  # as for a high that is off the step
         # With the seed unchanged, a resumed sweep would propose its first trials again.
         seed = None if spec.seed is None else (spec.seed + tried) % 2**32
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(3, spec.trials // 3)))
         pruner = optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING)
         direction: Any = spec.direction
-        self._study = optuna.create_study(direction=direction, sampler=sampler, pruner=pruner)
-        self._space = spec.space
+        self._study = optuna.create_study(direction=direction, sampler=_sampler(spec, seed), pruner=pruner)
+        self._space, self._search, self._chance = spec.space, spec.search, random.Random(seed)
+        self._is_countable = continuous_parameter(spec.space) is None
+        self._tries: Counter[Point] = Counter()  # running trials included
+        self._round = 1  # a point is open until it has had this many tries
+        # Optuna's own grid takes no divisors, and knows no restored trial.
+        self._grid = list(all_points(spec.space)) if spec.search == "grid" else []
+        random.Random(spec.seed or 0).shuffle(self._grid)  # or the first trials would all share one bad value
+        self._grid_ahead = iter(self._grid)
         self._last_step = 0  # of the longest complete trial
 
     def ask(self, number: int, picks: Mapping[str, Any] | None = None) -> Trial:
         """`picks` are an earlier `trial.handle.params`. Where an expression fails, the trial has a reason."""
+        if not self._is_countable:
+            return self._trial(number, picks)
+        trial = self._trial(number, picks) if picks else self._open_trial(number)
+        self._tries[point_of(self._space, trial.handle.params)] += 1
+        return trial
+
+    def _open_trial(self, number: int) -> Trial:
+        """Gives a trial at a point that has been tried no more often than any other."""
+        proposed: Point = ()
+        for _ in range(_MOST_PROPOSALS.get(self._search, 0)):
+            trial = self._trial(number, None)
+            if self._is_open(proposed := point_of(self._space, trial.handle.params)):
+                return trial
+            self._study.tell(trial.handle, state=TrialState.FAIL)  # which the sampler takes no notice of
+        while (point := self._open_point(proposed)) is None:
+            self._round, self._grid_ahead = self._round + 1, iter(self._grid)
+        return self._trial(number, picks_at(self._space, point))
+
+    def _open_point(self, proposed: Point) -> Point | None:
+        if self._grid:
+            return next(filter(self._is_open, self._grid_ahead), None)
+        return nearest(self._space, proposed, self._is_open, self._chance)
+
+    def _is_open(self, point: Point) -> bool:
+        return self._tries[point] < self._round
+
+    def _trial(self, number: int, picks: Mapping[str, Any] | None) -> Trial:
         if picks:
             self._study.enqueue_trial(dict(picks))
         trial = Trial(number, self._study.ask())
@@ -74,3 +112,9 @@ class Study:
             self._last_step = max([self._last_step, *trial.curve])
         else:  # the sampler steers clear of pruned trials, whereas it would never hear of a failed one
             self._study.tell(trial.handle, state=TrialState.PRUNED)
+
+
+def _sampler(spec: Spec, seed: int | None) -> optuna.samplers.BaseSampler:
+    if spec.search == "tpe":
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, max(3, spec.trials // 3)))
+    return optuna.samplers.RandomSampler(seed)
