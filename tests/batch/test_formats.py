@@ -75,6 +75,7 @@ def test_tables_that_were_joined_are_one(read):
         ('cmd,gpus\nx,"1,0"\n', "line 2: gpus: '1,0' is ambiguous"),
         ("cmd,env\nx,A=1;B=2\n", "line 2: env: must be variables with spaces between them"),
         ("cmd,env\nx,A=1 B\n", "line 2: env: must be variables"),
+        ("cmd\nx\xa0y\n", "line 2: cmd: holds a no-break space"),
         ("id,cmd\n", "holds no tasks"),
     ],
 )
@@ -102,6 +103,8 @@ def test_a_list_gives_the_tasks_of_its_json(read):
         "cd runs && python a.py",
         "A=1 python a.py &",
         "for a in 1 2; do b $((a<<2)); done",
+        "report --columns id,time,mem",
+        "cat 'a\xa0b'",
         "time python a.py --ids 1,2; id",
     ],
 )
@@ -118,6 +121,8 @@ def test_a_command_is_taken_as_it_stands(read, line):
         ("conda activate env", "would not reach the other lines"),
         ("for a in 1 2; do\n b\ndone", "line 2: .* is part of a block"),
         ("python <<'END'\nb\nEND", "line 2: .* is part of a block"),
+        ("b\xa0c", "line 2: holds a no-break space"),
+        ("\x1b[32mb\x1b[0m", "line 2: holds a terminal's colour codes"),
         ("b \\", "line 2: the command ends in"),
         ("- cmd: b", "line 2: looks like YAML or TOML"),
         ('command = "b {x}"', "line 2: looks like YAML or TOML"),

@@ -120,7 +120,8 @@ def test_a_small_task_goes_first_where_a_large_one_lacks_the_memory():
     wanted = [Needs(1, 70_000), Needs(1, 60_000), Needs(1, 8000), Needs(2)]
     assert shortlist(wanted, 1024) == [wanted[0], wanted[3], wanted[2]]
     jobs = {needs: Job("", gpus=("A",), need_mib=needs.mem_mib) for needs in (wanted[0], wanted[2])}
-    snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A", free_mib=50_000),), waiting=(Job("mine", gpus=("A",)),))
+    ticket = jobs[wanted[0]]._replace(id="mine")
+    snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A", free_mib=50_000),), waiting=(ticket,))
     assert place(jobs, Crew(0, (), False, ("mine", wanted[0])), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
     assert place(jobs, Crew(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[0]
 

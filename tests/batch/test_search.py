@@ -103,7 +103,7 @@ def test_a_cwd_is_part_of_what_makes_trials_comparable(begin, read):
 
 
 @pytest.mark.parametrize("mended", ["", 'command = "other"\n'])
-@pytest.mark.parametrize("failure", ["a module is missing", "no option --x={x} --y={y}"])
+@pytest.mark.parametrize("failure", ["a module is missing", "no option --x={x} --y={y}", "{y} is" + " long" * 50])
 def test_a_broken_sweep_stops_and_loses_no_point(begin, tmp_path, failure, mended):
     assert len(run(begin(f"trials = 15\n{FIFTEEN}"), failure=failure)) == 5
     trials = run(begin(f"{mended}trials = 15\n{FIFTEEN}"))

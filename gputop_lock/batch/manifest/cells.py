@@ -7,7 +7,7 @@ from typing import Any
 from gputop_lock.base import checks
 from gputop_lock.base.text import clean
 from gputop_lock.batch.manifest.json_lines import decode
-from gputop_lock.batch.manifest.keys import Pairs
+from gputop_lock.batch.manifest.keys import Pairs, require_plain_command, without_quoted
 from gputop_lock.errors import UsageError
 
 _FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
@@ -21,6 +21,8 @@ def cell_value(key: str, cell: str, delimiter: str) -> Any:
         raise UsageError(f"{cell} is the error of a spreadsheet's formula")
     if key in ("cmd", "needs", "after") and _JSON_LIST.match(cell):
         return decode(cell)
+    if key == "cmd":
+        require_plain_command(cell)
     if key in ("needs", "after"):
         return [name for part in re.split(r"[,;\n]", cell) if (name := part.strip())]
     if key == "gpus" and "," in cell:
@@ -48,6 +50,6 @@ def _variables(cell: str) -> Pairs:
         words = shlex.split(cell)
     except ValueError:
         words = [""]
-    if not all("=" in word for word in words) or re.search(r"[,;]\s*\w+=", re.sub(r"""'[^']*'|"[^"]*\"""", "", cell)):
+    if not all("=" in word for word in words) or re.search(r"[,;]\s*\w+=", without_quoted(cell)):
         raise checks.wrong(cell, "variables with spaces between them, such as SEED=3 NOTE='a b'")
     return Pairs(word.partition("=")[::2] for word in words)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gputop_lock.base.text import clean
-from gputop_lock.batch.manifest.keys import LineError, NumberedFields, task_fields
+from gputop_lock.batch.manifest.keys import LineError, NumberedFields, require_plain_command, task_fields
 from gputop_lock.errors import UsageError
 
 _GOES_ON = re.compile(r"(?<!\\)(?:\\\\)*\\$|(?:&&|(?<!\\)\|)$")
@@ -23,6 +23,7 @@ def read_command_list(lines: Sequence[str]) -> NumberedFields:
     for number, command in _commands(lines):
         try:
             fields = task_fields([("cmd", command)])
+            require_plain_command(command)
             _require_standing_alone(command)
         except UsageError as error:
             raise LineError(number, error) from None

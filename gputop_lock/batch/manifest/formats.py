@@ -9,6 +9,7 @@ from gputop_lock.batch.manifest.json_lines import read_json_lines
 from gputop_lock.batch.manifest.keys import PARSERS, LineError, NumberedFields
 from gputop_lock.batch.manifest.source import filled_lines
 from gputop_lock.batch.manifest.table import find_header, read_table
+from gputop_lock.batch.values import MAX_TEXT_BYTES
 from gputop_lock.errors import UsageError
 
 READERS: Mapping[str, Callable[[Sequence[str]], NumberedFields]] = {
@@ -21,11 +22,11 @@ _TABLE_SUFFIXES = {"csv", "tsv"}
 _FOREIGN_SUFFIXES = {"toml", "yaml", "yml", "py", "ipynb", "md"}
 _KEY = "|".join(PARSERS)
 _LIKE_JSON = re.compile(
-    rf"""^[^\w$]{{0,9}}[{{\[]                        # its start, perhaps behind stray quotes
+    rf"""^[^\w$\x1b]{{0,9}}[{{\[]                    # its start, perhaps behind stray quotes
     |^\W{{0,9}}(?:{_KEY})\\?["'”’]\s*:               # a key at the start
     |\bcmd\\?["'”’]\s*:|(?<!\$)\{{\s*(?:cmd|id)\s*:  # a key anywhere
-    |^(?=.*"\s*:).*(?:["\]}}]|":\s*\w+)\s*\}},?$    # its last keys
-    |^[^{{]*\}},?$                                  # its end alone""",
+    |^(?=.*"\s*:).*(?:["\]}}]|":\s*\w+)\s*\}},?$     # its last keys
+    |^[^{{]*\}},?$                                   # its end alone""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SHELL_BRACKETS = re.compile(r"""\(? ?(?:\[\[? (?:-[a-z] |! |"?\$)|\{ [\w./-]+ [^:=].*; ?\})""")
@@ -56,7 +57,7 @@ def format_of(path: str, lines: Sequence[str]) -> str:
 def _starts_of_commands(lines: Sequence[str]) -> list[tuple[int, str]]:
     """Leaves out the lines after a backslash, which may well be a command's JSON argument."""
     return [
-        (number, line.lstrip())
+        (number, line.lstrip()[:MAX_TEXT_BYTES])
         for number, line in filled_lines(lines)
         if number == 1 or not lines[number - 2].rstrip().endswith("\\")
     ]

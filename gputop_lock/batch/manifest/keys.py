@@ -1,6 +1,7 @@
 """The keys of a task, whatever the manifest's format."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -32,6 +33,18 @@ def task_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     if "cmd" not in fields:
         raise FieldError("is missing", "cmd")
     return fields
+
+
+def require_plain_command(command: str) -> None:
+    """Refuses what comes unseen with pasted or piped text. A JSON manifest is not held to this."""
+    if "\x1b" in command:
+        raise UsageError("holds a terminal's colour codes: make the list without colour")
+    if "\xa0" in command and "\xa0" in without_quoted(command):
+        raise UsageError("holds a no-break space, which parts no words for bash: type a plain space, or quote it")
+
+
+def without_quoted(line: str) -> str:
+    return re.sub(r"'[^']*'|\"[^\"]*\"", "", line)
 
 
 def _id(value: Any) -> str:

@@ -17,6 +17,7 @@ from gputop_lock.errors import UsageError
 _DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"  # a table of one column leaves commas or semicolons unquoted, by the spreadsheet's language
 _NAMED_DELIMITER = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
+_OPTION = re.compile(r" --?[a-z]")  # as in the command `report --columns id,time,mem`
 _HEADER_LINES = 100  # that are searched for it
 _COMMENT = re.compile(r"#(?![0-9]|[A-Z/0]+[!?]|N/A)")  # neither an id such as #3 nor a formula's error
 
@@ -31,8 +32,10 @@ def find_header(lines: Sequence[str]) -> Header | None:
     """Finds the first row that names the command's column, or two other keys."""
     named = _NAMED_DELIMITER.fullmatch(lines[0])
     for number, line in enumerate(lines[:_HEADER_LINES], 1):
+        if len(line) > values.MAX_TEXT_BYTES or line.lstrip().startswith("#") or _OPTION.search(line):
+            continue
         for delimiter in named[1] if named else _DELIMITERS:
-            names = [] if line.lstrip().startswith("#") else _cells_of(line, delimiter)
+            names = _cells_of(line, delimiter)
             keys = {name.lower() for name in names}
             if keys & {"cmd", "command"} or len(keys & PARSERS.keys()) > 1:
                 return Header(number, delimiter if len(names) > 1 else _NO_DELIMITER, names)

@@ -6,7 +6,6 @@ from typing import Any
 
 _NUMBER = re.compile(r"(?<!status )(?<!signal )(?<![0-9])-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?")
 _DIVERGED = re.compile(r"\b(?:nan|inf|infinite|infinity)\b", re.IGNORECASE)
-_COMPARED_LENGTH = 70  # a long reason is cut, at a place that moves with the numbers in it
 
 
 def shared_failure(trials: Sequence[Mapping[str, Any]], enough: int) -> str | None:
@@ -22,8 +21,14 @@ def shared_failure(trials: Sequence[Mapping[str, Any]], enough: int) -> str | No
         return None
     # A parameter's value may also be a plain word of the message, so each form is compared alone.
     forms = [trial["reason"] for trial in ended], [_without_parameters(trial) for trial in ended]
-    is_alike = any(len({_NUMBER.sub("0", reason)[:_COMPARED_LENGTH] for reason in form}) == 1 for form in forms)
-    return str(ended[0]["reason"]) if is_alike else None
+    return str(ended[0]["reason"]) if any(map(_are_alike, forms)) else None
+
+
+def _are_alike(reasons: Sequence[str]) -> bool:
+    plain = [_NUMBER.sub("0", reason) for reason in reasons]
+    # A long reason was cut, at a place that moves with the numbers in it, and perhaps inside a word or a number.
+    length = min((max(0, each.rfind(" ")) for each in plain if each.endswith("…")), default=None)
+    return len({each[:length] for each in plain}) == 1
 
 
 def _failed_in_an_expression(trial: Mapping[str, Any]) -> bool:
