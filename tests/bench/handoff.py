@@ -1,6 +1,6 @@
 """How long a GPU stands empty between one job's end and the next one's start, beside plain flock in the same run.
 
-    python -m tests.bench.handoff [--waiters 10 500] [--users 4] [--ledger-lines 200000]
+    python -m tests.bench.handoff [--waiters 10 500] [--users 4] [--ledger-lines 200000] [--rounds 5]
 
 The first ten hand-offs are measured, while the queue is still about that long, and the order of each user's jobs is
 checked.
@@ -74,15 +74,18 @@ if __name__ == "__main__":
     parser.add_argument("--waiters", type=int, nargs="+", default=[10, 500])
     parser.add_argument("--users", type=int, default=1, help="more than one needs root")
     parser.add_argument("--ledger-lines", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
     folder = open_folder()
     try:
         library = driver.build(folder)
         staged = cache(lambda: install_for_everyone(folder))
-        peer = measure(library, "flock", args.waiters[0])
-        print(json.dumps(peer), flush=True)
         for count in args.waiters:
-            ours = measure(library, "gpulock", count, staged, args.users, args.ledger_lines)
-            print(json.dumps(ours | {"times_flock": round(ours["median_ms"] / peer["median_ms"], 1)}), flush=True)
+            for _ in range(args.rounds):  # in turn, since the machine's speed drifts
+                peer = measure(library, "flock", MEASURED)["median_ms"]
+                ours = measure(library, "gpulock", count, staged, args.users, args.ledger_lines)
+                print(
+                    json.dumps(ours | {"flock_ms": peer, "times_flock": round(ours["median_ms"] / peer, 1)}), flush=True
+                )
     finally:
         shutil.rmtree(folder)
