@@ -27,7 +27,7 @@ from gputop_lock.scheduling.order import in_order
 from gputop_lock.scheduling.turns import Seat, Started, take_seat
 
 TICK_SECONDS = 1.0
-HAND_OFF_SECONDS = 0.005  # whoever is not starting leaves the CPU for so long to the job that is
+HAND_OFF_SECONDS = 0.008  # whoever is not starting leaves the CPU for so long to the job that is
 _FIRST_RETRY_SECONDS = 0.025  # memory is freed a little later than locks
 _WAKING_SECONDS = 3.0
 _REST_SECONDS = 2.5  # between looks, while the kernel is sure to wake the waiter
@@ -145,7 +145,7 @@ class Waiter:
                 left = 0.1
             retry = _FIRST_RETRY_SECONDS if woken else min(2 * retry, TICK_SECONDS)
             woken = self._watcher.wait(min(left, retry if outcome.unwatchable else TICK_SECONDS))
-            if woken and (outcome.behind or not self._goes_next):
+            if woken and (outcome.behind or outcome.follows or not self._goes_next):
                 time.sleep(HAND_OFF_SECONDS)
 
     def _stay_in_line(self) -> None:
@@ -168,7 +168,12 @@ class Waiter:
     def _look_ahead(self) -> None:
         """Reads the queue and the records while there is time, so that the job's own start finds little that is new."""
         rivals = [each for each in self._board.leading(1, but=self._file) if _overlap(self._job, each.job)]
-        self._goes_next = not rivals or in_order(self._machine(self._board.claims(), rivals))[0].turn == self._job.turn
+        machine = self._machine(self._board.claims(), rivals) if rivals else None
+        # A holder's user may have fallen behind by the time of the next hand-off.
+        unsure = {job.uid for job in machine.claims} - {self._job.uid} if machine else set()
+        self._goes_next = (
+            not machine or next(job for job in in_order(machine) if job.uid not in unsure).turn == self._job.turn
+        )
 
     def _mark_if_blocked(self, outcome: Blocked) -> None:
         """Then no GPU is kept for it, and 0.1.0 passes it."""

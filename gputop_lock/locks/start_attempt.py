@@ -22,6 +22,7 @@ _MOST_EARLIER_PIDS = 32
 SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
 _UNTAKEN_SECONDS = SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
 _DECLINED_SECONDS = 0.15  # or sooner, where the rival says that it takes them for someone else's
+_STARTING_SECONDS = 0.02
 _CHECK_FREE_SECONDS, _CHECK_HELD_SECONDS = 2.0, 10.0  # between readings, with and without an unheld GPU to read
 
 
@@ -52,6 +53,7 @@ class Blocked(NamedTuple):
     unwatchable: bool = False  # the obstacle can go without any lock being let go
     aside: bool = False  # it keeps no GPU from anyone
     preempts: bool = False
+    follows: bool = False  # a rival is about to start
     defers: bool = False  # it leaves room that it could use to a rival
 
 
@@ -100,7 +102,9 @@ class StartAttempt:
         aside = self._is_blocked or (verdict.aside and not (machine.measured and verdict.blocked))
         unwatchable = bool(unclaimed or self._due_since) or could_start or verdict.blocked or self._is_blocked
         defers = bool(rivals) and any(each.kind in ("behind", "share", "kept") for each in verdict.reason)
-        return Blocked(verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts), defers)
+        return Blocked(
+            verdict.reason, None, rivals, unwatchable, aside, bool(verdict.preempts), bool(self._due_since), defers
+        )
 
     def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:
         """Waiters read at different moments and may see other things, so none waits long for one who should start."""
@@ -126,8 +130,10 @@ class StartAttempt:
 
     def _is_due_to_measure(self, machine: Machine, has_room: bool) -> bool:
         """Or GPUs would be kept for a job that a lost card or an outside process stops. A narrow job keeps none."""
-        if self._is_blocked or self._due_since:
+        if self._is_blocked:
             return True
+        if self._due_since:  # by declarations a rival should start: if it is slow to, a reading may show why
+            return not self.has_waited or time.monotonic() > min(self._due_since.values()) + _STARTING_SECONDS
         some_unheld = any(not machine.holders(gpu) for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)))
         if some_unheld and not self.has_waited:
             return True
