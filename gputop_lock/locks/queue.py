@@ -216,7 +216,7 @@ class Waiter:
         if overdue > self._preempting_for + _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
             raise WaitOverError(blocked.reason)
         waiters = [] if self._already_there else self._board.waiting()
-        claims = self._board.claims()
+        claims = self._board.live_claims()
         if any(self._is_changing_hands(claim) for claim in claims):
             return
         claims += self._board.unclaimed(claims, self._observer.uuids)
@@ -230,7 +230,7 @@ class Waiter:
         """Whether the process that called `acquire` has ended, and its standby has yet to see if anything is left."""
         if claim.job.kind != "python" or claim.job.contained or not _overlap(self._job, claim.job):
             return False
-        return procfs.has_ended(claim.job.pid or 1) and not self._board.with_live(claim).job.lingering
+        return procfs.has_ended(claim.job.pid or 1) and not claim.job.lingering
 
     def _attempt(self) -> HeldLocks | Blocked:
         self._rest_until = 0.0

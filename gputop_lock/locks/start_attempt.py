@@ -89,6 +89,8 @@ class StartAttempt:
             rivals = [] if self._alone else self._board.leading(admission.most_starts(machine), but=self._ticket.file)
             if self._board.has_new_claims():  # one who has just started is neither here nor there
                 return None
+        if rivals:  # only then can the holders' progress matter
+            machine = machine._replace(claims=[self._board.with_live(each).job for each in holders])
         verdict = self._decide(machine, rivals)
         could_start = verdict.gpus is not None or bool(verdict.preempts)
         if (self._job.gpus or self._observer.all_lost) and (could_start or self._is_due_to_measure(machine, has_room)):

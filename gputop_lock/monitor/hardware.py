@@ -115,11 +115,6 @@ class QueueObserver:
 
     def declared(self, claims: Sequence[Ticket]) -> Machine:
         holders = [claim.job for claim in claims]
-        # Their progress matters only where a GPU could be lent.
-        if any(not any(job.covers(gpu) and not job.shared for job in holders) for gpu in self._bare.values()) or any(
-            job.preemptible for job in holders
-        ):
-            holders = [self._board.with_live(claim).job for claim in claims]
         machine = gather(self._bare.values(), holders, (), self._busy_mib, self._terms.read(holders))
         return machine._replace(measured=False)
 
