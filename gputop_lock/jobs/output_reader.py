@@ -1,7 +1,5 @@
 """Turns a job's output and reports into its Progress, with the times at which they came."""
 
-import time
-
 from gputop_lock.autopilot.training.pace import Pace
 from gputop_lock.autopilot.training.standing import Standing
 from gputop_lock.autopilot.training.watcher import LogWatcher
@@ -16,12 +14,12 @@ class OutputReader:
         self._first_step_at: float | None = None
         self._stepped_at: float | None = None
 
-    def progress(self, output_at: float | None, note: str) -> Progress:
+    def progress(self, now: float, output_at: float | None, note: str) -> Progress:
         self.watcher.settle()
         if self.watcher.readings != self._readings:
             self._readings, self._stepped_at = self.watcher.readings, output_at
             self._first_step_at = self._first_step_at or self._stepped_at
-        standing, now = self.watcher.standing(), time.time()
+        standing = self.watcher.standing()
         self._pace.observe(standing, output_at or now)
         return self.watcher.progress()._replace(
             first_step_at=self._first_step_at,

@@ -64,4 +64,4 @@ class Tracker:
         with self._guard:
             if self._reader is None:
                 return Progress(output_at=self._output_at, note=self.note)
-            return self._reader.progress(self._output_at, self.note)
+            return self._reader.progress(time.time(), self._output_at, self.note)
