@@ -20,6 +20,7 @@ from tests.support import driver
 from tests.support.machine import ML1, Machine, install_for_everyone, open_folder
 
 JOB = 'echo "$1 $EPOCHREALTIME" >>starts; sleep "$2"'
+LOOK_SECONDS = 3  # as often as real waiters look
 APART = 0.4  # between submissions, so that a command's start-up does not reorder them
 
 
@@ -80,11 +81,11 @@ if __name__ == "__main__":
     folder = open_folder()
     machine = Machine(driver.build(folder), cache(lambda: install_for_everyone(folder)), args.gpus)
     try:
-        live, replayed = live_starts(rows, machine), Replay(rows, args.gpus).run()
+        live, replayed = live_starts(rows, machine), Replay(rows, args.gpus, LOOK_SECONDS).run()
     finally:
         machine.close()
         shutil.rmtree(folder)
-    spread = [figures(rows, Replay(jittered(rows, seed), args.gpus).run()) for seed in range(30)]
+    spread = [figures(rows, Replay(jittered(rows, seed), args.gpus, LOOK_SECONDS).run()) for seed in range(30)]
     ranges = {key: [min(each[key] for each in spread), max(each[key] for each in spread)] for key in spread[0]}
     print(json.dumps({"replays_with_jitter": ranges}))
     apart = [abs(one - other) for one, other in zip(live, replayed, strict=True)]

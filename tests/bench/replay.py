@@ -49,7 +49,8 @@ def read_trace(path):
 
 
 class Replay:
-    def __init__(self, rows, gpu_count):
+    def __init__(self, rows, gpu_count, longest_pause=LONGEST_PAUSE):
+        self.longest_pause = longest_pause
         self.rows, self.now, self.starts = rows, 0.0, {}
         self.cards = [Gpu(index, f"GPU-{index}", "", 0, 80_000, 80_000, 0) for index in range(gpu_count)]
         self.uids = {user: uid for uid, user in enumerate(sorted({row.user for row in rows}), 1000)}
@@ -63,7 +64,7 @@ class Replay:
         changed_at = 0.0
         while coming or self.running:
             event = min([*map(self._end_of, self.running), self.rows[coming[0]].submit_s if coming else math.inf])
-            look = self.now + min(LONGEST_PAUSE, max(FORECAST_AFTER, self.now - changed_at))
+            look = self.now + min(self.longest_pause, max(FORECAST_AFTER, self.now - changed_at))
             self.now = min(event, look if self._has_idle_gpus_and_waiters() else math.inf)
             changed_at = self.now if self.now == event else changed_at
             for number in [number for number in self.running if self._end_of(number) <= self.now]:
