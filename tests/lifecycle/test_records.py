@@ -25,6 +25,8 @@ def kill_everything_after(machine, seconds, **options):
     everyone = machine.processes()
     least = time.time() - job["since"] - 2
     kill_together(everyone)
+    # A child that was forked since the listing has the locks too.
+    wait_for(lambda: kill_together(machine.processes()) or not machine.board().claims())
     return least, time.time() - job["since"] + 0.2
 
 
