@@ -58,7 +58,7 @@ def is_raw(shell):
 
 
 def keeper_of(machine):
-    return wait_for(lambda: [each for each in machine.processes() if each.name() == "gpu-keeper"])[0]
+    return wait_for(lambda: machine.processes("gpu-keeper"))[0]
 
 
 def page_through(shell):

@@ -234,12 +234,16 @@ class Machine:
         """What bookkeeping has logged, for every user. A test that provokes a failure deletes its log."""
         return "".join(path.read_text() for path in self.work.glob("state*/gpulock/failures.log"))
 
-    def processes(self):
-        """All that descend from this machine's, wherever they have gone since."""
+    def processes(self, name=None):
+        """All that descend from this machine's, wherever they have gone since; or those of them with this name."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(_MARK) == self._mark and process.pid != os.getpid():
+                if (
+                    process.environ().get(_MARK) == self._mark
+                    and process.pid != os.getpid()
+                    and (not name or process.name() == name)
+                ):
                     found.append(process)
         return found
 
