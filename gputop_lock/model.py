@@ -14,8 +14,9 @@ DriverState = Literal["ok", "none", "error", "stale"]
 # "python" is `acquire`; "plugin" is the gpu-lock plugin's ticket; "flock" is a plain flock on one of the lock files.
 JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
 ComputeMode = Literal["default", "exclusive", "prohibited"]
-# "preempted" is an attempt that is not the job's last.
-EventKind = Literal["ran", "failed", "refused", "cancelled", "alert", "preempted"]
+# "preempted" and "retried" are attempts that are not the job's last.
+EventKind = Literal["ran", "failed", "refused", "cancelled", "alert", "preempted", "retried"]
+JobState = Literal["queued", "held", "running", "done", "failed", "cancelled", "skipped", "lost"]
 # What a job's length is guessed by. "history" is the same command's runs, and "user" its user's last jobs of any kind.
 # A start is "partial" where it takes no account of jobs with no expected end, and so may well come sooner.
 Basis = Literal["progress", "history", "limit", "user", "partial"]
@@ -187,6 +188,13 @@ ObstacleKind = Literal[
     "writer",  # the plain flock `pid` waits for the whole machine
     "folder",  # the state folder can't be written: `detail`
     "all_lost", "invisible", "wiped", "stopped", "plugin",
+    # Why a job is not ready:
+    "on_hold",
+    "not_before",  # the time `seconds`
+    "after", "after_any",  # the jobs whose ids are in `detail`
+    "no_gpu",  # it needs none, and waits only for its user's other such jobs
+    "trouble",  # its waiter could not join the queue: `detail`
+    "paused",  # its user's dispatcher is not running
 ]  # fmt: skip
 
 
@@ -256,6 +264,9 @@ class Job(NamedTuple):
     passes: tuple[str, ...] = ()  # of a holder: the waiters whose GPUs it was given on an expectation
     lent_for: float | None = None  # the seconds from its start for which it has borrowed them, if they are needed
     turn: tuple[int, ...] = (0, 0)  # the round and the arrival in a waiting ticket's name
+    priority: int = 0  # among its user's own waiters; the highest goes first
+    delay: Obstacle | None = None  # why a waiter is not ready. It is passed over meanwhile.
+    stored: bool = False  # a waiter that has no process or ticket yet, and so keeps no GPU
     # What the scheduler makes of it:
     recent_use: float | None = None  # its user's GPU-seconds, fading with age
     coming_use: float = 0.0  # what its user's running jobs and next job are expected to add, which counts too
@@ -341,6 +352,28 @@ class Event(NamedTuple):
         return self.name or self.cmd
 
 
+class JobRecord(NamedTuple):
+    """A job at any point of its life, as `gpulock jobs` lists it."""
+
+    job: Job
+    state: JobState
+    submitted: float
+    started: float | None = None  # its last attempt
+    ended: float | None = None
+    exit_status: int | None = None
+    attempts: int = 0
+    cause: str = ""
+    gpus: tuple[str, ...] = ()  # labels
+    # Known only to the owner of a stored job:
+    is_stored: bool = False
+    inside: str = ""
+    commit: str = ""
+    changed: tuple[str, ...] = ()  # scripts that changed while it waited
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    not_before: float | None = None
+
+
 class GpuSample(NamedTuple):
     used_mib: int | None
     total_mib: int | None
@@ -395,6 +428,11 @@ class Snapshot(NamedTuple):
     # Of all processes of a job, by its id; for a GPU process outside any job, with its descendants, by its pid:
     job_cpu_percent: Mapping[str, float] = {}  # of one core
     job_ram_mib: Mapping[str, int] = {}
+    more_waiting: Mapping[str, int] = {}  # by user: how many of their stored jobs are too far back to be listed
+
+    @property
+    def queue_length(self) -> int:
+        return len(self.waiting) + sum(self.more_waiting.values())
 
     @property
     def usable(self) -> list[Gpu]:

@@ -45,7 +45,9 @@ def _idle(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettin
     if not idle or (not job.gpus and len(idle) < len(gpus)):  # one that locks the machine need not use all of it
         return
     lasted = max(spans[gpu.uuid] for gpu in idle)
-    waiters = [each for each in evidence.snapshot.waiting if not each.stalled and any(map(each.covers, idle))]
+    waiters = [
+        each for each in evidence.snapshot.waiting if not (each.stalled or each.delay) and any(map(each.covers, idle))
+    ]
     message = f"{named(job)} has left {listed(idle)} idle for {how_long(lasted)}"
     if waiters:
         severity, cost = waste(lasted, waiters, evidence, limits)

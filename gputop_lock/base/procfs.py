@@ -12,6 +12,8 @@ from gputop_lock.base.masking import mask_argv
 from gputop_lock.base.text import clean
 
 LONGEST_LOGIN = 256  # glibc's LOGIN_NAME_MAX; a directory service's names can be far over useradd's 32
+DISPATCHER_NAME, STORED_JOB_NAME = APART = "gpulock-queue", "gpulock-stored"
+GUEST_PREFIX = "gpu-in-"  # with a job's id, names a process that runs beside that job in its grant
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _UNKNOWN_PID_NAMESPACE = 1
 _FIRST_PERSON_UID, _NOBODY = 1000, 65534
@@ -119,13 +121,13 @@ def lineage(pid: int) -> list[Process]:
 
 
 def descendants(pid: int, but: Container[int] = ()) -> list[Process]:
-    """Without the processes in `but`, and theirs."""
+    """Without the processes in `but`, nor those of the stored queue, which a job may have started, and theirs."""
     found: dict[int, Process] = {}
     children_of = _listed_children if _kernel_lists_children() else _scan_for_children()
     parents = [pid]
     while parents:
         for child in children_of(parents.pop()):
-            if child not in found and child not in but and (alive := process(child)):
+            if child not in found and child not in but and (alive := process(child)) and alive.name not in APART:
                 found[child] = alive
                 parents.append(child)
     return list(found.values())

@@ -13,11 +13,20 @@ from gputop_lock.batch.manifest.preflight import Preflight
 from gputop_lock.batch.manifest.reader import Entry, read_manifest
 from gputop_lock.batch.manifest.report import batch_report
 from gputop_lock.batch.manifest.schedule import Schedule
-from gputop_lock.batch.manifest.source import FILE_NAME, STDIN, manifest_file, name_of, read_source, state_folder_of
+from gputop_lock.batch.manifest.source import (
+    FILE_NAME,
+    STDIN,
+    Source,
+    manifest_file,
+    name_of,
+    read_source,
+    state_folder_of,
+)
 from gputop_lock.batch.state import sole_runner
 from gputop_lock.batch.values import RESOURCES
 from gputop_lock.cli import batch_options as options
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.stopping_options import stopping_from
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
@@ -74,7 +83,14 @@ def main(args: argparse.Namespace) -> int:
     if path == STDIN and os.isatty(0):
         say("type one command on each line, then Ctrl-D")
     gc.set_threshold(1_000_000)  # or the collector would walk a large manifest over and over while it is read
-    entries, folder = _read(path, args)
+    source = read_source(path)
+    entries, folder = _read(source, args)
+    if args.detach and not args.dry_run:
+        from gputop_lock.cli.detaching import detach_this_command
+
+        with sole_runner(folder, fresh=False):  # which refuses a manifest that is being run
+            stdin = "\n".join(source.lines).encode() if path == STDIN else b""
+        return detach_this_command(args, settings, stopping_from(args), stdin)
     pace = options.Pace(args.max_batch_size, args.parallel, len(os.sched_getaffinity(0)), _SUBMITTED_AT_ONCE)
     executor, journal = options.executor_for(args, "batch", name_of(path), settings, pace), Journal(folder)
     with nullcontext() if args.dry_run else sole_runner(folder, args.fresh):
@@ -91,12 +107,11 @@ def main(args: argparse.Namespace) -> int:
     return options.exit_status(ending, not report["failed_count"] and not report["blocked_count"])
 
 
-def _read(path: str, args: argparse.Namespace) -> tuple[list[Entry], str]:
+def _read(source: Source, args: argparse.Namespace) -> tuple[list[Entry], str]:
     """Gives the manifest's tasks, and the folder of their journal and logs."""
-    source = read_source(path)
     folder = state_folder_of(source, args.state_dir)
     defaults = {key: value for key in RESOURCES if (value := getattr(args, key)) is not None}
     entries = read_manifest(source, folder, args.format, defaults)
-    if path == STDIN and not args.state_dir:
+    if source.path == STDIN and not args.state_dir:
         say(clean(f"the journal and logs of this list go to {folder}; the same list from this folder resumes it"))
     return entries, folder

@@ -31,6 +31,7 @@ class Pace(NamedTuple):
 def add_shared_options(parser: Parser, parallel_help: str, work: str) -> None:
     add = parser.add_argument
     add("--parallel", type=checked(parallel), metavar="N", help=parallel_help)
+    add("--detach", action="store_true", help="run in the background, print an id, and keep the output for `logs`")
     add("--slurm", action="store_true", help="run on a Slurm cluster; options after -- go to srun")
     add("--output", metavar="FILE", help="write the JSON report to this file")
     add("--json", action="store_true", help="print the JSON report instead of text")

@@ -1,7 +1,6 @@
 """Shell completion. The scripts hand the typed words back to `--words`, so they never go out of date."""
 
 import argparse
-import os
 from importlib import import_module
 
 from gputop_lock.base.folders import Folders
@@ -10,9 +9,8 @@ from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.bookings import own_bookings
 from gputop_lock.jobs.commands.command import STOPPABLE_ON
-from gputop_lock.jobs.logs import logged_ids
-from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.locks.board import Board
+from gputop_lock.stored.catalog import Catalog
 
 _TUI_OPTIONS = ("--demo", "--help", "--host", "--interval", "--version")
 _SCRIPTS = {
@@ -75,8 +73,10 @@ def _choices(before: list[str], last: str) -> list[str]:
         parser = Parser(verb, VERBS[verb])
         import_module(f"gputop_lock.cli.{verb}").configure(parser)
         return parser.options()
-    if verb in ("cancel", "wait"):
-        folders = Folders.locate()
-        mine = [job_id for job_id, ticket in live_tickets(Board(folders)).items() if ticket.job.uid == os.geteuid()]
-        return mine if verb == "wait" else [*mine, *(each.id for each in own_bookings(folders))]
-    return logged_ids() if verb == "logs" else list(_SCRIPTS) if verb == "completion" else []
+    if verb in ("cancel", "wait", "update", "logs", "rerun"):
+        catalog = Catalog(Board(Folders.locate()))
+        live = [job.id for job in catalog.own_live()]
+        if verb in ("logs", "rerun"):
+            return [job_id for job_id in catalog.logged if verb == "logs" or job_id not in live]
+        return live if verb == "wait" else [*live, *(each.id for each in own_bookings(catalog.folders))]
+    return list(_SCRIPTS) if verb == "completion" else []

@@ -1,19 +1,23 @@
 import argparse
+import os
+import time
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.queue_options import add_queue_options, conditions_from, is_delayed
 from gputop_lock.cli.request_options import add_request_options, spec_from
 from gputop_lock.cli.stopping_options import add_stopping_options, stopping_from
 from gputop_lock.config import load_settings
 from gputop_lock.console import Console
 from gputop_lock.errors import UsageError
+from gputop_lock.jobs.bridge import Bridge
 from gputop_lock.jobs.commands.command import STOPPABLE_ON, Command
-from gputop_lock.jobs.lease import announce_policy
+from gputop_lock.jobs.lease import resolved
 from gputop_lock.jobs.lifecycle import Lifecycle
-from gputop_lock.jobs.notices import OFF_NOTICE, say
 from gputop_lock.jobs.run.front import launch
+from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.monitor.monitor import Monitor
-from gputop_lock.records.switch import is_enabled
+from gputop_lock.stored.place import revive
 
 
 def _alert_kinds(text: str) -> list[str]:
@@ -27,7 +31,11 @@ def configure(parser: Parser) -> None:
     parser.usage = "gpulock run [OPTIONS] -- COMMAND...\n       gpulock run [OPTIONS] -c 'SHELL LINE'"
     add_request_options(parser, "stop the job after this long; a short limit lets it borrow GPUs kept for a waiter")
     add = parser.add_argument
-    add("--detach", action="store_true", help="queue in the background, print the id, keep the output for `logs`")
+    add("--no-gpu", action="store_true", help="take none, as for a step before or after GPU jobs")
+    add("--in", dest="inside", metavar="ID", help="run at once beside that job or reservation of mine, on its GPUs")
+    add("--detach", action="store_true", help="store the job, print its id, and keep its output for `logs`")
+    add("--separate", action="store_true", help="with --detach inside a job: queue as a job of its own")
+    add_queue_options(parser)
     add("--dry-run", action="store_true", help="only say when and where it would start, and who is in the way")
     add("--keep-visible", action="store_true", help="lock the devices, but leave CUDA_VISIBLE_DEVICES alone")
     add("--no-watch", action="store_true", help="don't read the job's output")
@@ -52,30 +60,72 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
+    _require_agreement(args, argv)
+    watching = not args.no_watch, args.stop_on
+    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line or "", *watching)
+    spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
+    spec = spec._replace(
+        request=spec.request._replace(gpus=0) if args.no_gpu else spec.request,
+        stopping=stopping_from(args),
+        retries=args.retries,
+        priority=args.priority,
+        separate=args.separate,
+        inside="" if args.inside is None else _own_grant(args.inside, monitor),
+    )
+    if args.dry_run:
+        from gputop_lock.cli.dry_run import dry_run
+
+        print(dry_run(spec, conditions_from(args, monitor.board), monitor))
+        return 0
+    return _detach(spec, args, monitor) if args.detach else _run_here(spec, args, monitor)
+
+
+def _require_agreement(args: argparse.Namespace, argv: list[str]) -> None:
     if args.line is not None and argv:
         raise UsageError("give either -c 'SHELL LINE', in quotes, or a command after --, not both")
     if not argv and not (args.line or "").strip() and not args.dry_run:
         raise UsageError("no command to run: write `gpulock run [OPTIONS] -- COMMAND...`")
     if args.stop_on and args.no_watch:
         raise UsageError("--stop-on needs the job's output, which --no-watch rules out")
-    watching = not args.no_watch, args.stop_on
-    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line or "", *watching)
-    spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
-    spec = spec._replace(stopping=stopping_from(args))
-    if args.dry_run:
-        from gputop_lock.cli.dry_run import dry_run
+    if (args.hold or args.separate) and not args.detach:
+        raise UsageError(f"{'--hold' if args.hold else '--separate'} is for a job in the background: add --detach")
+    if args.no_gpu and (args.gpus or args.devices or args.mem or args.share or args.preemptible or args.inside):
+        raise UsageError("--no-gpu contradicts --gpus, --devices, --mem, --share, --preemptible and --in")
+    if args.inside is not None and (args.separate or args.preemptible or is_delayed(args)):
+        raise UsageError("--in runs at once, so it rules out --separate, --preemptible, --after, --at and --hold")
 
-        print(dry_run(spec, monitor))
-        return 0
-    if not args.detach:
-        return launch(Lifecycle(spec, monitor, Console()))
 
-    from gputop_lock.jobs.detached import detach
+def _own_grant(word: str, monitor: Monitor) -> str:
+    from gputop_lock.stored.catalog import Catalog
 
-    command.require_program()
-    if not is_enabled(monitor.folders):
-        say(OFF_NOTICE)
-    print(detach(lambda job_id: Lifecycle(spec, monitor, Console(), job_id)))
-    if is_enabled(monitor.folders):  # the job itself says so only in its log
-        announce_policy(monitor, spec.limits.time)
+    job = Catalog(monitor.board).find_live(word)
+    if job.uid != os.geteuid():
+        raise UsageError(f"job {job.id} belongs to {job.user}; --in is for your own")
+    if monitor.board.claim(job.id) is None:
+        raise UsageError(f"job {job.id} holds no GPUs now")
+    return job.id
+
+
+def _detach(spec: JobSpec, args: argparse.Namespace, monitor: Monitor) -> int:
+    from gputop_lock.stored.inputs import take_inputs
+    from gputop_lock.stored.submission import submit
+
+    print(submit(spec, conditions_from(args, monitor.board), take_inputs(spec.command.argv), monitor))
     return 0
+
+
+def _run_here(spec: JobSpec, args: argparse.Namespace, monitor: Monitor) -> int:
+    revive(monitor.folders)
+    life = Lifecycle(spec, monitor, Console())
+    if not is_delayed(args):
+        return launch(life)
+    from gputop_lock.stored.waiting import await_readiness
+
+    conditions = conditions_from(args, monitor.board)
+    spec.command.require_sense()
+    spec.command.require_program()
+    if spec.needs_gpus:
+        resolved(spec, life.ticket.job, monitor, monitor.hardware.read_for_a_grant().gpus)
+    bridge = Bridge(monitor.folders, life.ticket._replace(job=life.ticket.job._replace(since=time.time())))
+    await_readiness(life, conditions, bridge)
+    return launch(life, bridge=bridge)

@@ -10,6 +10,8 @@ from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.jobs.notices import SLOW_NOTICE, say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.render.status_json import status_json
+from gputop_lock.scheduling.overview import with_the_rest
+from gputop_lock.stored.place import revive
 
 
 def configure(parser: Parser) -> None:
@@ -25,9 +27,12 @@ def main(args: argparse.Namespace) -> int:
     if args.host:
         return _others(args.host, settings.remote_command, args.json)
     monitor = Monitor(settings, Folders.locate())
+    revive(monitor.folders)
     monitor.hardware.on_slow = lambda: say(SLOW_NOTICE)
     snapshot = monitor.glance()
     if args.json:
+        if snapshot.more_waiting:
+            snapshot = with_the_rest(snapshot, monitor.board.stored(whole=True)[0])
         print(json.dumps(status_json(snapshot, settings)))
         return 0
     from gputop_lock.render.status_text import status_text  # scripts that poll do without it

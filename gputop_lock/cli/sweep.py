@@ -12,6 +12,7 @@ from gputop_lock.batch.journal import Journal
 from gputop_lock.batch.state import sole_runner, state_folder
 from gputop_lock.cli import batch_options as options
 from gputop_lock.cli.parser import Parser
+from gputop_lock.cli.stopping_options import stopping_from
 from gputop_lock.cli.terminal import shows_colour
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
@@ -47,6 +48,13 @@ def main(args: argparse.Namespace) -> int:
     executor = options.executor_for(args, "sweep", args.spec, settings, pace)
     if why := executor.obstacle(spec.needs):
         raise UsageError(f"{clean(args.spec)}: no trial could run: {why}")
+    if args.detach:
+        from gputop_lock.cli.detaching import detach_this_command
+
+        with sole_runner(folder, fresh=False):  # which refuses a sweep that is being run
+            for notice in spec_warnings(spec):
+                say(notice)
+        return detach_this_command(args, settings, stopping_from(args))
     site, runtime = options.site_for(args, executor, Journal(folder), settings), executor.describe()
     with sole_runner(folder, args.fresh):
         search = Search(spec, folder, settings.alerts.loss_pattern)

@@ -3,10 +3,13 @@
 VERBS = {
     "run": "wait for GPUs, then run a command on them",
     "status": "show the GPUs, who holds them, who waits, and warnings",
+    "jobs": "list my queued, running and ended jobs",
     "cancel": "end my waiting or running jobs",
-    "update": "change the time limit of my jobs",
+    "update": "change the time limit or the priority of my jobs, or hold them",
     "logs": "print the output of a detached job",
     "wait": "wait for jobs to end, and return their status",
+    "rerun": "queue ended jobs again",
+    "resume": "start my stored jobs again after a reboot",
     "reserve": "hold GPUs for interactive work, or for a running process",
     "on": "turn the lock on for me",
     "off": "turn the lock off for me: my commands run at once",
@@ -29,6 +32,9 @@ VERBS = {
 # What people try out of habit from other tools.
 OTHER_NAMES = {
     "gpulock cancel": ("release", "kill", "stop", "unlock", "rm"),
-    "gpulock status": ("queue", "ps", "ls", "list", "jobs"),
+    "gpulock status": ("ps", "ls", "list"),
+    "gpulock jobs": ("queue", "squeue", "sacct"),
+    "gpulock rerun": ("restart", "requeue", "retry"),
+    "gpulock update": ("hold", "unhold", "extend"),
     "gpulock-tui": ("tui", "top", "dashboard", "watch"),
 }

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.text import plural
@@ -25,9 +25,12 @@ def own_bookings(folders: Folders) -> list[Booking]:
     return [each for each in bookings_by_id(folders).values() if each.uid == os.geteuid()]
 
 
-def find_bookings(words: Sequence[str], live: Mapping[str, Ticket], folders: Folders) -> dict[str, Booking]:
-    """By word, for those that name a booking and no `live` job. Raises UsageError if one could be either."""
+def find_bookings(
+    words: Sequence[str], list_live: Callable[[], Mapping[str, Ticket]], folders: Folders
+) -> dict[str, Booking]:
+    """By word, for those that name a booking and no live job. Raises UsageError if one could be either."""
     me, booked = os.geteuid(), bookings_by_id(folders)
+    live = list_live() if booked else {}
     booked = {key: each for key, each in booked.items() if each.uid == me or key not in live}
     both = {**live, **{key: Ticket(Job(key, each.uid, name=each.name)) for key, each in booked.items()}}
     possible = [word for word in words if any(_may_name(word, each) for each in booked.values())]

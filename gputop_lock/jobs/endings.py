@@ -10,7 +10,7 @@ from gputop_lock.base.files import Folder, closing
 from gputop_lock.errors import EXIT_FAILED, shell_status
 from gputop_lock.jobs.bridge import is_bridge
 from gputop_lock.jobs.logs import is_being_written, log_path, logged_ids, saved_status
-from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
+from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.verdict import LAST_KINDS
 from gputop_lock.locks.board import Board
@@ -20,23 +20,10 @@ _RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record a
 _BRIDGE_SECONDS = 0.1  # it may be removed while a stopped front still has its lock
 
 
-def find_job(board: Board, word: str) -> tuple[str, int | None]:
-    """The id and the owner of a job that waits, runs or has ended."""
-    live = live_tickets(board)
-    known = {job_id: ticket.job.uid for job_id, ticket in live.items()} | dict.fromkeys(logged_ids(), os.geteuid())
-    if not (job_id := find_id(word, known, live, board.folders)):
-        ended = events_since(board.folders, 0, holding=f'"job":"{word.lower()}'.encode(errors="replace"))
-        known = {event.job: event.uid for event in ended if event.kind != "alert"}
-        job_id = complete_id(word, known)
-    if job_id is None:
-        raise no_such_job(word, "job")
-    return job_id, known[job_id]
-
-
 def await_end(board: Board, job_id: str, uid: int | None) -> int:
     """The job's exit status, as a shell would give it."""
     while (ticket := live_tickets(board).get(job_id)) and ticket.job.uid in (uid, None):
-        if ticket.job.kind == "plugin" or ticket.job.uid is None:
+        if ticket.job.kind == "plugin" or ticket.job.uid is None or ticket.job.stored:
             time.sleep(1)
         elif is_bridge(ticket):
             time.sleep(_BRIDGE_SECONDS)

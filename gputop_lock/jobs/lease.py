@@ -10,15 +10,15 @@ from gputop_lock.base import procfs
 from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
+from gputop_lock.jobs.nesting import able_to_host, enclosing_job, open_reservations
 from gputop_lock.jobs.notices import say
-from gputop_lock.jobs.own_reservations import able_to_host, open_reservations
 from gputop_lock.jobs.spec import JobSpec
-from gputop_lock.jobs.variables import indexes_may_differ, job_variables, memory_limits
+from gputop_lock.jobs.variables import NESTED, NO_GPU, indexes_may_differ, job_variables, memory_limits
 from gputop_lock.locks.held_locks import HeldLocks
 from gputop_lock.locks.kernel import inherited_machine_lock
 from gputop_lock.locks.nested import NestedHold
 from gputop_lock.locks.queue import Place, Tell, Waiter, WaitOverError
-from gputop_lock.locks.tickets import Pid, Ticket
+from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Gpu, Job, Obstacle
 from gputop_lock.monitor.hardware import QueueObserver
 from gputop_lock.monitor.monitor import Monitor
@@ -26,11 +26,9 @@ from gputop_lock.scheduling.booked import GUARDED_SECONDS, next_booking_of_other
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.request import ResolvedRequest, resolve
 
-_NESTED = "GPULOCK_NESTED"  # the innermost nested job that has declared memory: host's id, its own id, MiB
-
 
 class Lease(NamedTuple):
-    """Leave to run, and on what. With no `locks`, the job is under a plain flock, or its user has the lock off."""
+    """Leave to run, and on what. With no `locks`, it needs no GPU, is under a plain flock, or has the lock off."""
 
     job: Job
     gpus: Sequence[Gpu]
@@ -48,6 +46,10 @@ class Lease(NamedTuple):
         return isinstance(self.locks, NestedHold)
 
     @property
+    def host_has_gone(self) -> bool:
+        return isinstance(self.locks, NestedHold) and self.locks.host_has_gone
+
+    @property
     def descriptors(self) -> list[int]:
         return self.locks.descriptors if self.locks else []
 
@@ -55,6 +57,19 @@ class Lease(NamedTuple):
 def unlocked_lease(spec: JobSpec, job: Job) -> Lease:
     variables = {name: value for name, value in job_variables(job.id, (), spec.request).items() if "CUDA" in name}
     return Lease(_starting_now(job), (), variables, unlocked=True)
+
+
+def lease_without_gpus(spec: JobSpec, job: Job) -> Lease:
+    hidden = {} if spec.request.keep_visible else {"CUDA_VISIBLE_DEVICES": "", NO_GPU: "1"}
+    return Lease(_starting_now(job), (), job_variables(job.id, (), spec.request) | hidden)
+
+
+def resolved(spec: JobSpec, job: Job, monitor: Monitor, gpus: Sequence[Gpu]) -> Job:
+    """The job as it would stand in the queue. Raises UsageError if the machine or the policy can't meet it."""
+    visible = dict(spec.environment).get("CUDA_VISIBLE_DEVICES")
+    job = resolve(spec.request, gpus, monitor.settings, visible).of(job, monitor.settings)
+    monitor.terms.read().policy.require(job, gpus)
+    return job
 
 
 def announce_policy(monitor: Monitor, time_limit: float | None, what: str = "this job") -> None:
@@ -76,9 +91,13 @@ class Applicant:
         self._known_limit = spec.limits.time
         self.queued: Job | None = None
 
-    def obtain(self, already_there: bool) -> Lease:
+    def obtain(self, already_there: bool, waited_before: float = 0.0) -> Lease:
         """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
         folders, gpus = self._monitor.folders, self._reading.gpus
+        if self._spec.inside:
+            return self._as_guest()
+        if self._spec.separate:
+            return self._through_the_queue(already_there, waited_before)
         if (host := self._enclosing_job()) and (hold := NestedHold.begin(folders, host)):
             try:
                 return self._inside(hold)
@@ -98,7 +117,7 @@ class Applicant:
         variables = job_variables(job.id, gpus, self._spec.request, by_uuid)
         return Lease(job._replace(gpus=tuple(gpu.uuid for gpu in gpus)), gpus, variables)
 
-    def _through_the_queue(self, already_there: bool) -> Lease:
+    def _through_the_queue(self, already_there: bool, waited_before: float = 0.0) -> Lease:
         monitor, request, cards = self._monitor, self._spec.request, self._reading.gpus
         asked = resolve(request, cards, monitor.settings, None if already_there else self._visible)
         if request.gpus is None and not request.devices and asked.wanted == len(cards) > 1:
@@ -106,7 +125,7 @@ class Applicant:
         busy_mib = monitor.settings.busy_memory
         observer = QueueObserver(monitor.hardware, monitor.board, monitor.terms, self._reading, busy_mib)
         observer.on_withheld = lambda: monitor.sample_if_due(1)  # with no job running, nobody else would log the outage
-        ticket = self._ticket._replace(job=asked.of(_starting_now(self._ticket.job), monitor.settings))
+        ticket = self._ticket._replace(job=asked.of(_starting_now(self._ticket.job, waited_before), monitor.settings))
         self._check_against_the_policy(ticket.job)
         self.queued = ticket.job
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
@@ -185,18 +204,24 @@ class Applicant:
         return lease._replace(job=lease.job._replace(time_limit=limit))
 
     def _enclosing_job(self) -> Ticket | None:
-        """Queueing from inside a job would wait for that job, which waits for us."""
-        board = self._monitor.board
-        named = board.claim(self._environment.get("GPULOCK_JOB", ""), [gpu.uuid for gpu in self._reading.gpus])
-        if named and (named.job.uid is None or os.geteuid() in (named.job.uid, 0)):
-            return named
-        mine = [claim for claim in self._own_claims if claim.job.kind == "run"]
-        if mine:  # the variable does not survive `env -i`
-            ancestors = {Pid(each.pid, each.started) for each in procfs.lineage(os.getppid())}
-            for claim in mine:
-                if not claim.job.contained and ancestors & set(board.with_live(claim).roots):
-                    return claim
-        return None
+        uuids = [gpu.uuid for gpu in self._reading.gpus]
+        return enclosing_job(self._monitor.board, self._environment, uuids, self._own_claims)
+
+    def _as_guest(self) -> Lease:
+        """Runs in the grant of the job that its user has named, for no longer than that one may."""
+        board, named = self._monitor.board, self._spec.inside
+        host = next((claim for claim in self._own_claims if claim.job.id == named), None)
+        if host is None or (hold := NestedHold.begin(board.folders, host)) is None:
+            raise UsageError(f"job {named} holds no GPUs now")
+        self._visible = None
+        try:
+            lease, most = self._inside(hold), self._monitor.terms.read().policy.max_time
+        except BaseException:
+            hold.release()
+            raise
+        # The grant lasts for as long as its guests do, and so would outlast its own end.
+        limit = min(filter(None, (lease.job.time_limit, most)), default=None)
+        return lease._replace(job=lease.job._replace(time_limit=limit))
 
     def _inside(self, hold: NestedHold) -> Lease:
         host, request = hold.host, self._spec.request
@@ -213,13 +238,13 @@ class Applicant:
     def _nested(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
         host, job, need, gpus = hold.host, self._ticket.job, self._spec.request.mem_mib or 0, self._reading.gpus
         # Inside a nested job, memory comes out of what that one has declared: it could not wait for its own parent.
-        outer, _, declared = self._environment.get(_NESTED, "").rpartition(":")
+        outer, _, declared = self._environment.get(NESTED, "").rpartition(":")
         scope = outer if outer.startswith(f"{host.id}:") and declared.isdecimal() else ""
         limit = max(need, int(declared)) if scope else host.need_mib * host.shared
         room = {gpu.uuid: min(limit or 0, 2**30) or gpu.total_mib for gpu in _by_uuid(asked.pool, gpus)}
         chosen = self._await_room(hold, lambda: hold.choose(room, asked.wanted, need, scope))
         lease = self._lease(_starting_now(job), _by_uuid(chosen, gpus))
-        own = {"GPULOCK_JOB": host.id} | ({_NESTED: f"{host.id}:{job.id}:{need}"} if need else {})
+        own = {"GPULOCK_JOB": host.id} | ({NESTED: f"{host.id}:{job.id}:{need}"} if need else {})
         return lease._replace(variables=lease.variables | own, locks=hold)
 
     def _await_room(self, hold: NestedHold, choose: Callable[[], list[str] | None]) -> list[str]:
@@ -235,8 +260,8 @@ class Applicant:
         return chosen
 
 
-def _starting_now(job: Job) -> Job:
-    return job._replace(since=time.time(), uptime=procfs.uptime())
+def _starting_now(job: Job, ago: float = 0.0) -> Job:
+    return job._replace(since=time.time() - ago, uptime=max(0.0, procfs.uptime() - ago))
 
 
 def _by_uuid(uuids: Sequence[str], gpus: Sequence[Gpu]) -> list[Gpu]:

@@ -24,7 +24,7 @@ from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyE
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.cancelled_by import cause_of_cancel
-from gputop_lock.jobs.lease import Applicant, Lease, unlocked_lease
+from gputop_lock.jobs.lease import Applicant, Lease, lease_without_gpus, unlocked_lease
 from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say
 from gputop_lock.jobs.notify import Notifier
 from gputop_lock.jobs.reports import ReportPipe
@@ -111,7 +111,12 @@ class Lifecycle:
         self._released = threading.Event()
         self._thread: threading.Thread | None = None
         self.has_survivors = False
-        self.asked: Job | None = None  # as it stood in the queue, once it has given up
+        self.asked: Job | None = None  # as it stands in the queue, once it has had to wait
+        self.failures = 0  # of earlier attempts
+        self.waited_before = 0.0  # as a stored job, before this process took it up
+        self.is_stored = False  # then its caller records a wait that ends without a start, if that ends the job
+        self.ending: Event | None = None  # of this attempt, once it has ended
+        self._has_given_way = False
 
     def _ticket_as(self, job_id: str | None) -> Ticket:
         """With what `cancel` needs to know."""
@@ -128,7 +133,8 @@ class Lifecycle:
             self.lease.grant.let_go()
         spec = self.spec._replace(limits=self.spec.limits._replace(wait=None))
         life = Lifecycle(spec, self.monitor, self._narrator, self.ticket.job.id, self.attempt + 1)
-        life.was_stopped_directly = self.was_stopped_directly
+        life.was_stopped_directly, life.failures = self.was_stopped_directly, self.failures + (not self.was_preempted)
+        life._has_given_way = self.was_preempted
         return life
 
     def read_gpus(self) -> Reading:
@@ -149,13 +155,18 @@ class Lifecycle:
 
     def admit(self, while_waiting: Callable[[], object] | None = None, already_there: bool = False) -> Lease:
         """Blocks until the job may run. Raises BusyError if it gives up, and UsageError if it never could run."""
+        if not self.spec.needs_gpus:
+            return self.resume(lease_without_gpus(self.spec, self.ticket.job), self.waited_before)
         # Unlocked, a job that has given way would start again at once, beside the one that it gave way to.
-        if self.attempt == 1 and not switch.is_enabled(self.monitor.folders):
+        if not (
+            self._has_given_way or self.spec.separate or self.spec.inside or switch.is_enabled(self.monitor.folders)
+        ):
             say(OFF_NOTICE)
             return self.resume(unlocked_lease(self.spec, self.ticket.job))
 
         def tell(reason: Reason, count_place: Callable[[], Place]) -> None:
             load_reader()
+            self.asked = applicant.queued
             if while_waiting:
                 while_waiting()
             self.state = State.WAITING
@@ -163,13 +174,13 @@ class Lifecycle:
 
         applicant, began = Applicant(self.spec, self.ticket, self.monitor, self.read_gpus(), tell), time.monotonic()
         try:
-            lease = applicant.obtain(already_there)
+            lease = applicant.obtain(already_there, self.waited_before)
         except (Exception, KeyboardInterrupt) as error:
             self._narrator.wait_ended()
             self.asked = applicant.queued
             raise self.give_up(error, time.monotonic() - began) from None
         self._narrator.wait_ended()
-        self.resume(lease, time.monotonic() - began if self.state is State.WAITING else 0.0)
+        self.resume(lease, self.waited_before + (time.monotonic() - began) * (self.state is State.WAITING))
         with surviving("announcing a grant"):
             self._narrator.granted(self)
         return self.lease
@@ -190,14 +201,16 @@ class Lifecycle:
         else:
             kind, cause, status = "failed", f"gpulock failed: {error!r}", EXIT_FAILED
         event = ledger.event_for(self.ticket.job, kind, clean(cause))
-        ledger.record(self.monitor.folders, event._replace(exit_status=status, waited=waited))
+        self.ending = event._replace(exit_status=status, waited=self.waited_before + waited)
+        if not self.is_stored:
+            ledger.record(self.monitor.folders, self.ending)
         amendments.forget(self.monitor.folders, self.ticket.job.id)
         self.state = State.ENDED
         return error
 
     def resume(self, lease: Lease, waited: float = 0.0) -> Lease:
         """Goes on with a lease, which another process may have obtained."""
-        if not lease.nested:  # which has its host's attempt, as it has its id
+        if not lease.nested or self.spec.retries:  # else it has its host's attempt, as it has its id
             lease = lease._replace(variables=lease.variables | {ATTEMPT: str(self.attempt)})
         self.lease, self.waited, self.state = lease, waited, State.RUNNING
         self._notifier = Notifier(lease, self.monitor.settings.notify_command)
@@ -285,10 +298,14 @@ class Lifecycle:
 
     def reason_to_stop(self) -> Stop | None:
         """Why the job has to stop for good, if it does. Once there is a reason, it stays."""
-        if self.lease.grant and (limit := self.lease.grant.time_limit()) != self.lease.job.time_limit:
+        grant = self.lease.grant
+        limit = grant.time_limit() if grant else amendments.amended(self.monitor.folders, self.lease.job).time_limit
+        if limit != self.lease.job.time_limit:
             self.lease = self.lease._replace(job=self.lease.job._replace(time_limit=limit))
         if self.stop is None and self.lease.grant and self.lease.grant.cancelled:
             self.stop = Stop(cause_of_cancel(self.monitor.folders, self.ticket.job), None)
+        elif self.stop is None and self.spec.inside and self.lease.host_has_gone:
+            self.stop = Stop(f"job {self.spec.inside}, inside which it ran, was stopped", None)
         elif self.stop is None and self.seconds_left() <= 0:
             self.stop = Stop(f"time limit of {format_span(self.lease.job.time_limit or 0)} reached", EXIT_TIME_LIMIT)
         return self.stop
@@ -383,9 +400,8 @@ class Lifecycle:
         self._close(failed=bool(status))
         amendments.forget(self.monitor.folders, self.ticket.job.id)
         with surviving("recording a job's end"):
-            if not self.lease.nested:
-                event = self._record(status, *kind_and_cause(status, stop, cause, self.upkeep.progress))
-                told += self._narrator.summary(self, event)
+            event = self._record(status, *kind_and_cause(status, stop, cause, self.upkeep.progress))
+            told += [] if self.lease.nested else self._narrator.summary(self, event)
         return status, told
 
     def conclude_attempt(self, status: int, cause: str = "") -> list[str]:
@@ -395,6 +411,20 @@ class Lifecycle:
         with surviving("recording an attempt's end"):
             self._record(status, "preempted", cause)
         return [f"{self.lease.job.id} was {cause}, and queues again for attempt {self.attempt + 1}"]
+
+    def is_to_retry(self, status: int) -> bool:
+        """Whether an attempt that ends with this status has failed by itself, and may be followed by another."""
+        if not status or self.failures >= self.spec.retries or self.was_preempted or self.stop:
+            return False
+        return status not in (-signal.SIGINT, shell_status(-signal.SIGINT)) and not self.was_stopped_directly()
+
+    def conclude_failure(self, status: int, cause: str) -> list[str]:
+        """Records the end of a failed attempt that is not the last, and returns what to tell the user."""
+        self._close(failed=True)
+        with surviving("recording an attempt's end"):
+            cause = kind_and_cause(status, None, cause, self.upkeep.progress)[1]
+            self._record(status, "retried", cause)
+        return [f"{self.lease.job.id} failed ({cause}); retry {self.failures + 1} of {self.spec.retries} follows"]
 
     def _close(self, failed: bool) -> None:
         self.leave()
@@ -417,7 +447,9 @@ class Lifecycle:
             step=self.upkeep.progress.step,
             loss=self.upkeep.progress.loss,
         )
-        ledger.record(self.monitor.folders, event)
+        self.ending = event
+        if self.spec.needs_gpus and not lease.nested:  # or the ledger would count GPU time for it
+            ledger.record(self.monitor.folders, event)
         record_killed_jobs(self.monitor.board)
         name = "finished" if kind == "ran" else kind
         message = f"{lease.job.title} {name} after {format_duration(seconds)}"

@@ -15,6 +15,7 @@ from gputop_lock.jobs.stopping import Stopping, known_signal
 from gputop_lock.locks.owned_ticket import CANCELLED_MODE
 
 KEPT_DAYS = 30
+PRUNED_AT_ONCE = 64
 
 
 def logs_folder() -> Path:
@@ -94,25 +95,36 @@ def was_cancelled(job_id: str) -> bool:
     return False
 
 
-def new_log(job_id: str) -> int:
+def open_log(job_id: str) -> int:
     try:
         logs_folder().mkdir(0o700, parents=True, exist_ok=True)
-        _prune()
-        fd = os.open(log_path(job_id), os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        return os.open(log_path(job_id), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:
         raise GpulockError(f"can't keep the job's output: {describe(error)}; set XDG_STATE_HOME") from None
+
+
+def take_log(job_id: str) -> int | None:
+    """Opens and locks it. None if another process has it."""
+    fd = open_log(job_id)
     with suppress(OSError):  # a home folder on NFS may have no locks
-        try_lock(fd, fcntl.LOCK_EX)
+        if not try_lock(fd, fcntl.LOCK_EX):
+            os.close(fd)
+            return None
     return fd
 
 
-def _prune() -> None:
-    for log in map(log_path, logged_ids()):
-        with suppress(OSError):
-            ending = log.with_suffix(".exit")
-            touched = max(path.stat().st_mtime for path in (log, ending) if path is log or path.exists())
-            if time.time() - touched > KEPT_DAYS * 86400 and not is_being_written(log):
-                forget(log)
+def prune() -> None:
+    """Removes old logs, among a sample of them."""
+    import random
+
+    with suppress(OSError):
+        names = [name for name in os.listdir(logs_folder()) if name.endswith(".log")]
+        for log in map(logs_folder().joinpath, random.sample(names, min(len(names), PRUNED_AT_ONCE))):
+            with suppress(OSError):
+                ending = log.with_suffix(".exit")
+                touched = max(path.stat().st_mtime for path in (log, ending) if path is log or path.exists())
+                if time.time() - touched > KEPT_DAYS * 86400 and not is_being_written(log):
+                    forget(log)
 
 
 def forget(log: Path) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from gputop_lock.base.fields import compact
 from gputop_lock.base.folders import Folders
@@ -13,33 +13,49 @@ from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.records.ledger import events_since
 
-_NAMES_SECONDS = 7 * 86400
+_NAMES_SECONDS = 30 * 86400
 
 
-def live_tickets(board: Board) -> dict[str, Ticket]:
-    """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own."""
-    queued = [*board.waiting(), *(claims := board.claims()), *board.unclaimed(claims)]
+def live_tickets(board: Board, with_own_stored: bool = True) -> dict[str, Ticket]:
+    """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own.
+
+    A stored job's has no file.
+    """
+    waiting, me = board.waiting(), os.geteuid()
+    stored = map(Ticket, board.stored(whole=True, but_uid=None if with_own_stored else me)[0])
+    queued = [*stored, *waiting, *(claims := board.claims()), *board.unclaimed(claims)]
     found = [*bridges(board.folders), *queued]  # a bridge counts only for a job that has nothing else
-    return {ticket.job.id: ticket for ticket in sorted(found, key=lambda ticket: ticket.job.uid == os.geteuid())}
+    return {ticket.job.id: ticket for ticket in sorted(found, key=lambda ticket: ticket.job.uid == me)}
 
 
 def complete_id(word: str, ids: Iterable[str]) -> str | None:
     return _only(word, _begun_by(word, ids))
 
 
-def find_id(word: str, ids: Iterable[str], live: Mapping[str, Ticket], folders: Folders) -> str | None:
-    """Among `ids`, by its start, or by the name of one of the caller's own jobs that waits or runs.
+def find_id(
+    word: str,
+    ids: Iterable[str],
+    live: Mapping[str, Ticket],
+    folders: Folders,
+    also_named: Callable[[str], dict[str, float]] = lambda _: {},
+) -> str | None:
+    """Among `ids`, by its start; or by the name of one of the caller's own jobs.
 
-    The name of one that has ended is refused: its last record may be an earlier run's.
+    A name goes to the job that waits or runs, or else to the only ended one that had it. `also_named` gives the times
+    of ended ones that the ledger may lack, by id.
     """
     matches = _begun_by(word, ids)
     if matches == {word.strip().lower()} or not word:
         return _only(word, matches)
     named = {each for each, ticket in live.items() if ticket.job.name == word and ticket.job.uid == os.geteuid()}
-    if not named and (ended := _last_named(word, folders)):
-        if not matches:
-            raise UsageError(f"no job of yours named '{clean(word, 40)}' waits or runs; the last to end was {ended}")
-        named = {ended}
+    if not named:
+        ended = ({} if matches else also_named(word)) | _ended_named(word, folders)
+        if len(ended) > 1 and not matches:
+            last = max(ended, key=ended.__getitem__)
+            raise UsageError(
+                f"{len(ended)} ended jobs of yours were named '{clean(word, 40)}'; the last to end was {last}"
+            )
+        named = set(ended)
     return _only(word, matches | named)
 
 
@@ -56,13 +72,12 @@ def _only(word: str, matches: set[str]) -> str | None:
     return next(iter(matches), None)
 
 
-def _last_named(name: str, folders: Folders) -> str | None:
+def _ended_named(name: str, folders: Folders) -> dict[str, float]:
     ended = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
-    last = max((each for each in ended if each.kind != "alert" and each.job), key=lambda each: each.at, default=None)
-    return last.job if last else None
+    return {each.job: each.at for each in ended if each.kind != "alert" and each.job}
 
 
-def no_such_job(word: str, among: str, lister: str = "status") -> UsageError:
+def no_such_job(word: str, among: str, lister: str = "jobs") -> UsageError:
     return UsageError(
         f"no {among} has an id that starts with '{clean(word, 40)}', or that name; `gpulock {lister}` lists them"
     )

@@ -11,6 +11,7 @@ from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.stopping import Stopping
+from gputop_lock.jobs.variables import NO_GPU
 from gputop_lock.locks.tickets import COMMAND_LENGTH, Ticket, new_id, pid_of
 from gputop_lock.model import Job, JobKind
 from gputop_lock.scheduling.request import Request
@@ -43,10 +44,18 @@ class JobSpec(NamedTuple):
     environment: tuple[tuple[str, str], ...] = ()
     umask: int | None = None
     stopping: Stopping = Stopping()
+    retries: int = 0  # further attempts after a failure
+    priority: int = 0
+    separate: bool = False  # it goes through the queue even inside a job or reservation, or with the lock off
+    inside: str = ""  # the id of the job in whose grant it has to run
+
+    @property
+    def needs_gpus(self) -> bool:
+        return self.request.gpus != 0
 
     @property
     def may_run_again(self) -> bool:
-        return self.stopping.preemptible
+        return self.stopping.preemptible or self.retries > 0
 
     def here(self) -> "JobSpec":
         """The specification with this process's folder, environment, umask and session."""
@@ -84,6 +93,8 @@ class JobSpec(NamedTuple):
             ignore_busy=self.request.ignore_busy,
             batch=labels.batch,
             preemptible=self.stopping.preemptible,
+            priority=self.priority,
+            count=int(self.needs_gpus),
         )
         supervisors = () if self.kind == "python" else (me,)
         return Ticket(job, namespace=procfs.pid_namespace(), roots=(me,), supervisors=supervisors)
@@ -121,6 +132,8 @@ def _frozen(value: Any) -> Any:
 def _callers_environment() -> dict[str, str]:
     """Without the LC_CTYPE that Python sets for itself under a C locale."""
     environment = {name: value for name, value in os.environ.items() if name and name != "LC_CTYPE"}
+    if environment.pop(NO_GPU, None) and environment.get("CUDA_VISIBLE_DEVICES") == "":
+        del environment["CUDA_VISIBLE_DEVICES"]  # so that a job without GPUs can ask for some
     original = procfs.environment(os.getpid()).get("LC_CTYPE")
     return environment if original is None else environment | {"LC_CTYPE": original}
 

@@ -8,6 +8,8 @@ from gputop_lock.model import Gpu, Job
 from gputop_lock.scheduling.request import Request
 
 ATTEMPT = "GPULOCK_ATTEMPT"
+NO_GPU = "GPULOCK_NO_GPU"
+NESTED = "GPULOCK_NESTED"  # the innermost nested job that has declared memory: host's id, its own id, MiB
 JAX_FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields
@@ -16,6 +17,9 @@ from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
 from gputop_lock.scheduling.likeness import shape_of
 from gputop_lock.scheduling.turns import Turn
+
+if TYPE_CHECKING:
+    from gputop_lock.locks.stored_index import IndexReader
 
 
 class TicketFolder:
@@ -101,6 +105,8 @@ class Board:
         self._shapes: dict[str, int] = {}  # by the name of a waiting ticket
         self._listed: list[str] = []
         self._amended_ids: set[str] = set()
+        self._index_names: list[str] = []
+        self._indexes: IndexReader | None = None
         self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
 
     def claims(self, but: str = "") -> list[Ticket]:
@@ -118,6 +124,7 @@ class Board:
     def _list_jobs(self) -> list[str]:
         names = self.folders.jobs.names()
         self._amended_ids = {name.removesuffix(amendments.SUFFIX) for name in names if name.endswith(amendments.SUFFIX)}
+        self._index_names = sorted(name for name in names if name.endswith(".queue"))
         return self._claims.among(names)
 
     def _amended(self, ticket: Ticket) -> Ticket:
@@ -174,6 +181,8 @@ class Board:
             return ticket
         if ticket.turn is None or is_cancelled(found):
             return None
+        if ticket.job.delay:
+            return ticket._replace(job=ticket.job._replace(stalled=True))
         ticket = ticket._replace(deferring=True) if is_deferring(found) else ticket
         if is_beating(found):
             return ticket
@@ -208,7 +217,30 @@ class Board:
                 if not ticket.job.stalled and counts.get(shape, 0) < depth:
                     counts[shape] = counts.get(shape, 0) + 1
                     found += [ticket] * (name != but)
+        for job in self.stored()[0]:
+            if not job.stalled and counts.get(shape := hash(shape_of(job)), 0) < depth:
+                counts[shape] = counts.get(shape, 0) + 1
+                found.append(Ticket(job))
         return found
+
+    def stored(self, whole: bool = False, but_uid: int | None = None) -> tuple[list[Job], dict[str, int]]:
+        """The stored jobs that have no ticket, and by user how many more there are. List the waiters first.
+
+        Without `whole`, it reads only those that can matter to the scheduler.
+        """
+        if not self._index_names:
+            return [], {}
+        from gputop_lock.locks import stored_index  # most commands never meet one
+
+        self._indexes = self._indexes or stored_index.IndexReader(self.folders.jobs)
+        ticketed = {name.rpartition("-")[2] for name in self._turns}.union(self._listed)
+        jobs, more = [], dict[str, int]()
+        for index in self._indexes.read(self._index_names, whole, but_uid):
+            jobs += [job for job in index.jobs if f"{job.id}.json" not in ticketed]
+            if index.more:
+                user = procfs.user_name(index.uid)
+                more[user] = more.get(user, 0) + index.more
+        return sorted(jobs, key=lambda job: job.turn), more
 
     def plugin_waiters(self) -> list[Ticket]:
         names = sorted(name for name in self._waiting.names() if self._turns.get(name) is None)

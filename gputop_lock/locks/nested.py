@@ -96,6 +96,14 @@ class NestedHold:
             lock_range(self._claim, fcntl.F_UNLCK, 1, 0)
         return None
 
+    @property
+    def host_has_gone(self) -> bool:
+        """A host lets go of its claim under a nested job only when it is stopped or killed."""
+        with self._busy:
+            if self._claim is None or self._jobs.stat(self._file):
+                return False
+            return try_lock(self._claim, fcntl.LOCK_SH)  # a claim that was only wiped is still locked
+
     def mend(self) -> None:
         """Moves its ranges to the claim that the host has published after a wipe."""
         with self._busy, suppress(OSError):

@@ -191,13 +191,17 @@ class Waiter:
     def _machine(self, claims: Sequence[Ticket], waiters: Sequence[Ticket]) -> Machine:
         started = {each.job.id for each in claims}
         others = [each.job for each in waiters if each.job.id not in started and each.file != self._file]
-        queue = sorted([self._job._replace(blocked=False), *others], key=lambda job: job.turn)
+        me = self._job._replace(blocked=False, stalled=self._job.delay is not None)
+        queue = sorted([me, *others], key=lambda job: job.turn)
         return self._observer.declared(claims)._replace(queue=queue)
+
+    def _everyone(self) -> list[Ticket]:
+        return [*self._board.waiting(), *map(Ticket, self._board.stored()[0])]
 
     def _place(self) -> Place:
         if self._already_there or not self._joined:
             return Place(1)
-        waiters, claims = self._board.waiting(), self._board.live_claims()
+        waiters, claims = self._everyone(), self._board.live_claims()
         machine = self._machine(claims, waiters)
         number = 1 + [job.turn for job in in_order(machine, projected=True)].index(self._job.turn)
         if number > MOST_ROUNDS:
@@ -209,13 +213,15 @@ class Waiter:
 
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
         """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""
+        if self._job.delay:
+            raise WaitOverError(blocked.reason)
         if blocked.preempts:
             self._preempting_for = overdue
         if blocked.preempts and overdue < _PREEMPTING_SECONDS:
             return
         if overdue > self._preempting_for + _OVERTIME_SECONDS or self._writers or time.monotonic() < self._hold_until:
             raise WaitOverError(blocked.reason)
-        waiters = [] if self._already_there else self._board.waiting()
+        waiters = [] if self._already_there else self._everyone()
         claims = self._board.live_claims()
         if any(self._is_changing_hands(claim) for claim in claims):
             return
@@ -234,6 +240,8 @@ class Waiter:
 
     def _attempt(self) -> HeldLocks | Blocked:
         self._rest_until = 0.0
+        if self._job.delay:
+            return Blocked((self._job.delay,), aside=True)
         if time.monotonic() < self._hold_until:
             return Blocked((Obstacle("wiped"),))
         while True:
@@ -288,7 +296,7 @@ class Waiter:
         return None
 
     def _watch(self, waiters: Sequence[Ticket], claims: Sequence[Ticket]) -> None:
-        rivals = [each for each in waiters if not each.job.stalled and _overlap(self._job, each.job)]
+        rivals = [each for each in waiters if each.file and not each.job.stalled and _overlap(self._job, each.job)]
         for ticket in rivals[:_MOST_WATCHED_WAITERS]:
             self._watcher.watch(self._folders.waiting, ticket.file)
         for ticket in claims:

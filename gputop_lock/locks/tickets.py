@@ -16,10 +16,11 @@ SCHEDULER = 2  # a ticket without it is 0.1.0's, whose owner goes by the order o
 MAX_TICKET_BYTES = 2000
 MAX_READ_BYTES = 1 << 16
 COMMAND_LENGTH = 200
+HIGHEST_PRIORITY = 1_000_000
 
 _ID_LETTERS, _ID_DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"  # no look-alikes
 _WAITING_NAME = re.compile(r"([0-9]{19})-r([0-9]{1,15})-([a-z0-9]{1,16})\.json")
-_OUR_ID = re.compile(r"[a-z0-9]{1,16}")
+OUR_ID = re.compile(r"[a-z0-9]{1,16}")
 
 
 class Pid(NamedTuple):
@@ -98,10 +99,11 @@ def encode_ticket(ticket: Ticket) -> bytes:
         "grace": ticket.grace,
         "batch": job.batch,
         "preemptible": job.preemptible,
+        "noGpu": not job.count,
         "portion": job.portion < 1 and job.portion,
     }
     optional |= {"strict": job.strict, "passes": job.passes[:4], "waited": job.waited and round(job.waited, 1)}
-    optional |= {"lentFor": job.lent_for and round(job.lent_for, 1), "digest": job.digest}
+    optional |= {"lentFor": job.lent_for and round(job.lent_for, 1), "digest": job.digest, "priority": job.priority}
     rest |= {key: value for key, value in optional.items() if value}
     for length in (COMMAND_LENGTH, 120, 60, 30):  # a pool of dozens of MIG instances can exceed the limit all the same
         line = compact({key: clean(text, length) for key, text in texts.items()} | rest) + b"\n"
@@ -118,7 +120,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
     """One of ours. The owner comes from the file, never from its content."""
     in_name = parse_waiting_name(file)
     job_id = in_name[1] if in_name else file.removesuffix(".json")
-    if not _OUR_ID.fullmatch(job_id):
+    if not OUR_ID.fullmatch(job_id):
         return None
     kind = fields.text("kind")
     job = Job(
@@ -126,7 +128,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         **_described(fields, uid),
         kind=cast(JobKind, kind if kind in ("reserve", "python") else "run"),
         gpus=tuple(dict.fromkeys(fields.texts("gpus"))),
-        count=fields.whole("count") or 1,
+        count=fields.whole("count") or int(not fields.flag("noGpu")),
         declared=not fields.flag("undeclared"),
         shared=fields.flag("shared"),
         cap_percent=min(100, fields.whole("cap") or 100),
@@ -145,6 +147,7 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         lent_for=fields.number("lentFor"),
         waited=fields.number("waited"),
         turn=in_name[0] if in_name else (0, 0),
+        priority=known_priority(fields.raw.get("priority")),
     )
     return Ticket(
         job,
@@ -159,6 +162,10 @@ def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
         stop_signal=fields.whole("signal"),
         grace=fields.number("grace"),
     )
+
+
+def known_priority(value: object) -> int:
+    return value if type(value) is int and abs(value) <= HIGHEST_PRIORITY else 0
 
 
 def decode_plugin_job(fields: Fields, uid: int, shared: bool) -> Job:

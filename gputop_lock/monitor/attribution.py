@@ -70,8 +70,10 @@ def _marked(process: GpuProcess, gpu: Gpu, roots: dict[Pid, list[Ticket]], claim
 
 
 def _works_for(process: GpuProcess, claim: Ticket) -> bool:
-    """Work that is no descendant of the job: a notebook under a reservation, Docker's, or a model server's."""
+    """Work that is no descendant of the job: a notebook under a reservation, a guest's, Docker's or Ollama's."""
     if claim.job.kind == "reserve" and process.uid == claim.job.uid:
+        return True
+    if process.uid == claim.job.uid and process.started and claim.job.id in _hosts(process.pid, process.started):
         return True
     alone = bool(claim.job.gpus) and not claim.job.shared and claim.job.kind != "flock"
     faceless = process.uid is None or procfs.is_service(process.uid)
@@ -84,6 +86,13 @@ _shared = lru_cache(maxsize=128)(Pid)  # most lineages end in the same few proce
 @lru_cache(maxsize=1024)
 def _lineage(pid: int, _started: int) -> tuple[Pid, ...]:
     return tuple(_shared(each.pid, each.started) for each in procfs.lineage(pid))
+
+
+@lru_cache(maxsize=256)
+def _hosts(pid: int, _started: int) -> list[str]:
+    """The jobs that `run --in` has named, if it has started this process."""
+    names = (each.name for each in procfs.lineage(pid))
+    return [name.removeprefix(procfs.GUEST_PREFIX) for name in names if name.startswith(procfs.GUEST_PREFIX)]
 
 
 @lru_cache(maxsize=1024)

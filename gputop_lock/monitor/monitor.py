@@ -107,7 +107,9 @@ class Monitor:
         )
         terms = self.terms.read(snapshot.running)
         snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
-        queue = [each.job for each in waiting], [each.job for each in others]
+        stored, more = self.board.stored()
+        snapshot = snapshot._replace(more_waiting=more)
+        queue = [*(each.job for each in waiting), *stored], [each.job for each in others]
         starts = self._outlook.starts if forecast else lambda _machine: ()
         return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts)
 

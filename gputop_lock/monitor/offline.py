@@ -16,7 +16,9 @@ def host_name() -> str:
     return clean(os.uname().nodename, 64)
 
 
-def offline_snapshot(settings: Settings, folders: Folders, *, brief: bool = False) -> Snapshot:
+def offline_snapshot(
+    settings: Settings, folders: Folders, *, brief: bool = False, forecast: bool = True, every_waiter: bool = False
+) -> Snapshot:
     """The GPUs' readings are the inventory's, as old as `driver.read_at`; the waiters' reasons don't rest on them.
 
     A `brief` one with no waiters has no expected ends, drains or bookings.
@@ -33,10 +35,16 @@ def offline_snapshot(settings: Settings, folders: Folders, *, brief: bool = Fals
         tuple(claim.job for claim in board.live_claims()),
         cap_percent=settings.max_memory_percent,
     )
-    if brief and not (waiting or plugins):
+    stored, more = board.stored()
+    snapshot = snapshot._replace(more_waiting=more)
+    if brief and not (waiting or plugins or stored):
         return snapshot
     from gputop_lock.records.terms import TermsReader  # late, since a prompt pays for every import
-    from gputop_lock.scheduling.overview import with_queue
+    from gputop_lock.scheduling.forecast import starts
+    from gputop_lock.scheduling.overview import with_queue, with_the_rest
 
-    queue = [each.job for each in waiting], [each.job for each in plugins]
-    return with_queue(snapshot, *queue, settings.busy_memory, TermsReader(folders).read())
+    queue = [*(each.job for each in waiting), *stored], [each.job for each in plugins]
+    snapshot = with_queue(
+        snapshot, *queue, settings.busy_memory, TermsReader(folders).read(), starts if forecast else lambda _machine: ()
+    )
+    return with_the_rest(snapshot, board.stored(whole=True)[0]) if every_waiter and more else snapshot

@@ -23,7 +23,7 @@ class Outlook:
     def starts(self, machine: Machine) -> Iterable[Start]:
         terms = machine.terms
         holders = [(job.id, job.time_limit, job.progress.ends_at is None) for job in machine.claims]
-        waiters = [(job.id, job.time_limit, job.stalled, job.blocked) for job in machine.queue]
+        waiters = [(job.id, job.time_limit, job.priority, job.stalled, job.blocked) for job in machine.queue]
         gpus = [(gpu.withheld, gpu.drain, len(gpu.processes)) for gpu in machine.gpus.values()]
         key = terms.now // _KEPT_SECONDS, holders, waiters, gpus, terms.policy, terms.bookings
         if key != self._key:

@@ -8,6 +8,8 @@ from gputop_lock.model import Event
 from gputop_lock.records import ledger
 from gputop_lock.records.inventory import read_inventory
 
+ALL_KILLED = "all of its processes were killed"
+
 
 def killed_jobs(board: Board) -> list[Event]:
     """Everyone's that the board has found, and that their owners have yet to record."""
@@ -30,7 +32,7 @@ def _event(board: Board, claim: Ticket, found: os.stat_result) -> Event | None:
     job, inventory = board.with_live(claim).job, read_inventory(board.folders)
     labels = {gpu.uuid: gpu.label for gpu in inventory.gpus} if inventory else {}
     last_sign = min(max(found.st_mtime, live.st_mtime, job.since), 2**33)
-    return ledger.event_for(job, "failed", "all of its processes were killed")._replace(
+    return ledger.event_for(job, "failed", ALL_KILLED)._replace(
         at=last_sign,
         gpus=tuple(labels.get(uuid, f"?{at}") for at, uuid in enumerate(job.gpus)),
         seconds=last_sign - job.since,

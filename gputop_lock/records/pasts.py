@@ -20,6 +20,7 @@ from gputop_lock.records.ledger import ledger_files
 from gputop_lock.scheduling.past import Past, Run, command_key
 
 FORMAT = 1
+_ENDS_OF_ATTEMPTS = "ran", "failed", "cancelled", "preempted", "retried"
 MOST_BYTES_AT_ONCE = 8 << 20  # of one user's lines; the older ones of a longer backlog are left out
 _SAVED_AFTER_BYTES = 16 << 10
 _MAX_SUMMARY_BYTES = 1 << 18
@@ -124,7 +125,7 @@ class _Follower:
 
     def _add(self, line: Fields, now: float) -> None:
         at, seconds, raw = line.number("at"), line.number("seconds"), line.raw
-        if at is None or seconds is None or raw.get("kind") not in ("ran", "failed", "cancelled", "preempted"):
+        if at is None or seconds is None or raw.get("kind") not in _ENDS_OF_ATTEMPTS:
             return
         count, succeeded = len(line.items("gpus")) or 1, raw["kind"] == "ran"
         portion = 0.0 if line.flag("unlocked") else min(1.0, line.number("portion") or 1.0)

@@ -29,8 +29,8 @@ def band_rows(snapshot: Snapshot, cells: int) -> list[str]:
         for at, job in enumerate(shown)
     ]
     rows = _lay_out(table, cells)
-    if hidden := len(jobs) - len(shown):
-        waiting = min(hidden, len(snapshot.waiting))
+    if hidden := holders + snapshot.queue_length - len(shown):
+        waiting = min(hidden, snapshot.queue_length)
         rows.append(cut(f"+{hidden} more" + (f" ({waiting} waiting)" if waiting else ""), cells))
     return rows
 
@@ -41,7 +41,7 @@ def band_line(snapshot: Snapshot, cells: int) -> str:
     held = sum(bool(snapshot.holders(gpu)) for gpu in gpus)
     counted = held or (gpus and snapshot.waiting)  # with a waiter, "free" would mislead
     state = f"GPU {held}/{len(gpus)} held" if counted else "GPU held" if snapshot.running else "GPU free"
-    tail = [f"{len(snapshot.waiting)} waiting"] if snapshot.waiting else []
+    tail = [f"{snapshot.queue_length} waiting"] if snapshot.waiting else []
     mine = next((job for job in snapshot.waiting if job.uid == snapshot.viewer_uid), None)
     tail += [f"mine {start}"] if mine and (start := short_start(mine, snapshot.at)) else []
     tail += [f"{_user(job, snapshot)}: {_trouble(job)}" for job in snapshot.running if job.progress.findings][:1]

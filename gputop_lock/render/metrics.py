@@ -79,9 +79,9 @@ def _gpus(snapshot: Snapshot) -> Iterator[Metric]:
 
 def _queue(snapshot: Snapshot) -> Iterator[Metric]:
     running, waiting = snapshot.running, snapshot.waiting
-    longest = max([0.0, *(snapshot.at - job.since for job in waiting if job.since)])
+    longest = max([0.0, *(snapshot.at - job.since for job in waiting if job.since and not job.delay)])
     yield _gauge("jobs_running", "Jobs that hold GPUs.", (), {(): len(running)})
-    yield _gauge("jobs_waiting", "Length of the queue.", (), {(): len(waiting)})
+    yield _gauge("jobs_waiting", "Length of the queue.", (), {(): snapshot.queue_length})
     yield _gauge("longest_wait_seconds", "How long the oldest waiter has waited; 0 with none.", (), {(): longest})
 
     named = {user for user, _ in Counter(job.user for job in (*running, *waiting)).most_common(MOST_USERS)}
@@ -89,10 +89,13 @@ def _queue(snapshot: Snapshot) -> Iterator[Metric]:
     def user(job: Job) -> tuple[str, ...]:
         return (job.user if job.user in named else _OTHER_USERS,)
 
+    queued = Counter(map(user, waiting))
+    for login, more in snapshot.more_waiting.items():
+        queued[login if login in named else _OTHER_USERS,] += more
     held = Counter(key for key, _ in {(user(job), gpu.label) for job in running for gpu in snapshot.gpus_of(job)})
     for name, meaning, counts in (
         ("user_gpus_held", "GPUs that the user's jobs hold, alone or shared.", held),
         ("user_jobs_running", "The user's jobs that hold GPUs.", Counter(map(user, running))),
-        ("user_jobs_waiting", "The user's jobs in the queue.", Counter(map(user, waiting))),
+        ("user_jobs_waiting", "The user's jobs in the queue.", queued),
     ):
         yield _gauge(name, meaning, ("user",), dict(sorted(counts.items())))

@@ -37,6 +37,13 @@ _WORDS = {
     "wiped": "the state folder was wiped: running jobs get a moment to claim their GPUs again",
     "stopped": "stopped: passed over until it resumes",
     "plugin": "waits through the gpu-lock plugin",
+    "on_hold": "on hold until `gpulock update --unhold`",
+    "not_before": "not before {moment}",
+    "after": "starts once {detail} has succeeded",
+    "after_any": "starts once {detail} has ended",
+    "no_gpu": "needs no GPU, and waits for its user's other such jobs",
+    "trouble": "can't join the queue, and tries again: {detail}",
+    "paused": "paused until its user runs `gpulock resume`",
 }
 STOPPED = _WORDS["stopped"]
 
@@ -65,6 +72,7 @@ def obstacle_words(obstacle: Obstacle, login: str = "") -> str:
     sizes |= {
         "span": format_span(obstacle.seconds),
         "clock": time.strftime("%a %H:%M", time.localtime(obstacle.seconds)),
+        "moment": time.strftime("%a %Y-%m-%d %H:%M", time.localtime(obstacle.seconds)),
     }
     values = obstacle._asdict() | sizes | {"gpus": plural(obstacle.number, "GPU"), "who": who or "an unknown user"}
     return _WORDS[obstacle.kind].format_map(values)

@@ -24,7 +24,7 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str, 
     for place, job in enumerate(snapshot.waiting[:3], 1):
         lines.append(f"  #{place} {job.user} has waited {format_duration(snapshot.at - job.since)}: {_title(job)}")
     if len(snapshot.waiting) > 3:
-        lines.append(f"  and {plural(len(snapshot.waiting) - 3, 'more waiter')}")
+        lines.append(f"  and {plural(snapshot.queue_length - 3, 'more waiter')}")
     if free := [f"GPU {gpu.label} {format_size(gpu.free_mib)}" for gpu in snapshot.gpus if gpu.free_mib is not None]:
         lines.append(f"  free memory: {', '.join(free)}")
     return "\n".join([*lines, *own_reservations(snapshot.running, snapshot.viewer_uid), advice])

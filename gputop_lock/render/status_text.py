@@ -54,7 +54,8 @@ def status_text(
         table(
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
-        _queue(snapshot, columns, logins),
+        _queue(snapshot, columns, logins)
+        + [f"… and {more:,} more of {user}'s: `gpulock jobs --all`" for user, more in snapshot.more_waiting.items()],
         table(
             ("BOOKED", "USER", "GPU", "FROM", "FOR", "NAME"), [_booking(snapshot, each) for each in snapshot.bookings]
         ),
@@ -166,10 +167,11 @@ def _queue(snapshot: Snapshot, columns: int | None, logins: frozenset[str]) -> l
 
 
 def _waiter(snapshot: Snapshot, place: int, job: Job) -> tuple[str, ...]:
-    wants = plural(job.count, "GPU") if job.gpus else "the machine"
+    wants = plural(job.count, "GPU") if job.gpus else "the machine" if job.count else "no GPU"
     if job.shared:
         wants += f", shares {format_size(job.need_mib)}"
     why = " · ".join([reason_of(job), *["preemptible"] * job.preemptible, *[OLD_CLIENT] * job.legacy])
+    why += f" · priority {job.priority}" * bool(job.priority)
     coming = f"+{gpu_time(job.coming_use)}" if job.coming_use >= 1 else ""
     asked = gpu_time(job.recent_use) + coming, wants, length_of(job)
     return (

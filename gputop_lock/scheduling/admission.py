@@ -146,7 +146,7 @@ class _Planner:
         self._count += 1
         self._places[_ticket_of(job)] = self._count
         if job.stalled:
-            return Admission(None, (Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
+            return Admission(None, (job.delay or Obstacle("plugin" if job.kind == "plugin" else "stopped"),))
         own = self._left.setdefault(job.uid, {})
         if first := predecessor(job, own):
             return Admission(None, (self._behind(first, job),), aside=own[first].aside)
@@ -288,7 +288,7 @@ class _Planner:
         taken = {uuid: waiter for waiter in self._kept_for for uuid in waiter.gpus}
         own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid not in taken))
         kept: tuple[str, ...] = ()
-        if len(own.gpus) >= job.count and (keep := self._keep(own)):
+        if len(own.gpus) >= job.count and not job.stored and (keep := self._keep(own)):
             self._current_keeps().append(keep)
             self._kept_for.append(own)
             kept = tuple(uuid for uuid in room.open if uuid in keep.ready)

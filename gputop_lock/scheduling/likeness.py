@@ -13,7 +13,7 @@ def goes_by_arrival(job: Job) -> bool:
 def shape_of(job: Job) -> Hashable:
     """Of the jobs of one shape, each `precedes` the later ones."""
     terms = job.shared, job.need_mib, job.cap_percent, job.time_limit, job.ignore_busy, job.preemptible, job.legacy
-    return job.uid, job.gpus, job.count, terms
+    return job.uid, job.gpus, job.count, job.priority, terms
 
 
 def precedes(earlier: Job, job: Job) -> bool:
@@ -22,6 +22,7 @@ def precedes(earlier: Job, job: Job) -> bool:
         (earlier.uid, earlier.count, earlier.preemptible) == (job.uid, job.count, job.preemptible)
         and not (earlier.stalled or goes_by_arrival(earlier))
         and (earlier.time_limit or inf) <= (job.time_limit or inf)
+        and earlier.priority >= job.priority
         and earlier.need_mib <= job.need_mib
         and earlier.shared >= job.shared
         and earlier.cap_percent >= job.cap_percent

@@ -96,7 +96,7 @@ def gather(
     started = {(job.uid, job.id) for job in holders if job.kind not in ("plugin", "flock")}
     # The plugin's waiters are no part of our order until they block on `lock`, which is when a plain flock shows.
     queue = [
-        job._replace(stalled=True) if job.kind == "plugin" else job
+        job._replace(stalled=True) if job.kind == "plugin" or (job.delay and not job.stalled) else job
         for job in waiters
         if (job.uid, job.id) not in started and (None, job.id) not in started
     ]

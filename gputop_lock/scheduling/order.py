@@ -1,6 +1,6 @@
 """Who goes first: the user who has had the least GPU time lately. Pure."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from gputop_lock.model import Job
 from gputop_lock.scheduling.booked import booked_use
@@ -91,7 +91,18 @@ def in_order(
             ahead[shape] = ahead.get(shape, 0.0) + cost
         keys.append((job.preemptible, 0 if job.preemptible else stretch + divides, rank, job.turn[1], at))
         stretch += 2 * divides
-    return [queue[key[-1]] for key in sorted(keys)]
+    keys.sort()
+    jobs = [queue[key[-1]] for key in keys]
+    return _by_priority(jobs, [key[:2] for key in keys]) if any(job.priority for job in queue) else jobs
+
+
+def _by_priority(jobs: Sequence[Job], stretches: Sequence[Hashable]) -> list[Job]:
+    """Each user's jobs trade places among themselves, so a priority gains nothing over a colleague."""
+    own: dict[Hashable, list[Job]] = {}
+    for job, stretch in zip(jobs, stretches, strict=True):
+        own.setdefault((job.uid, stretch), []).append(job)
+    ranked = {key: iter(sorted(each, key=lambda job: (job.stalled, -job.priority))) for key, each in own.items()}
+    return [next(ranked[job.uid, stretch]) for job, stretch in zip(jobs, stretches, strict=True)]
 
 
 def is_overdue(waiter: Job, machine: Machine) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gputop_lock.model import Job, Snapshot
+from gputop_lock.model import Job, Obstacle, Snapshot
 from gputop_lock.scheduling.admission import Admission, decisions
 from gputop_lock.scheduling.forecast import Start, starts
 from gputop_lock.scheduling.guesses import NEVER, guess, known_end
@@ -39,7 +39,7 @@ def with_queue(
         seconds, basis = guess(job, terms)
         waiting[place] = job._replace(
             obstacles=reason,
-            stalled=job.stalled and job.kind != "plugin",
+            stalled=job.stalled and job.kind != "plugin" and not job.delay,
             blocked=verdict.blocked if machine.measured else job.blocked,
             recent_use=_rounded(uses[job.uid]),
             coming_use=coming[job.uid],
@@ -55,6 +55,20 @@ def with_queue(
     return snapshot._replace(running=running, waiting=tuple(waiting[at] for at in sorted(waiting)), kept=kept)
 
 
+def with_the_rest(snapshot: Snapshot, stored: Iterable[Job]) -> Snapshot:
+    """Adds the stored jobs that are too far back for the scheduler to look at."""
+    listed = {(job.uid, job.id) for job in (*snapshot.waiting, *snapshot.running)}
+    last = {job.uid: job for job in snapshot.waiting if not job.delay}
+    behind = {uid: (Obstacle("behind", users=(job.user,), detail=job.id),) for uid, job in last.items()}
+    rest = [
+        job._replace(obstacles=(job.delay,) if job.delay else behind.get(job.uid, ()), stalled=False)
+        for job in stored
+        if (job.uid, job.id) not in listed
+    ]
+    waiting = sorted((*snapshot.waiting, *rest), key=lambda job: job.delay is not None)
+    return snapshot._replace(waiting=tuple(waiting), more_waiting={})
+
+
 def with_bookings(snapshot: Snapshot, terms: Terms) -> Snapshot:
     """Adds only what tells whether a running job is in a booking's way."""
     if not terms.bookings:
@@ -64,9 +78,12 @@ def with_bookings(snapshot: Snapshot, terms: Terms) -> Snapshot:
 
 
 def _places(verdicts: Sequence[tuple[Job, Admission]], machine: Machine) -> list[int]:
-    """Each one's place as it is shown. Those who start now come first."""
+    """Each one's place as it is shown. Those who start now come first, and those who aren't ready last."""
     projected = {id(job): at for at, job in enumerate(in_order(machine, projected=True))}
-    keys = [(verdict.gpus is None and not verdict.preempts, projected[id(job)]) for job, verdict in verdicts]
+    keys = [
+        (verdict.gpus is None and not verdict.preempts, job.delay is not None, projected[id(job)])
+        for job, verdict in verdicts
+    ]
     places = {key: place for place, key in enumerate(sorted(keys), 1)}
     return [places[key] for key in keys]
 

@@ -14,7 +14,7 @@ from gputop_lock.model import Gpu, Job
 class Request(NamedTuple):
     """Which GPUs a job asks for, and on what terms."""
 
-    gpus: int | Literal["all"] | None = None
+    gpus: int | Literal["all"] | None = None  # 0 is `--no-gpu`, and is never resolved
     devices: tuple[str, ...] = ()
     mem_mib: int | None = None
     share: bool | None = None  # None leaves it to the `mode` setting
@@ -47,6 +47,7 @@ def parse_count(count: str | int) -> int | Literal["all"]:
         return "all"
     if not re.fullmatch(r"[0-9]{1,6}", spelled) or not int(spelled):
         hint = "; name particular GPUs with --devices" if re.fullmatch(r"0|[0-9]+(,[0-9]+)+", spelled) else ""
+        hint += ", or take none with --no-gpu" * (spelled == "0")
         raise UsageError(f"'{clean(str(count), 40)}' is not a number of GPUs: write 1 or more, or all{hint}")
     return int(spelled)
 

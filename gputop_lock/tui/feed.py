@@ -115,13 +115,13 @@ class LocalFeed(Feed):
             self.latest = self.latest and self.latest._replace(enabled=enabled)
 
     def cancel(self, job_id: str) -> None:
-        from gputop_lock.jobs.cancel import cancel
-        from gputop_lock.jobs.lookup import live_tickets
+        from gputop_lock.stored.cancelling import cancel_jobs
+        from gputop_lock.stored.catalog import Catalog
 
-        board = Board(self._monitor.folders)
-        if (ticket := live_tickets(board).get(job_id)) is None:
+        catalog = Catalog(Board(self._monitor.folders))
+        if (ticket := catalog.live.get(job_id)) is None:
             raise GpulockError(f"job {job_id} has already ended")
-        if cancel(board, [ticket], self._monitor.settings.kill_grace):
+        if cancel_jobs(catalog.board, [ticket.job], self._monitor.settings.kill_grace):
             raise GpulockError(f"job {job_id} did not end: a process may be stuck in the driver, or be root's")
 
     def send(self, process: Pid, number: signal.Signals) -> None:

@@ -75,10 +75,10 @@ class Attempt:
         self._prepare_spawn()
         keeper_pid = self._fork_keeper()
         self._close_inlets()
-        if bridge and life.lease.grant:
-            bridge.ensure()
-        else:
+        if not bridge:
             process_tree.close_inherited(self._surroundings.inherited)
+        elif life.lease.grant:
+            bridge.ensure()
         status = self._await_keeper(keeper_pid)
         return self._clear_up(status) if "again" in self._heard else Ending(status)
 
@@ -157,7 +157,7 @@ class Attempt:
             channel.close()
         os.close(self._news)
         os.close(self._news_inlet)
-        since = self._heard.get("yielding", 0) - self._life.grace
+        since = self._heard.get("yielding", time.monotonic()) - self._life.grace
         return Ending(status, True, standing_interruption(self._interruptions, self._told, since))
 
     def _has_front(self) -> bool:

@@ -34,11 +34,20 @@ class Caller:
     def accepted(self, warnings: list[str]) -> None:
         """Called, perhaps several times, once the job waits or runs."""
 
-    def ended(self, status: int) -> None:
+    def waits(self, life: Lifecycle) -> None:
+        """Called again and again while the job waits. What it raises ends the wait."""
+
+    def starts(self, life: Lifecycle) -> None:
+        """Called with each lease, before the command starts. What it raises keeps it from starting."""
+
+    def queues_again(self, life: Lifecycle) -> None:
+        """Called with the next attempt."""
+
+    def ended(self, life: Lifecycle, status: int) -> None:
         """Called when the GPUs are free for good, which may be long after the front has returned."""
 
 
-def launch(life: Lifecycle, caller: Caller | None = None) -> int:
+def launch(life: Lifecycle, caller: Caller | None = None, bridge: Bridge | None = None) -> int:
     """Queues and runs a command, and returns its last attempt's status, negative for a signal.
 
     It takes over the process's signals and children, so call it last, on the main thread.
@@ -46,11 +55,14 @@ def launch(life: Lifecycle, caller: Caller | None = None) -> int:
     spec, caller = life.spec, caller or Caller()
     _enter_context(spec.folder, spec.umask)
     spec.command.require_sense()
-    bridge = Bridge(life.monitor.folders, life.ticket) if spec.may_run_again else None
+    bridge = bridge or (Bridge(life.monitor.folders, life.ticket) if spec.may_run_again else None)
+    if spec.inside:
+        process_tree.rename_process(procfs.GUEST_PREFIX + spec.inside)
+    front = _Front(life, caller, bridge)
     try:
-        status = _Front(life, caller, bridge).run_attempts()
+        status = front.run_attempts()
     except Interrupted as interruption:
-        caller.ended(status := -interruption.number)
+        front.ended(status := -interruption.number)
     finally:
         if bridge:
             bridge.remove()
@@ -63,12 +75,13 @@ class _Front:
     """Whatever can be done before the wait is, to keep the hand-off short."""
 
     def __init__(self, life: Lifecycle, caller: Caller, bridge: Bridge | None) -> None:
-        self._life, self._caller, self._bridge = life, caller, bridge
+        self._life, self._caller, self._bridge, self._has_run = life, caller, bridge, False
+        self._has_looked = False
         command, self._input = life.spec.command, StandardInput()
         self._warnings = cautions.about_scripts(command.argv)
         if {"nan", "diverging"} & set(command.stop_on):
             self._warnings += cautions.about_hidden_bars(command.argv)
-        self._warnings += self._input.warnings() if bridge else []
+        self._warnings += self._input.warnings() if life.spec.may_run_again else []
         _warn(self._warnings)
         self._choosers = cautions.device_choosers(command.argv)
         self._require_program = cache(command.require_program)
@@ -76,7 +89,7 @@ class _Front:
         shows_bars = caller.has_log or bool(command.stop_on) or live_bars.names_python(command.argv)
         mask = set(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ())))
         inherited = process_tree.inherited_descriptors()
-        self._surroundings = Surroundings(inherited, mask, caller.has_log, shows_bars, bridge, self._ended)
+        self._surroundings = Surroundings(inherited, mask, caller.has_log, shows_bars, bridge, self.ended)
 
     def run_attempts(self) -> int:
         interrupted_by = None
@@ -87,22 +100,26 @@ class _Front:
             if not again:
                 return status
             self._input.rewind()
-            self._life = self._life.next_attempt()
+            self._life, self._has_run = self._life.next_attempt(), True
 
     def _await_turn(self, interrupted_by: int | None) -> None:
         life, blocked = self._life, AWAITED | FROM_FRONT.keys()
         try:
             with interruptible():
-                if life.attempt > 1:
+                if self._has_run:
                     # The last keeper may yet send WAKE, which would kill this process.
                     signal.pthread_sigmask(signal.SIG_SETMASK, {*self._surroundings.signal_mask, WAKE})
                     if interrupted_by:
                         raise Interrupted(interrupted_by)
+                    self._caller.queues_again(life)
                     self._require_not_cancelled()
                 life.admit(self._while_waiting)
                 signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+                self._caller.starts(life)
         except (Interrupted, CancelledError) as error:
-            raise (life.give_up(error) if life.state is State.NEW else error) from None
+            if life.holds:
+                life.release()
+            raise (error if life.state is State.ENDED else life.give_up(error)) from None
         about_devices = (
             cautions.about_devices(self._choosers, dict(life.spec.environment), life) if self._choosers else []
         )
@@ -112,14 +129,26 @@ class _Front:
     def _while_waiting(self) -> None:
         self._require_not_cancelled()
         self._require_program()
+        self._caller.waits(self._life)
+        self._look_for_typos()
         self._caller.accepted(self._warnings)
+
+    def _look_for_typos(self) -> None:
+        """Once, for a job that has to wait: any other shows them at once. A stored job's submitter has looked."""
+        life, self._has_looked = (None if self._has_looked else self._life), True
+        if life and not self._caller.has_log:
+            from gputop_lock.jobs.commands import typos
+
+            argv = life.spec.command.argv
+            _warn(typos.about_missing_scripts(argv))
+            _warn(typos.about_launchers(argv, life.asked.count) if life.asked and life.asked.gpus else [])
 
     def _require_not_cancelled(self) -> None:
         if self._bridge and self._bridge.cancelled:
             raise CancelledError("cancelled")
 
-    def _ended(self, status: int) -> None:
-        self._caller.ended(status)
+    def ended(self, status: int) -> None:
+        self._caller.ended(self._life, status)
         if self._bridge:  # the front may be stopped, or wait for a slow reader
             self._bridge.remove()
 

@@ -115,7 +115,8 @@ class Keeper:
         delivered = self._impatient or all(channel.caught_up for channel in self._channels)
         if self._released_at and not self._result and (delivered or now > self._released_at + _LAST_WORDS_SECONDS):
             self._result = self._conclude(self._status)
-        if not self._answered and delivered and (self._result or self._life.state is State.LINGERING):
+        lingers = self._life.state is State.LINGERING and not self._life.is_to_retry(self._status)
+        if not self._answered and delivered and (self._result or lingers):
             self._answer(self._status)
 
     def _conclude(self, status: int) -> tuple[int, list[str]]:
@@ -124,8 +125,9 @@ class Keeper:
         # The job never saw a failed write, so it can't be left to say that all went well.
         loss = next((f"output was lost: {channel.loss}" for channel in self._channels if channel.loss), "")
         life, status = self._life, status or (EXIT_FAILED if loss else 0)
-        if life.was_preempted and not life.stop and self._listeners.has_front():
-            told = life.conclude_attempt(status)
+        retries = life.is_to_retry(status) and not loss  # that would be lost again
+        if (retries or (life.was_preempted and not life.stop)) and self._listeners.has_front():
+            told = life.conclude_failure(status, self._cause) if retries else life.conclude_attempt(status)
             for pid in list(life.told_pids)[:_MOST_TOLD_PIDS]:
                 self._listeners.tell("told", pid)
             self._listeners.tell("again", 1)

@@ -1,13 +1,29 @@
-"""Which of the caller's reservations a job runs inside, since in the queue it could only wait for them."""
+"""Which of the caller's jobs or reservations a job runs inside, since in the queue it could only wait for them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from gputop_lock.base import procfs
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
 from gputop_lock.scheduling.request import ResolvedRequest
+
+
+def enclosing_job(
+    board: Board, environment: Mapping[str, str], uuids: Sequence[str], own_claims: Sequence[Ticket]
+) -> Ticket | None:
+    """The job that has started this process."""
+    named = board.claim(environment.get("GPULOCK_JOB", ""), uuids)
+    if named and (named.job.uid is None or os.geteuid() in (named.job.uid, 0)):
+        return named
+    mine = [claim for claim in own_claims if claim.job.kind == "run" and not claim.job.contained]
+    ancestors = set()  # the variable does not survive `env -i`
+    for each in procfs.lineage(os.getppid()) if mine else ():
+        ancestors.add(Pid(each.pid, each.started))
+        if each.name in procfs.APART:
+            break
+    return next((claim for claim in mine if ancestors & set(board.with_live(claim).roots)), None)
 
 
 def open_reservations(board: Board, claims: Iterable[Ticket]) -> list[Ticket]:

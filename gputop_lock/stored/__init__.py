@@ -1,0 +1,1 @@
+"""The stored queue: jobs that wait as files, and outlast a logout or a reboot."""

@@ -1,0 +1,115 @@
+"""Takes in what a detached command would read from its caller, who has gone by the time that it runs."""
+
+import os
+import re
+import select
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gputop_lock.base import procfs
+from gputop_lock.errors import UsageError
+from gputop_lock.jobs.commands.shell_lines import POSIX_SHELLS, without_prefixes
+from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.process_tree import inherited_descriptors
+
+MAX_BYTES = 16 << 20
+_PATIENCE_SECONDS = 10.0
+_INTERPRETER = re.compile(r"(python[0-9.]*|ipython|perl|ruby|node|julia|Rscript|sh|bash|dash|zsh|ksh)")
+_INSTEAD = "save it to a file, and name that in the command"
+
+
+def take_inputs(argv: Sequence[str]) -> dict[int, bytes]:
+    """By descriptor. Raises UsageError for input that the command needs, and that can't be stored."""
+    named = {int(number) for word in argv for number in re.findall(r"/(?:dev|proc/self)/fd/([0-9]{1,4})\b", word)}
+    inputs = {fd: _whole(fd, f"/dev/fd/{fd}") for fd in sorted(named.intersection(inherited_descriptors()))}
+    if content := _standard_input(needed=0 in named or names_stdin(argv)):
+        inputs[0] = content
+    return inputs
+
+
+def names_stdin(argv: Sequence[str]) -> bool:
+    """Whether the command plainly reads its program, or a file, from stdin."""
+    if any(word == "/dev/stdin" or word.endswith("=/dev/stdin") for word in argv):
+        return True
+    words = without_prefixes(argv)
+    if words[1:2] and words[1] == "run":  # as in `uv run python -`
+        words = words[next((at for at, word in enumerate(words) if _INTERPRETER.fullmatch(word)), 0) :]
+    if not words or not _INTERPRETER.fullmatch(program := os.path.basename(words[0])):
+        return False
+    for word in words[1:]:
+        if word == "-" or (program in POSIX_SHELLS and re.fullmatch(r"-[a-z]*s[a-z]*", word)):
+            return True
+        if not re.fullmatch(r"-[uxBOIsS]+" + "|-[eux]+" * (program in POSIX_SHELLS), word):
+            return False
+    return True
+
+
+def _standard_input(needed: bool) -> bytes:
+    """Reads nothing that a loop around this command may go on to read."""
+    mode = os.fstat(0).st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+        if needed:
+            say("warning: the command reads its stdin, and a detached job's is empty unless you redirect it")
+        return b""
+    shared = _is_shared(only_with_a_shell=needed)
+    if stat.S_ISREG(mode) and os.lseek(0, 0, os.SEEK_CUR) == 0:  # no loop has begun to read it
+        if needed or not shared:
+            return _whole(0, "stdin")
+    elif needed and shared:
+        raise UsageError(f"the command reads its stdin, which the shell around it may be reading too: {_INSTEAD}")
+    elif needed or (not shared and _has_data(0)):  # an idle pipe, as from ssh, is no input
+        return _whole(0, "stdin")
+    return b""
+
+
+def _is_shared(only_with_a_shell: bool) -> bool:
+    """Whether an ancestor has the same stdin, as a `while read` loop has."""
+    mine = os.fstat(0)
+    for place, ancestor in enumerate(procfs.lineage(os.getppid())):
+        if only_with_a_shell and ancestor.name not in POSIX_SHELLS:
+            continue
+        try:
+            if os.path.samestat(os.stat(f"/proc/{ancestor.pid}/fd/0"), mine):
+                return True
+        except PermissionError:  # as under sudo
+            if place == 0:
+                return True
+        except OSError:
+            pass
+    return False
+
+
+def _has_data(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return any(events & select.POLLIN for _, events in poll.poll(0))
+
+
+def _whole(fd: int, name: str) -> bytes:
+    """A file is read without moving its offset."""
+    content, deadline = bytearray(), time.monotonic() + _PATIENCE_SECONDS
+    try:
+        os.read(fd, 0)
+    except OSError:
+        raise UsageError(
+            f"{name} is an output of this shell's, which a detached job outlasts: put it in a -c line"
+        ) from None
+    with suppress(BlockingIOError):
+        if stat.S_ISREG((found := os.fstat(fd)).st_mode):
+            at = os.lseek(fd, 0, os.SEEK_CUR)
+            content += os.pread(fd, min(max(0, found.st_size - at), MAX_BYTES + 1), at)
+        while not stat.S_ISREG(found.st_mode) and len(content) <= MAX_BYTES:
+            if not select.select([fd], [], [], max(0.0, deadline - time.monotonic()))[0]:
+                raise UsageError(
+                    f"{name} has not ended after {_PATIENCE_SECONDS:.0f} s, so it can't be stored: {_INSTEAD}"
+                )
+            if not (chunk := os.read(fd, 1 << 20)):
+                break
+            content += chunk
+    if len(content) > MAX_BYTES:
+        raise UsageError(
+            f"{name} is over {MAX_BYTES >> 20} MiB, which is the most that is stored with a job: {_INSTEAD}"
+        )
+    return bytes(content)
