@@ -39,7 +39,8 @@ def parse_time(text: str, now: float) -> float:
         raise UsageError(f"'{clean(text, 60)}' {error}") from None
 
 
-def _moment(spelled: str, now: float) -> int:
+def day_and_clock(spelled: str) -> tuple[str, re.Match[str] | None]:
+    """Parts the words for the day from the time of day. Raises UsageError for what could be read in two ways."""
     if re.search(r"(?<![0-9/.-])[0-9]{1,2}(/[0-9]{1,2}|[.-][0-9]{1,2}[.-])", spelled):
         raise UsageError("is ambiguous, as day and month come in either order: write '2027-03-04 09:00' or '4 mar 9am'")
     spelled = re.sub(r"(?<=[0-9])t(?=[0-9])", " ", re.sub(r"\bnoon\b", "12:00", spelled))
@@ -49,6 +50,16 @@ def _moment(spelled: str, now: float) -> int:
         raise UsageError("looks like a range: give only its start, or put a space before an offset from UTC")
     clock = re.search(_CLOCK.replace("{zones}", zones), spelled)
     day = f"{spelled[: clock.start()]} {spelled[clock.end() :]}".strip() if clock else spelled
+    return day, clock
+
+
+def moment_on(day: date, clock: re.Match[str]) -> int:
+    wall = datetime(day.year, day.month, day.day, *_time_of_day(clock))
+    return _the_only(_moments_at(wall, clock["zone"]), wall)
+
+
+def _moment(spelled: str, now: float) -> int:
+    day, clock = day_and_clock(spelled)
     days = _days(day, date.fromtimestamp(now))
     if clock is None:
         raise UsageError(f"needs a time of day, such as '{day} 9:00'" if day else f"is not a time: {_EXAMPLES}")
@@ -72,7 +83,7 @@ def _days(words: str, today: date) -> list[date]:
     if (offsets := {"": (0, 1), "today": (0,), "tomorrow": (1,)}.get(words)) is not None:
         return [today + timedelta(offset) for offset in offsets]
     first, _, rest = words.partition(" ")
-    if (weekday := _place_in(_WEEKDAYS, first)) is None:
+    if (weekday := weekday_of(first)) is None:
         return _dates(words, today)
     if not rest:
         return [today + timedelta((weekday - today.weekday()) % 7 + week) for week in (0, 7)]
@@ -82,6 +93,17 @@ def _days(words: str, today: date) -> list[date]:
 
 
 def _dates(words: str, today: date) -> list[date]:
+    if (parts := date_parts(words)) is None:
+        raise UsageError(f"is not a time: {_EXAMPLES}")
+    year, month, day = parts
+    in_year = today.year + ((month, day) < (today.month, today.day)) if year is None else year
+    if not 1971 <= in_year <= 9000:
+        raise UsageError("is in the past" if in_year < today.year else "is too far ahead")
+    return [calendar_day(in_year, month, day)]
+
+
+def date_parts(words: str) -> tuple[int | None, int, int] | None:
+    """The year if there is one, the month and the day."""
     number, year = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th)?", r"(?: (?P<year>[0-9]{4}))?"
     forms = (
         r"(?P<year>[0-9]{4})[-/](?P<month>[0-9]{1,2})[-/](?P<day>[0-9]{1,2})",
@@ -89,17 +111,28 @@ def _dates(words: str, today: date) -> list[date]:
         rf"(?P<month>[a-z]+) {number}{year}",
     )
     found = next(filter(None, (re.fullmatch(form, words) for form in forms)), None)
-    month = found and (int(found["month"]) - 1 if found["month"].isdecimal() else _place_in(_MONTHS, found["month"]))
-    if found is None or month is None:
-        raise UsageError(f"is not a time: {_EXAMPLES}")
-    day = int(found["day"])
-    in_year = int(found["year"] or today.year + ((month + 1, day) < (today.month, today.day)))
-    if not 1971 <= in_year <= 9000:
-        raise UsageError("is in the past" if in_year < today.year else "is too far ahead")
+    if found is None or (month := month_of(found["month"])) is None:
+        return None
+    return int(found["year"]) if found["year"] else None, month, int(found["day"])
+
+
+def calendar_day(year: int, month: int, day: int) -> date:
     try:
-        return [date(in_year, month + 1, day)]
+        return date(year, month, day)
     except ValueError:
         raise UsageError("names a day that the calendar does not have") from None
+
+
+def month_of(word: str) -> int | None:
+    """January is 1."""
+    if word.isdecimal():
+        return int(word)
+    return None if (place := _place_in(_MONTHS, word)) is None else place + 1
+
+
+def weekday_of(word: str) -> int | None:
+    """Monday is 0."""
+    return _place_in(_WEEKDAYS, word)
 
 
 def _place_in(names: tuple[str, ...], word: str) -> int | None:
