@@ -23,6 +23,7 @@ from gputop_lock.records import ledger, switch
 from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
 from gputop_lock.records.killed import record_killed_jobs
+from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.terms import TermsReader
 from gputop_lock.scheduling.admission import decisions
 from gputop_lock.scheduling.machine import Machine, machine_of
@@ -46,6 +47,7 @@ class Monitor:
         self.terms, self._outlook = TermsReader(folders), Outlook()
         self._history = HistoryReader(folders.state)
         self._writer = HistoryWriter(folders.state)
+        self._sample_log = SampleLog(folders)
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
         self._reading = Reading(Driver(), fresh=False)
@@ -182,6 +184,8 @@ class Monitor:
 
     def record(self, snapshot: Snapshot) -> None:
         """Adds the latest Snapshot to the history if one is due. Whoever writes a sample logs its new alerts."""
+        if self._reading.fresh:  # whoever's turn it is: that may be 0.1.0's, whose samples the report can't use
+            self._sample_log.add(snapshot)
         # One who can't read the GPUs leaves the turn to anyone who can.
         gap = STEP_SECONDS if self._reading.fresh else 2 * STEP_SECONDS
         if not self._writer.is_due(snapshot.at, gap) or not self._writer.append(self._confirmed(snapshot)):

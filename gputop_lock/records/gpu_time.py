@@ -1,142 +1,160 @@
 """How much of the GPUs each user and each job has had in a stretch of time. Pure."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from gputop_lock.model import Event, Job, Snapshot
+from gputop_lock.base.procfs import user_name
+from gputop_lock.model import Job, Snapshot
+from gputop_lock.records.report import GpuTime, Report, Tally, ranked, summed
+from gputop_lock.records.runs import Run
+from gputop_lock.records.sample_days import NOBODY_KNOWN
+from gputop_lock.records.sampled_time import Sampled
 
+# The kinds of an attempt that is not its job's last: GPU time, but no run. An end of any other kind is a run if it
+# had a start.
+_EARLIER_ATTEMPTS = frozenset({"preempted"})
 # The others take GPUs by plain flock or through the plugin, and leave no record when they end.
 _RECORDED_KINDS = ("run", "reserve", "python")
+_LABEL = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")
+MOST_GPUS = 256
+
+# Its start and end within the period, its job's tally, its mean utilisation, and the share of it that was idle.
+_Hold = tuple[float, float, Tally, float | None, float | None]
 
 
-class _Run(NamedTuple):
-    user: str
-    title: str
-    state: str  # an event's kind, "running" or "waiting"
-    began: float  # when its wait ended
-    ended: float
-    waited: float
-    gpus: tuple[str, ...] = ()
-    unlocked: bool = False
-    mean_util: float | None = None
-    idle_seconds: float | None = None
-    peak_mib: int | None = None
+def sum_up(runs: Iterable[Run], snapshot: Snapshot, since: float, until: float, sampled: Sampled) -> Report:
+    """Read the Snapshot before the runs: a job that ends in between is then in both, and counts once."""
+    sums = _Sums(since, until)
+    for run in _with_live(runs, snapshot):
+        sums.add(run)
+    held = {label: _share_out(holds) for label, holds in sums.holds.items()}
+    users = [Tally(user, waits=sums.waits[user], worst_wait=worst) for user, worst in sums.worst_waits.items()]
+    users += (
+        Tally(user_name(None if uid == NOBODY_KNOWN else uid), outside_gpu_seconds=seconds)
+        for uid, seconds in sampled.outside.items()
+        if seconds
+    )
+    users = summed([*sums.jobs.values(), *users], by_job=False)
+    for each in users if sampled.machine else ():
+        each.outside_gpu_seconds = each.outside_gpu_seconds or 0.0
+    first = min(sums.first_at, sampled.first_at or sums.first_at)
+    return Report(
+        *(snapshot.host, since, until, len(snapshot.usable), users, ranked(sums.jobs.values())),
+        *(_gpus(snapshot, held, sampled), sampled.machine, first if since < first <= snapshot.at else None),
+    )
 
 
-@dataclass(slots=True)
-class Tally:
-    user: str
-    job: str | None = None  # a name or command; None in the tally of all that user's jobs
-    runs: int = 0
-    running: int = 0
-    failed: int = 0
-    cancelled: int = 0
-    refused: int = 0
-    gpu_seconds: float = 0.0
-    idle_gpu_seconds: float | None = None
-    waited_seconds: float = 0.0
-    unlocked_seconds: float = 0.0
-    peak_mib: int | None = None
-    measured_gpu_seconds: float = 0.0  # the part of `gpu_seconds` whose utilisation is known
-    util_seconds: float = 0.0
-
-    @property
-    def mean_util(self) -> float | None:
-        return self.util_seconds / self.measured_gpu_seconds if self.measured_gpu_seconds else None
-
-
-class Report(NamedTuple):
-    host: str
-    since: float
-    until: float
-    gpu_count: int
-    users: list[Tally]  # most GPU time first
-    jobs: list[Tally]
-
-
-def sum_up(events: Iterable[Event], snapshot: Snapshot, since: float) -> Report:
-    """Read the Snapshot before the events: a job that ends in between is then in both, and counts once."""
-    runs = list(_runs(events, snapshot, since))
-    tallies: dict[tuple[str, str | None], Tally] = {}
-    for run, gpu_seconds in zip(runs, _gpu_seconds(runs, since, snapshot.at), strict=True):
-        for key in ((run.user, None), (run.user, run.title)):
-            if key not in tallies:
-                tallies[key] = Tally(*key)
-            _add(tallies[key], run, gpu_seconds, since, snapshot.at)
-    ranked = sorted(tallies.values(), key=lambda each: (-each.gpu_seconds, -each.runs, each.user, each.job or ""))
-    users, jobs = [each for each in ranked if each.job is None], [each for each in ranked if each.job is not None]
-    return Report(snapshot.host, since, snapshot.at, len(snapshot.usable), users, jobs)
-
-
-def _runs(events: Iterable[Event], snapshot: Snapshot, since: float) -> Iterator[_Run]:
+def _with_live(runs: Iterable[Run], snapshot: Snapshot) -> Iterator[Run]:
     now = snapshot.at
     live = {(job.uid, job.id): job for job in (*snapshot.waiting, *snapshot.running) if job.kind in _RECORDED_KINDS}
-    for event in events:
-        began = event.at - (event.seconds or 0)
-        if event.kind == "alert" or event.at < since or began - (event.waited or 0) > now:
-            continue
+    for run in runs:
         # Ids are short, and come round again. A ticket's time is in whole seconds, so a next attempt may look older.
-        if (job := live.get((event.uid, event.job))) and event.at >= job.since and not _precedes(event, job):
-            del live[event.uid, event.job]
-        state = event.kind if event.seconds is not None or event.kind == "refused" else f"{event.kind} unstarted"
-        util = None if event.mean_util is None else min(event.mean_util, 100)
-        held = () if event.unlocked else event.gpus
-        usage = util, event.idle_seconds, event.peak_mib
-        yield _Run(event.user, event.title, state, began, event.at, event.waited or 0, held, event.unlocked, *usage)
+        if (job := live.get((run.uid, run.job))) and run.ended >= job.since and not _precedes(run, job):
+            del live[run.uid, run.job]
+        yield run
     holders = {job.id for job in snapshot.running}
     for job in live.values():
-        if job.id in holders:
-            gpus = snapshot.gpus_of(job)
-            fullest = max((gpu.used_by(job.id) for gpu in gpus), default=0)
-            labels = tuple(gpu.label for gpu in gpus) or job.gpus
-            usage = job.mean_util and min(job.mean_util, 100), job.idle_seconds, max(fullest, job.peak_mib or 0) or None
-            yield _Run(job.user, job.title, "running", job.since or now, now, job.waited or 0, labels, False, *usage)
-        else:
-            yield _Run(job.user, job.title, "waiting", now, now, now - (job.since or now))
+        run, age = Run(job.uid, job.user, now, "waiting", job.id, job.title), max(0.0, now - (job.since or now))
+        if job.id not in holders:
+            yield run._replace(waited=age)
+            continue
+        gpus = snapshot.gpus_of(job)
+        yield run._replace(
+            kind="running",
+            gpus=tuple(gpu.label for gpu in gpus) or job.gpus,
+            seconds=age,
+            waited=job.waited or 0,
+            mean_util=job.mean_util,
+            idle_seconds=job.idle_seconds,
+            peak_mib=max([job.peak_mib or 0, *(gpu.used_by(job.id) for gpu in gpus)]) or None,
+        )
 
 
-def _precedes(event: Event, job: Job) -> bool:
-    """Whether the event ends an earlier attempt than the one that `job` stands for."""
-    return event.kind == "preempted" and job.since > event.at - (event.seconds or 0)
+def _precedes(run: Run, job: Job) -> bool:
+    """Whether the run is an earlier attempt than the one that `job` stands for."""
+    return run.kind in _EARLIER_ATTEMPTS and job.since > run.ended - (run.seconds or 0)
 
 
-def _gpu_seconds(runs: Sequence[_Run], since: float, until: float) -> list[float]:
-    """Each run's time on its GPUs. While several share one, they have equal parts of it."""
-    edges: defaultdict[str, list[tuple[float, int, int]]] = defaultdict(list)
-    for number, run in enumerate(runs):
-        began, ended = max(run.began, since), min(run.ended, until)
-        for gpu in set(run.gpus) if began < ended else ():
-            edges[gpu] += (began, 1, number), (ended, -1, number)
-    seconds = [0.0] * len(runs)
-    for changes in edges.values():
-        holders, last, each_has_had = 0, since, 0.0
-        for at, change, number in sorted(changes):
-            each_has_had += (at - last) / holders if holders else 0.0
-            seconds[number] -= change * each_has_had
-            holders, last = holders + change, at
-    return seconds
+class _Sums:
+    """All that follows from each run by itself. Only its holds are kept, since a year has many runs."""
+
+    def __init__(self, since: float, until: float) -> None:
+        self._since, self._until = since, until
+        self.first_at = float("inf")
+        self.jobs: dict[tuple[str, str], Tally] = {}
+        self.holds: defaultdict[str, list[_Hold]] = defaultdict(list)  # by label
+        self.waits: defaultdict[str, list[float]] = defaultdict(list)  # by user
+        self.worst_waits: dict[str, float] = {}
+
+    def add(self, run: Run) -> None:
+        _, user, ended, kind, _, title, gpus, seconds, waited, unlocked, util, idle, peak = run
+        since, until, began = self._since, self._until, ended - (seconds or 0)
+        if (asked := began - waited) < self.first_at:
+            self.first_at = asked
+        if ended <= since or (asked >= until and ended > until):
+            return
+        if (tally := self.jobs.get((user, title))) is None:
+            tally = self.jobs[user, title] = Tally(user, title)
+        started = seconds is not None and (began < until or ended <= until)
+        if began >= since and not unlocked:
+            wait = (began if began < until else until) - (asked if asked > since else since)
+            tally.waited_seconds += wait
+            if wait > self.worst_waits.get(user, -1):
+                self.worst_waits[user] = wait
+            if started:
+                self.waits[user].append(wait)
+        if kind != "ran" and ended <= until:
+            tally.failed += kind == "failed"
+            tally.cancelled += kind == "cancelled"
+            tally.refused += kind == "refused"
+        if seconds is None or not started:
+            return
+        tally.runs += kind not in _EARLIER_ATTEMPTS
+        tally.running += kind == "running"
+        if peak is not None and peak >= (tally.peak_mib or 0):
+            tally.peak_mib = peak
+        start, end = began if began > since else since, ended if ended < until else until
+        if unlocked:
+            tally.unlocked_seconds += end - start
+        elif start < end:
+            util = 100 if util and util > 100 else util
+            hold = start, end, tally, util, idle and (idle / seconds if idle < seconds else 1.0)
+            for label in gpus:
+                self.holds[label].append(hold)
 
 
-def _add(tally: Tally, run: _Run, gpu_seconds: float, since: float, until: float) -> None:
-    def within(began: float, ended: float) -> float:
-        return max(0.0, min(ended, until) - max(began, since))
+def _share_out(holds: Sequence[_Hold]) -> float:
+    """Adds one GPU's time to its holders' tallies, in equal parts while several share it. Gives its time held."""
+    changes: defaultdict[float, int] = defaultdict(int)
+    for hold in holds:
+        changes[hold[0]] += 1
+        changes[hold[1]] -= 1
+    holders, last, held, part, part_by = 0, 0.0, 0.0, 0.0, {}  # `part` is what one who was always there has had
+    for at in sorted(changes):
+        if holders:
+            held += at - last
+            part += (at - last) / holders
+        holders, last, part_by[at] = holders + changes[at], at, part
+    for start, end, tally, util, idle_share in holds:
+        seconds = part_by[end] - part_by[start]
+        tally.gpu_seconds += seconds
+        if util is not None:
+            tally.measured_gpu_seconds += seconds
+            tally.util_seconds += seconds * util
+        if idle_share is not None:
+            tally.idle_gpu_seconds = (tally.idle_gpu_seconds or 0.0) + seconds * idle_share
+    return held
 
-    tally.runs += run.state in ("ran", "failed", "cancelled", "running")
-    tally.running += run.state == "running"
-    tally.failed += run.state.startswith("failed")
-    tally.cancelled += run.state.startswith("cancelled")
-    tally.refused += run.state == "refused"
-    tally.gpu_seconds += gpu_seconds
-    tally.waited_seconds += within(run.began - run.waited, run.began)
-    if run.unlocked:
-        tally.unlocked_seconds += within(run.began, run.ended)
-    if run.peak_mib is not None:
-        tally.peak_mib = max(run.peak_mib, tally.peak_mib or 0)
-    if run.mean_util is not None:
-        tally.measured_gpu_seconds += gpu_seconds
-        tally.util_seconds += gpu_seconds * run.mean_util
-    if run.idle_seconds is not None and gpu_seconds > 0:
-        idle_share = min(1.0, run.idle_seconds / (run.ended - run.began))
-        tally.idle_gpu_seconds = (tally.idle_gpu_seconds or 0.0) + gpu_seconds * idle_share
+
+def _gpus(snapshot: Snapshot, held: Mapping[str, float], sampled: Sampled) -> list[GpuTime]:
+    """Those that the machine has, and those that only the records know."""
+    names = {gpu.label: gpu.name for gpu in snapshot.usable}
+    recorded = {*held, *(label for (label, _), seconds in sampled.activities.items() if seconds)}
+    labels = [*names, *sorted(filter(_LABEL.fullmatch, recorded - names.keys()))][:MOST_GPUS]
+    gpus = []
+    for label in sorted(labels, key=lambda label: [int(part) for part in label.split(":")]):
+        busy, idle, unknown = (sampled.activities.get((label, each), 0.0) for each in ("busy", "idle", "unknown"))
+        times = held.get(label, 0.0), busy + idle + unknown, busy + idle, busy
+        gpus.append(GpuTime(snapshot.host, label, names.get(label, ""), *times))
+    return gpus

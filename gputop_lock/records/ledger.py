@@ -1,4 +1,7 @@
-"""The event ledger. Each user appends to day files in their own folder, so no file is ever rewritten."""
+"""The event ledger. Each user appends to day files in their own folder, so no file is ever rewritten.
+
+A file that is finished gets a roll-up in the usage folder, which outlasts it and is quicker to read.
+"""
 
 import os
 import re
@@ -7,11 +10,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast, get_args
 
+from gputop_lock.base.failures import surviving
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.procfs import user_name
 from gputop_lock.model import Event, EventKind, Job, JobKind
+from gputop_lock.records import usage_folder
+from gputop_lock.records.usage_folder import day_name
 
 FORMAT = 1
 KEPT_DAYS = 90
@@ -19,10 +25,8 @@ MAX_FILE_BYTES = 4 << 20
 MAX_USER_BYTES = 256 << 20
 _NAME = re.compile(r"events-([0-9]{8})-([0-9]{4})\.jsonl")
 _RECENT_BYTES, _RECENT_EVENTS = 1 << 16, 150
-
-
-def _day(at: float) -> str:
-    return time.strftime("%Y%m%d", time.gmtime(max(0.0, at)))
+ROLL_UP = "runs"
+_ROLLED_UP_AT_ONCE = 1 << 17  # bytes, after which a backlog waits for the next record
 
 
 def _files(folder: Folder) -> list[str]:
@@ -31,7 +35,7 @@ def _files(folder: Folder) -> list[str]:
 
 def ledger_files(folder: Folder, now: float) -> list[str]:
     """Oldest first, without those that a wrong clock has dated in the future."""
-    return [name for name in _files(folder) if name[7:15] <= _day(now + 60)]
+    return [name for name in _files(folder) if name[7:15] <= day_name(now + 60)]
 
 
 def event_for(job: Job, kind: EventKind, cause: str) -> Event:
@@ -54,28 +58,72 @@ def record(folders: Folders, event: Event) -> None:
     }
     with suppress(OSError):
         mine = folders.my_records()
-        with closing(mine.open_or_make(_file_for(mine, event.at), os.O_RDWR | os.O_APPEND, KEPT_FILE_MODE)) as fd:
+        name = _file_for(mine, names := _files(mine), event.at)
+        with closing(mine.open_or_make(name, os.O_RDWR | os.O_APPEND, KEPT_FILE_MODE)) as fd:
             append_line(fd, compact({"gpulock": FORMAT} | stored))
+        # The last of them is rolled up last, so one look says whether any is due, whichever release began this file.
+        if (finished := [each for each in names if each < name]) and _lacks_roll_up(mine, finished[-1]):
+            roll_up(mine, finished, _ROLLED_UP_AT_ONCE)
 
 
-def _file_for(mine: Folder, at: float) -> str:
-    names = _files(mine)
-    todays = [name for name in names if name.startswith(f"events-{_day(at)}")]
+def _file_for(mine: Folder, names: list[str], at: float) -> str:
+    todays = [name for name in names if name.startswith(f"events-{day_name(at)}")]
     if todays and (found := mine.stat(todays[-1])) and found.st_size < MAX_FILE_BYTES:
         return todays[-1]
     _prune(mine, names, at)
-    return f"events-{_day(at)}-{int(todays[-1][16:20]) + 1 if todays else 0:04}.jsonl"
+    return f"events-{day_name(at)}-{int(todays[-1][16:20]) + 1 if todays else 0:04}.jsonl"
 
 
 def _prune(mine: Folder, names: list[str], now: float) -> None:
     sizes = [(name, found) for name in reversed(names) if (found := mine.stat(name))]
     # By the last day written as well as by the clock, so that one jump of the clock can't empty the ledger.
-    oldest = _day(min(now, sizes[0][1].st_mtime) - (KEPT_DAYS + 1) * 86400) if sizes else ""
-    total = 0
+    oldest = day_name(min(now, sizes[0][1].st_mtime) - (KEPT_DAYS + 1) * 86400) if sizes else ""
+    total, expired = 0, []
     for name, found in sizes:
         total += found.st_size
         if name[7:15] < oldest or total > MAX_USER_BYTES:
-            mine.remove(name)
+            expired.append(name)
+    roll_up(mine, expired[::-1])
+    for name in expired:
+        mine.remove(name)
+
+
+def roll_up_name(name: str, size: int) -> str:
+    """It holds the file's size, since a killed job's record may be added to a day that is long over."""
+    return f"{ROLL_UP}-{name[7:20]}-{size:07}.json"
+
+
+def _lacks_roll_up(mine: Folder, name: str) -> bool:
+    found = mine.stat(name)
+    return found is not None and not (mine / usage_folder.NAME).stat(roll_up_name(name, found.st_size))
+
+
+def roll_up(mine: Folder, names: list[str], most_bytes: float = float("inf")) -> None:
+    """Writes the roll-ups that these files lack, in order, until it has read `most_bytes`. Never raises."""
+    with surviving("rolling up the ledger"), suppress(OSError):  # as on a full disk
+        if not (due := [name for name in names if _lacks_roll_up(mine, name)]):
+            return
+        from gputop_lock.records.runs import encode_runs, runs_of  # late, as it is needed once a day
+
+        usage = usage_folder.made_in(mine)
+        earlier = usage.names()
+        for name in due:
+            if most_bytes > 0 and (found := mine.stat(name)):
+                # One that can't be read must not stay due for good.
+                content, found = mine.read(name, 2 * MAX_FILE_BYTES) or (b"", found)
+                new = roll_up_name(name, found.st_size)
+                usage_folder.write(usage, new, encode_runs(runs_of(ends_in(content, os.geteuid()))))
+                for old in earlier:
+                    if old.startswith(new[:19]) and old < new:
+                        usage.remove(old)
+                most_bytes -= len(content)
+        usage_folder.prune(usage, ROLL_UP)
+
+
+def ends_in(content: bytes, uid: int) -> Iterator[Event]:
+    """A file's events. Alerts, which can be most of it, are passed over unparsed."""
+    lines = (line for line in content.splitlines() if b'"kind":"alert"' not in line)
+    return (event for line in lines if (event := decode_event(line, uid)))
 
 
 def decode_event(line: bytes, uid: int) -> Event | None:
@@ -117,7 +165,7 @@ def events_since(folders: Folders, since: float, only_uid: int | None = None, ho
     """User by user, in the order written. Lines without the bytes `holding` are passed over unparsed."""
     for uid, folder in folders.everyones_records(only_uid):
         for name in _files(folder):
-            read = folder.read(name, 2 * MAX_FILE_BYTES) if name[7:15] >= _day(since) else None
+            read = folder.read(name, 2 * MAX_FILE_BYTES) if name[7:15] >= day_name(since) else None
             for line in read[0].splitlines() if read else ():
                 if holding in line and (event := decode_event(line, uid)) and event.at >= since:
                     yield event

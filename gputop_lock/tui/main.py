@@ -97,7 +97,7 @@ def _started_feed(settings: Settings | None, hosts: list[str] | None, interval: 
 def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
     settings = None if demo else load_settings()
     if hosts:
-        from gputop_lock.monitor.remote.ssh import host_names
+        from gputop_lock.monitor.remote.names import host_names
 
         hosts = host_names(hosts)
     if not (os.isatty(0) and os.isatty(2) and os.isatty(1)):

@@ -12,7 +12,7 @@ from gputop_lock.base.logins import short_logins
 from gputop_lock.base.text import width
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.remote import values
-from gputop_lock.records.gpu_time import Report, Tally
+from gputop_lock.records.report import Report, Tally
 from gputop_lock.render.band import band_line, band_rows
 from gputop_lock.render.dashboard.view import Page
 from gputop_lock.render.report_text import report_text

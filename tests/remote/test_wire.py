@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gputop_lock.errors import UsageError
 from gputop_lock.model import Alert, Driver, Event, Finding, Job, Progress
 from gputop_lock.monitor.remote.host import Host
-from gputop_lock.monitor.remote.ssh import host_names
+from gputop_lock.monitor.remote.names import host_names
 from gputop_lock.monitor.remote.wire import Decoder, Encoder, GarbledError
 from gputop_lock.records.archive import Past
 from gputop_lock.records.samples import sample_of

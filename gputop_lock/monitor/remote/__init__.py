@@ -1,1 +1,1 @@
-"""Other servers, read through one long-lived ssh each."""
+"""Other servers, read over the user's own ssh."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.monitor.remote.link import Link, Timing
-from gputop_lock.monitor.remote.ssh import host_names
+from gputop_lock.monitor.remote.names import host_names
 
 _STOP_SECONDS = 1.0
 

@@ -26,7 +26,7 @@ class Failure(NamedTuple):
     @property
     def lasting(self) -> bool:
         """It needs a person; trying again and again could get this machine banned."""
-        return self.state != "dead"
+        return self.state not in ("dead", "slow")
 
 
 def diagnose(status: int | None, errors: bytes, command: str) -> Failure:

@@ -1,18 +1,10 @@
 """One run of the user's own ssh, which can neither prompt nor outlive this process."""
 
 import os
-import re
 import shutil
 import signal
-from collections.abc import Iterable
 from contextlib import suppress
 
-from gputop_lock.base.text import clean
-from gputop_lock.errors import UsageError
-
-MOST_HOSTS = 64
-# No shell character either: ssh puts the name into a ProxyCommand unquoted.
-_HOST = re.compile(r"\w(?:[\w.:%/+\[\]-]|@(?!-)){0,254}|::[0-9a-fA-F:.]{1,40}")
 _OPTIONS = (
     "BatchMode=yes",
     "ConnectTimeout=10",
@@ -26,19 +18,6 @@ _OPTIONS = (
 )
 # Descriptor 3 is a pipe from this process. However that ends, the pipe closes, and ssh and its proxies are killed.
 _TETHER = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-
-
-def host_names(spelled: Iterable[str]) -> list[str]:
-    """The values of `--host`, each of which may list several with commas. Raises UsageError."""
-    names = list(dict.fromkeys(name.strip() for each in spelled for name in each.strip(", ").split(",")))
-    for name in names:
-        if not _HOST.fullmatch(name):
-            raise UsageError(
-                f"--host: '{clean(name, 60)}' is not a host: write node7, ml1@node7 or a name from your ssh config"
-            )
-    if len(names) > MOST_HOSTS:
-        raise UsageError(f"--host: {len(names)} hosts are more than the limit of {MOST_HOSTS}")
-    return names
 
 
 class Ssh:
