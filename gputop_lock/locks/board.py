@@ -233,10 +233,14 @@ class Board:
         from gputop_lock.locks import stored_index  # most commands never meet one
 
         self._indexes = self._indexes or stored_index.IndexReader(self.folders.jobs)
-        ticketed = {name.rpartition("-")[2] for name in self._turns}.union(self._listed)
+        waiters, claims = {name.rpartition("-")[2]: name for name in self._turns}, set(self._listed)
+
+        def has_ticket(file: str) -> bool:
+            return file in claims or (file in waiters and self._waiting.read(waiters[file]) is not None)
+
         jobs, more = [], dict[str, int]()
         for index in self._indexes.read(self._index_names, whole, but_uid):
-            jobs += [job for job in index.jobs if f"{job.id}.json" not in ticketed]
+            jobs += [job for job in index.jobs if not has_ticket(f"{job.id}.json")]
             if index.more:
                 user = procfs.user_name(index.uid)
                 more[user] = more.get(user, 0) + index.more

@@ -93,9 +93,9 @@ def test_jobs_stay_queued_while_the_driver_is_not_up_after_a_reboot(one_gpu):
     reboot(one_gpu)
     for path in one_gpu.dir.glob("records/*/inventory*"):
         path.unlink()
-    one_gpu.driver.faults("nvmlInitWithFlags * error 9")
+    one_gpu.driver.faults("nvmlInit * error 18")
     one_gpu.gpulock("resume")
-    wait_for(lambda: "can't join the queue" in jobs(one_gpu)[job]["reason"])
+    wait_for(lambda: "can't join the queue" in str(jobs(one_gpu)[job]["reason"]))
     one_gpu.driver.faults("")
     assert one_gpu.gpulock("wait", job).returncode == 0 and order(one_gpu) == ["job"]
 
@@ -180,7 +180,7 @@ def test_a_full_disk_refuses_a_submission_whole(machine):
     need_root()
     line = (
         'mount -t tmpfs -o size=64k none "$XDG_STATE_HOME" && gpulock run --detach --hold -- true >first && '
-        'cat /dev/zero >"$XDG_STATE_HOME/filler" 2>/dev/null; gpulock run --detach "$@" -- touch ran; echo "status $?"; '
+        'cat /dev/zero >"$XDG_STATE_HOME/filler" 2>&-; gpulock run --detach "$@" -- touch ran; echo "status $?"; '
         'gpulock jobs --json | grep -o \'"id"\' | wc -l; find "$XDG_STATE_HOME" -path "*/drafts/[a-z][0-9]*" | wc -l; '
         "gpulock cancel --all"
     )

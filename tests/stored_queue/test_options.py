@@ -76,18 +76,17 @@ def test_at_keeps_no_gpu_and_starts_no_sooner(one_gpu):
 
 def test_priority_and_hold_order_my_own_jobs(one_gpu):
     holder = one_gpu.hold().running()
-    ids = {name: noting(one_gpu, name) for name in "abcd"}
+    ids = {name: noting(one_gpu, name) for name in ("lowered", "held", "plain", "raised")}
     noting(one_gpu, "urgent", "--priority", "5")
-    assert one_gpu.gpulock("update", "d", "--priority", "2").returncode == 0
-    assert one_gpu.gpulock("update", "a", "--priority", "-1").returncode == 0
-    assert one_gpu.gpulock("update", "b", "--hold").returncode == 0
-    waiting = one_gpu.status(uid=ML2)["waiting"]
-    assert [(job["name"], job["priority"]) for job in waiting] == [("urgent", 5), ("d", 2), ("c", 0), ("a", -1), ("b", 0)]
+    for change in ("raised --priority 2", "lowered --priority -1", "held --hold"):
+        assert one_gpu.gpulock("update", *change.split()).returncode == 0
+    waiting = {job["name"]: job["priority"] for job in one_gpu.status(uid=ML2)["waiting"]}
+    assert list(waiting.items()) == [("urgent", 5), ("raised", 2), ("plain", 0), ("lowered", -1), ("held", 0)]
     holder.finish()
-    assert one_gpu.gpulock("wait", ids["a"]).returncode == 0 and order(one_gpu) == ["urgent", "d", "c", "a"]
-    assert state(one_gpu, ids["b"]) == "held" and one_gpu.is_free()
-    assert one_gpu.gpulock("update", "b", "--unhold").returncode == 0
-    assert one_gpu.gpulock("wait", "--all").returncode == 0 and order(one_gpu)[-1] == "b"
+    assert one_gpu.gpulock("wait", ids["lowered"]).returncode == 0 and order(one_gpu) == list(waiting)[:4]
+    assert state(one_gpu, ids["held"]) == "held" and one_gpu.is_free()
+    assert one_gpu.gpulock("update", "held", "--unhold").returncode == 0
+    assert one_gpu.gpulock("wait", "--all").returncode == 0 and order(one_gpu) == list(waiting)
 
 
 def test_priority_and_hold_work_on_foreground_jobs_and_pass_no_colleague(one_gpu):
@@ -142,7 +141,9 @@ def test_a_job_that_was_stopped_is_not_retried(one_gpu, options, line, status):
 
 def test_a_job_without_a_gpu_runs_on_a_full_machine_and_can_ask_for_one(one_gpu):
     holder = one_gpu.hold().running()
-    job = submit(one_gpu, "--no-gpu", "-c", 'echo "[$CUDA_VISIBLE_DEVICES]"; gpulock run -- printenv CUDA_VISIBLE_DEVICES')
+    job = submit(
+        one_gpu, "--no-gpu", "-c", 'echo "[$CUDA_VISIBLE_DEVICES]"; gpulock run -- printenv CUDA_VISIBLE_DEVICES'
+    )
     wait_for(lambda: one_gpu.board().waiting())
     holder.finish()
     assert one_gpu.gpulock("wait", job).returncode == 0
@@ -201,7 +202,7 @@ def test_in_runs_beside_my_own_job_only(machine):
     assert done.stdout == "2\n"
     assert [machine.gpulock("run", "--in", host.id, "--", "true", uid=uid).returncode for uid in (ML2, None)] == [2, 2]
     guest = machine.hold("--in", host.id, uid=ML1).running()
-    machine.driver.process(guest.pid, "2 C 500")
+    machine.driver.process(guest.pid, "gpu=2 mem=500")
     assert [each["job"] for each in machine.status(uid=ML2)["gpus"][2]["processes"]] == [host.id]
     assert machine.gpulock("cancel", host.id, uid=ML1).returncode == 0
     assert guest.process.wait(PATIENCE) and "was stopped" in guest.process.stderr.read()
@@ -214,7 +215,9 @@ def test_jobs_says_why_a_job_failed_and_logs_gives_its_end(machine):
     assert "out of memory" in machine.gpulock("jobs").stdout.splitlines()[1]
     whole = machine.gpulock("logs", job).stdout.splitlines(keepends=True)
     for count in (0, 1, 3, 50_000, 200_000):
-        assert machine.gpulock("logs", "--tail", str(count), "big").stdout == "".join(whole[max(0, len(whole) - count) :])
+        assert machine.gpulock("logs", "--tail", str(count), "big").stdout == "".join(
+            whole[max(0, len(whole) - count) :]
+        )
     assert json.loads(machine.gpulock("jobs", "--json", "--since", "0").stdout)["jobs"] == []
 
 

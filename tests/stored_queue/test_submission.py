@@ -13,7 +13,7 @@ from tests.stored_queue.steps import jobs, order
         ("X=1 torchrun --nproc_per_node 2 src/trian.py", "src/trian.py does not exist"),
         ("cd src && python train.py", "src/train.py does not exist"),
         ("cd $HOME && python trian.py", None),
-        ("uv run python run.py", "run.py does not exist"),
+        ("uv run python go.py", "go.py does not exist"),
         ("bash go.sh", "go.sh does not exist"),
         ("./go.sh", "go.sh does not exist"),
         ("python -m pytest new.py", None),
@@ -98,7 +98,9 @@ def test_the_input_of_a_loop_is_left_alone(machine, loop):
     body = 'while read n; do id=$(gpulock run --detach -- sh -c "cat; echo $n >>order"); done'
     assert machine.call("bash", "-c", loop.format(body)).returncode == 0
     assert machine.gpulock("wait", *jobs(machine)).returncode == 0 and sorted(order(machine)) == ["1", "2", "3"]
-    done = machine.call("bash", "-c", loop.format("while read n; do gpulock run --detach -- python -; echo $n $?; done"))
+    done = machine.call(
+        "bash", "-c", loop.format("while read n; do gpulock run --detach -- python -; echo $n $?; done")
+    )
     assert done.stdout == "1 2\n2 2\n3 2\n" and "may be reading too" in done.stderr
 
 
