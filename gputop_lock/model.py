@@ -14,8 +14,8 @@ DriverState = Literal["ok", "none", "error", "stale"]
 # "python" is `acquire`; "plugin" is the gpu-lock plugin's ticket; "flock" is a plain flock on one of the lock files.
 JobKind = Literal["run", "reserve", "python", "plugin", "flock"]
 ComputeMode = Literal["default", "exclusive", "prohibited"]
-# "preempted" and "retried" are attempts that are not the job's last.
 EventKind = Literal["ran", "failed", "refused", "cancelled", "alert", "preempted", "retried"]
+EARLIER_ATTEMPTS: tuple[EventKind, ...] = "preempted", "retried"  # the ends of attempts that are not a job's last
 JobState = Literal["queued", "held", "running", "done", "failed", "cancelled", "skipped", "lost"]
 # What a job's length is guessed by. "history" is the same command's runs, and "user" its user's last jobs of any kind.
 # A start is "partial" where it takes no account of jobs with no expected end, and so may well come sooner.

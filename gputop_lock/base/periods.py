@@ -12,7 +12,6 @@ from gputop_lock.errors import UsageError
 DEFAULT_SECONDS = 7 * 86400.0
 _EXAMPLES = "write 2026-11-01, 2026-11, 'last month', '2026-11-01 09:00' or a time ago such as 30d"
 _FIRST_YEAR = 1971
-_FIRST_BARE_YEAR = 2020  # any other bare number counts seconds, as in every duration
 
 
 class Period(NamedTuple):
@@ -88,8 +87,8 @@ def _week_month_or_year(spelled: str, today: date) -> tuple[date, date] | None:
             return monday, monday + timedelta(7)
         year, month, months = (today.year, today.month - back, 1) if near[2] == "month" else (today.year - back, 1, 12)
         return _month(year, month), _month(year, month + months)
-    if re.fullmatch("[0-9]{4}", spelled) and _FIRST_BARE_YEAR <= int(spelled) <= today.year + 1:
-        return _month(int(spelled), 1), _month(int(spelled), 13)
+    if whole := re.fullmatch("year ([0-9]{4})", spelled):  # a bare number counts seconds, as in every duration
+        return _month(int(whole[1]), 1), _month(int(whole[1]), 13)
     forms = r"(?P<year>[0-9]{4})[-/](?P<month>[0-9]{1,2})", r"(?P<month>[a-z]+)(?: (?P<year>[0-9]{4}))?"
     found = next(filter(None, (re.fullmatch(form, spelled) for form in forms)), None)
     if found is None or (named := month_of(found["month"])) is None:

@@ -34,7 +34,7 @@ def briefing(snapshot: Snapshot, settings: Settings) -> str:
         " or `# nogpu` if it uses none.",
         "A command gets one GPU, which it sees as device 0, unless it states more or names some (--nproc_per_node 4,"
         " CUDA_VISIBLE_DEVICES=0,1, cuda:1). To ask outright: `gpulock run --gpus 4 -- COMMAND`.",
-        f"Now: {len(snapshot.running)} running, {len(snapshot.waiting)} waiting. `gpulock status` shows who.",
+        f"Now: {len(snapshot.running)} running, {snapshot.queue_length} waiting. `gpulock status` shows who.",
     ]
     return "\n".join(rules)
 

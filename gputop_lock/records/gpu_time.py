@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gputop_lock.base.procfs import user_name
-from gputop_lock.model import Job, Snapshot
+from gputop_lock.model import EARLIER_ATTEMPTS, Job, Snapshot
 from gputop_lock.records.report import GpuTime, Report, Tally, ranked, summed
 from gputop_lock.records.runs import Run
 from gputop_lock.records.sample_days import NOBODY_KNOWN
@@ -13,7 +13,6 @@ from gputop_lock.records.sampled_time import Sampled
 
 # The kinds of an attempt that is not its job's last: GPU time, but no run. An end of any other kind is a run if it
 # had a start.
-_EARLIER_ATTEMPTS = frozenset({"preempted"})
 # The others take GPUs by plain flock or through the plugin, and leave no record when they end.
 _RECORDED_KINDS = ("run", "reserve", "python")
 _LABEL = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")
@@ -73,7 +72,7 @@ def _with_live(runs: Iterable[Run], snapshot: Snapshot) -> Iterator[Run]:
 
 def _precedes(run: Run, job: Job) -> bool:
     """Whether the run is an earlier attempt than the one that `job` stands for."""
-    return run.kind in _EARLIER_ATTEMPTS and job.since > run.ended - (run.seconds or 0)
+    return run.kind in EARLIER_ATTEMPTS and job.since > run.ended - (run.seconds or 0)
 
 
 class _Sums:
@@ -110,7 +109,7 @@ class _Sums:
             tally.refused += kind == "refused"
         if seconds is None or not started:
             return
-        tally.runs += kind not in _EARLIER_ATTEMPTS
+        tally.runs += kind not in EARLIER_ATTEMPTS
         tally.running += kind == "running"
         if peak is not None and peak >= (tally.peak_mib or 0):
             tally.peak_mib = peak

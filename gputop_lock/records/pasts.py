@@ -15,12 +15,12 @@ from typing import Any
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, closing
 from gputop_lock.base.folders import Folders
-from gputop_lock.model import Job
+from gputop_lock.model import EARLIER_ATTEMPTS, Job
 from gputop_lock.records.ledger import ledger_files
 from gputop_lock.scheduling.past import Past, Run, command_key
 
 FORMAT = 1
-_ENDS_OF_ATTEMPTS = "ran", "failed", "cancelled", "preempted", "retried"
+_ENDS_OF_ATTEMPTS = "ran", "failed", "cancelled", *EARLIER_ATTEMPTS
 MOST_BYTES_AT_ONCE = 8 << 20  # of one user's lines; the older ones of a longer backlog are left out
 _SAVED_AFTER_BYTES = 16 << 10
 _MAX_SUMMARY_BYTES = 1 << 18

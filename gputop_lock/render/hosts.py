@@ -56,7 +56,7 @@ def _overview(host: Host, own_release: str) -> tuple[str, ...]:
         ",".join(gpu.label for gpu in free) or "–",
         most_room(free),
         str(len(snapshot.running)),
-        str(len(snapshot.waiting)),
+        str(snapshot.queue_length),
         str(sum(alert.severity >= WARNING for alert in snapshot.alerts)),
         " · ".join(filter(None, notes)),
     )

@@ -33,7 +33,7 @@ def shown(since, until=None):
     [
         *((each, "2026-11-01", "2026-12-01") for each in ("2026-11", "2026/11", "nov", "November 2026")),
         *((each, "2026-11-04", "2026-11-05") for each in ("2026-11-04", "20261104", "4 nov", "Nov 4th, 2026")),
-        *((each, "2026-01-01", "2027-01-01") for each in ("2026", "last year")),
+        *((each, "2026-01-01", "2027-01-01") for each in ("year 2026", "last year")),
         ("2026-12", "2026-12-01", "2027-01-01"),
         ("last month", "2027-02-01", "2027-03-01"),
         ("last week", "2027-03-22", "2027-03-29"),
@@ -53,6 +53,7 @@ def test_a_day_month_or_year_is_included_whole_at_either_end(words, first, after
         ("1.5h", 5400),
         ("1m", 60),
         ("30d", 30 * 86400),
+        ("2026", 2026),
         ("2w ago", 14 * 86400),
         (None, 604800),
     ],

@@ -71,7 +71,7 @@ class Lessons:
 def lesson_of(event: Fields) -> Lesson | None:
     """None where the record proves nothing, as of a job that failed before it could reach its GPU."""
     at, seconds, count = event.number("at") or 0.0, event.number("seconds") or 0.0, len(event.items("gpus"))
-    if event.text("job_kind") or event.text("kind") not in ("ran", "failed", "cancelled", "preempted"):
+    if event.text("job_kind") or event.text("kind") not in ("ran", "failed", "cancelled", "preempted", "retried"):
         return None
     if peak_mib := event.whole("peak_mib"):
         return Lesson(peak_mib, count, at - seconds)
