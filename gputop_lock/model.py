@@ -267,6 +267,7 @@ class Job(NamedTuple):
     priority: int = 0  # among its user's own waiters; the highest goes first
     delay: Obstacle | None = None  # why a waiter is not ready. It is passed over meanwhile.
     stored: bool = False  # a waiter that has no process or ticket yet, and so keeps no GPU
+    precedes_unlisted: bool = False  # its user's next stored jobs are too far back for the scheduler to see
     # What the scheduler makes of it:
     recent_use: float | None = None  # its user's GPU-seconds, fading with age
     coming_use: float = 0.0  # what its user's running jobs and next job are expected to add, which counts too

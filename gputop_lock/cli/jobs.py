@@ -1,13 +1,17 @@
 import argparse
 import json
 import os
+import sys
 import time
+from itertools import chain
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.units import parse_duration
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.config import load_settings
+from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.locks.board import Board
+from gputop_lock.model import JobRecord
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.render.job_list import jobs_json, jobs_text
 from gputop_lock.stored.catalog import Catalog
@@ -19,16 +23,33 @@ def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("--all", action="store_true", help="everyone's, and not only mine")
     add("--since", type=checked(parse_duration), default="7d", metavar="D", help="how far back ended jobs go (7d)")
+    add("--host", action="append", metavar="H|all", help="those on this server instead, over ssh; repeatable")
     add("--json", action="store_true", help="print JSON, for programs")
     parser.examples("gpulock jobs", """gpulock jobs --json | jq -r '.jobs[] | select(.state == "failed") | .id'""")
 
 
 def main(args: argparse.Namespace) -> int:
-    settings, folders, now = load_settings(), Folders.locate(), time.time()
-    revive(folders)
-    records = list_jobs(Catalog(Board(folders)), settings, now - args.since, args.all)
+    by_host, is_whole = _listed_elsewhere(args) if args.host else ({host_name(): listed_here(args)}, True)
     if args.json:
-        print(json.dumps(jobs_json(records, host_name())))
-    else:
-        print(jobs_text(records, now, os.get_terminal_size(1).columns or None if os.isatty(1) else None, args.all))
-    return 0
+        print(json.dumps(jobs_json(by_host)))
+    elif by_host:
+        records = sorted(chain(*by_host.values()), key=lambda record: record.submitted)
+        print(
+            jobs_text(records, time.time(), os.get_terminal_size(1).columns or None if os.isatty(1) else None, args.all)
+        )
+    return 0 if is_whole else EXIT_FAILED
+
+
+def listed_here(args: argparse.Namespace) -> list[JobRecord]:
+    settings, folders = load_settings(), Folders.locate()
+    revive(folders)
+    return list_jobs(Catalog(Board(folders)), settings, time.time() - args.since, args.all)
+
+
+def _listed_elsewhere(args: argparse.Namespace) -> tuple[dict[str, list[JobRecord]], bool]:
+    from gputop_lock.hosts.listing import jobs_of_hosts  # late, to keep the local list quick
+    from gputop_lock.monitor.remote.names import host_names
+
+    names = host_names(args.host)
+    by_host = jobs_of_hosts(names, load_settings().remote_command, sys.argv[1:])
+    return by_host, len(by_host) == len(names)

@@ -47,27 +47,32 @@ def main(args: argparse.Namespace) -> int:
         return 0
     is_path = ("/" in args.id or args.id.endswith(".log")) and os.path.isfile(args.id)
     job_id = "" if is_path else _find_job(catalog, args.id)
-    path = log_path(job_id) if job_id else Path(args.id)
+    print_log(catalog, job_id, log_path(job_id) if job_id else Path(args.id), args.follow, args.raw, args.tail)
+    return 0
 
+
+def print_log(
+    catalog: Catalog, job_id: str, path: Path, follow: bool, raw: bool, tail: int | None = None, start: int = 0
+) -> None:
     def goes_on() -> bool:
         if entry := catalog.entry(job_id):  # which may be between two fronts
             return entry.stage != "ended" or is_being_written(path)
         return is_being_written(path)
 
     while not path.exists() and goes_on():
-        if not args.follow:
+        if not follow:
             say(f"{job_id} has not started yet")
-            return 0
+            return
         time.sleep(0.2)
     try:
         log = path.open("rb")
     except OSError as error:
         raise GpulockError(describe(error)) from None
     with log:
-        if args.tail is not None:
-            sys.stdout.buffer.write(last_lines(log, args.tail, args.raw))
-        _print(log, goes_on if args.follow else lambda: False, None if args.raw else RedrawThinner())
-    return 0
+        log.seek(start)
+        if tail is not None:
+            sys.stdout.buffer.write(last_lines(log, tail, raw))
+        _print(log, goes_on if follow else lambda: False, None if raw else RedrawThinner())
 
 
 def _find_job(catalog: Catalog, word: str) -> str:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
 
 from gputop_lock import __version__
 from gputop_lock.base.files import fill_standard_descriptors
@@ -64,13 +63,15 @@ def _dispatch(arguments: list[str]) -> int:
     if verb not in VERBS:
         raise UsageError(_unknown(verb))
 
-    from gputop_lock.cli.parser import Parser
+    from gputop_lock.cli.parser import parse_command
 
-    module = import_module(f"gputop_lock.cli.{verb}")
-    parser = Parser(verb, VERBS[verb])
-    module.configure(parser)
-    status: int = module.main(parser.parse_args(rest))
-    return status
+    verbs_main, args = parse_command(verb, rest)
+    ids = args.ids if "ids" in args else [args.id or ""] if verb == "logs" else []
+    if any(":" in word and not (verb == "logs" and os.path.isfile(word)) for word in ids):
+        from gputop_lock.cli.ids_elsewhere import on_their_hosts
+
+        return on_their_hosts(verb, args, verbs_main)
+    return verbs_main(args)
 
 
 def _unknown(verb: str) -> str:

@@ -2,11 +2,13 @@
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn, TypeVar
 
 from gputop_lock.base.text import clean
+from gputop_lock.cli.verbs import VERBS
 from gputop_lock.errors import UsageError
 
 T = TypeVar("T")
@@ -37,6 +39,13 @@ class Parser(argparse.ArgumentParser):
 
             message += f"; {guess(message.split()[2].partition('=')[0], self.options(), 'the options are')}"
         raise UsageError(f"{clean(message)} (see `{self.prog} --help`)")
+
+
+def parse_command(verb: str, words: Sequence[str]) -> tuple[Callable[[argparse.Namespace], int], argparse.Namespace]:
+    """The verb's `main`, and what to call it with."""
+    module, parser = import_module(f"gputop_lock.cli.{verb}"), Parser(verb, VERBS[verb])
+    module.configure(parser)
+    return module.main, parser.parse_args(words)
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:

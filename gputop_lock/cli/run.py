@@ -35,6 +35,7 @@ def configure(parser: Parser) -> None:
     add("--in", dest="inside", metavar="ID", help="run at once beside that job or reservation of mine, on its GPUs")
     add("--detach", action="store_true", help="store the job, print its id, and keep its output for `logs`")
     add("--separate", action="store_true", help="with --detach inside a job: queue as a job of its own")
+    add("--host", action="append", metavar="H|any", help="run it on that server, or on mine where it starts first")
     add_queue_options(parser)
     add("--dry-run", action="store_true", help="only say when and where it would start, and who is in the way")
     add("--keep-visible", action="store_true", help="lock the devices, but leave CUDA_VISIBLE_DEVICES alone")
@@ -59,12 +60,32 @@ def configure(parser: Parser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    command = command_of(args)
+    if args.host:
+        from gputop_lock.cli.run_elsewhere import run_elsewhere
+
+        return run_elsewhere(args, command)
+    monitor = Monitor(load_settings(), Folders.locate())
+    spec = spec_of(args, command, monitor)
+    if args.dry_run:
+        from gputop_lock.cli.dry_run import dry_run
+
+        print(*dry_run(spec, conditions_from(args, monitor.board), monitor, args.detach).lines, sep="\n")
+        return 0
+    return _detach(spec, args, monitor) if args.detach else _run_here(spec, args, monitor)
+
+
+def command_of(args: argparse.Namespace) -> Command:
+    """Raises UsageError for options that contradict each other."""
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
     _require_agreement(args, argv)
     watching = not args.no_watch, args.stop_on
-    command = Command.of_argv(argv, *watching) if argv else Command.of_line(args.line or "", *watching)
-    spec, monitor = spec_from(args, command, "run", args.keep_visible), Monitor(load_settings(), Folders.locate())
-    spec = spec._replace(
+    return Command.of_argv(argv, *watching) if argv else Command.of_line(args.line or "", *watching)
+
+
+def spec_of(args: argparse.Namespace, command: Command, monitor: Monitor) -> JobSpec:
+    spec = spec_from(args, command, "run", args.keep_visible)
+    return spec._replace(
         request=spec.request._replace(gpus=0) if args.no_gpu else spec.request,
         stopping=stopping_from(args),
         retries=args.retries,
@@ -72,12 +93,6 @@ def main(args: argparse.Namespace) -> int:
         separate=args.separate,
         inside="" if args.inside is None else _own_grant(args.inside, monitor),
     )
-    if args.dry_run:
-        from gputop_lock.cli.dry_run import dry_run
-
-        print(dry_run(spec, conditions_from(args, monitor.board), monitor))
-        return 0
-    return _detach(spec, args, monitor) if args.detach else _run_here(spec, args, monitor)
 
 
 def _require_agreement(args: argparse.Namespace, argv: list[str]) -> None:

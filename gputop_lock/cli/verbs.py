@@ -23,6 +23,7 @@ VERBS = {
     "report": "sum up GPU use by user and by job",
     "metrics": "print or serve Prometheus metrics",
     "stream": "print snapshots for another machine's --host; ends when stdin closes",
+    "remote": "carry out a request of another machine's `run --host`",
     "completion": "print the completion script for bash, zsh or fish",
     "drain": "as an admin, take GPUs out of service",
     "undrain": "put drained GPUs back in service",

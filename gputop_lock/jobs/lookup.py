@@ -16,6 +16,10 @@ from gputop_lock.records.ledger import events_since
 _NAMES_SECONDS = 30 * 86400
 
 
+class NoSuchJobError(UsageError):
+    pass
+
+
 def live_tickets(board: Board, with_own_stored: bool = True) -> dict[str, Ticket]:
     """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own.
 
@@ -77,7 +81,7 @@ def _ended_named(name: str, folders: Folders) -> dict[str, float]:
     return {each.job: each.at for each in ended if each.kind != "alert" and each.job}
 
 
-def no_such_job(word: str, among: str, lister: str = "jobs") -> UsageError:
-    return UsageError(
+def no_such_job(word: str, among: str, lister: str = "jobs") -> NoSuchJobError:
+    return NoSuchJobError(
         f"no {among} has an id that starts with '{clean(word, 40)}', or that name; `gpulock {lister}` lists them"
     )

@@ -32,6 +32,7 @@ from gputop_lock.model import Job, Obstacle, ObstacleKind
 SUFFIX = ".queue"
 MOST_JOBS = 20_000
 MOST_IN_HEAD = 64
+FIRST_IN_HEAD = 32  # its other places are for the first job of each further shape
 PAUSED = Obstacle("paused")
 _MAX_HEAD_BYTES, _MAX_BYTES, _STAMP_BYTES = 1 << 18, 64 << 20, 48
 _AFTER_EVERY_TICKET = 10**15, 10**19
@@ -136,6 +137,8 @@ class IndexReader:
         jobs = _decoded(head, found.st_uid, paused, 0, MOST_IN_HEAD)
         if whole:
             jobs += _decoded(Fields.parse(second), found.st_uid, paused, len(jobs), MOST_JOBS)
+        elif head.whole("more") and len(jobs) >= FIRST_IN_HEAD:
+            jobs[FIRST_IN_HEAD - 1] = jobs[FIRST_IN_HEAD - 1]._replace(precedes_unlisted=True)
         return stamp, Index(found.st_uid, tuple(jobs), 0 if whole else min(MOST_JOBS, head.whole("more") or 0), paused)
 
 

@@ -1,7 +1,7 @@
 """A list of jobs as `gpulock jobs` gives it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gputop_lock.base.text import cut, plural
@@ -16,8 +16,8 @@ _MOST_ON_A_TERMINAL = 20  # of the ended jobs, and of the waiting ones
 _TITLE_CELLS = 50
 
 
-def jobs_json(records: Sequence[JobRecord], host: str) -> dict[str, Any]:
-    return {"version": VERSION, "jobs": [_as_json(record, host) for record in records]}
+def jobs_json(by_host: Mapping[str, Sequence[JobRecord]]) -> dict[str, Any]:
+    return {"version": VERSION, "jobs": [_as_json(each, host) for host, records in by_host.items() for each in records]}
 
 
 def _as_json(record: JobRecord, host: str) -> dict[str, Any]:

@@ -49,12 +49,13 @@ def decide(job: Job, machine: Machine) -> Admission:
 
 
 def joined(job: Job, machine: Machine) -> Machine:
-    """The machine with the job at the end of its queue, unless it is there already."""
+    """The machine with the job at the end of its queue, unless it is there already. Tickets go before stored jobs."""
     if any(_is(each, job) for each in machine.queue):
         return machine
-    turn = tuple(1 + max((each.turn[part] for each in machine.queue), default=0) for part in (0, 1))
+    earlier = [each.turn for each in machine.queue if job.stored or not each.stored]
+    turn = tuple(1 + max((each[part] for each in earlier), default=0) for part in (0, 1))
     joining = job._replace(since=machine.terms.now, uptime=machine.terms.uptime, turn=turn)
-    return machine._replace(queue=[*machine.queue, joining])
+    return machine._replace(queue=[*machine.queue[: len(earlier)], joining, *machine.queue[len(earlier) :]])
 
 
 def decide_after(job: Job, machine: Machine) -> tuple[Admission, list[Job]]:

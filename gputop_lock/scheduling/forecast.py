@@ -64,6 +64,8 @@ class _Forecast:
                     break
                 if verdict.gpus is not None:
                     yield self._start(job, verdict.gpus, verdict.passes)
+                    if job.precedes_unlisted:  # any later time would leave those out
+                        return
                     some_start = some_start or job.shared  # more of its like may fit than there are GPUs
             if not any(self._waiting.values()) or not (some_start or self._advance()):
                 return

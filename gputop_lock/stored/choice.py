@@ -3,13 +3,12 @@
 import os
 from collections.abc import Container, Hashable, Iterable, Sequence
 
-from gputop_lock.locks.stored_index import MOST_IN_HEAD
+from gputop_lock.locks.stored_index import FIRST_IN_HEAD, MOST_IN_HEAD
 from gputop_lock.model import Job
 from gputop_lock.scheduling.likeness import shape_of
 
 _IN_LINE = 2  # the second is there for the hand-off while the first starts
 _MOST_WITH_BLOCKED = 4
-_FIRST_SHOWN = MOST_IN_HEAD // 2
 _LEAST_WITHOUT_GPUS = 8
 
 
@@ -38,9 +37,9 @@ def to_wait_in_line(ordered: Sequence[Job], blocked: Container[Hashable]) -> lis
 
 def split_for_index(ordered: Sequence[Job]) -> tuple[list[Job], list[Job]]:
     """The first jobs, with the first that is ready of each further shape; and the others."""
-    head, rest = list(ordered[:_FIRST_SHOWN]), []
+    head, rest = list(ordered[:FIRST_IN_HEAD]), []
     shapes = set(map(shape_of, head))
-    for job in ordered[_FIRST_SHOWN:]:
+    for job in ordered[FIRST_IN_HEAD:]:
         if len(head) < MOST_IN_HEAD and not job.delay and (shape := shape_of(job)) not in shapes:
             shapes.add(shape)
             head.append(job)

@@ -90,11 +90,15 @@ def _try_to_reach(
     return "none"
 
 
+def local_folder(store: Store) -> str:
+    """A private folder for locks and sockets, which a home folder may not allow."""
+    return store.folders.my_records().make(f"queue-{store.key}", 0o700).path
+
+
 def _places(store: Store) -> Iterator[str]:
-    """The second is for a home folder that has no locks or no sockets."""
     if os.path.isdir(store.path):
         yield store.path
-        yield store.folders.my_records().make(f"queue-{store.key}", 0o700).path
+        yield local_folder(store)
 
 
 def _send(address: str, message: bytes, deadline: float | None) -> None:

@@ -28,11 +28,11 @@ from gputop_lock.stored.recipe import Recipe, apart_from, encode_recipe
 from gputop_lock.stored.store import Store
 
 
-def submit(spec: JobSpec, conditions: Conditions, inputs: dict[int, bytes], monitor: Monitor) -> str:
+def submit(spec: JobSpec, conditions: Conditions, inputs: dict[int, bytes], monitor: Monitor, job_id: str = "") -> str:
     """Returns the job's id once it is stored and listed. Raises GpulockError, and then nothing is stored."""
     spec.command.require_sense()
     spec.command.require_program()
-    submission = Submission(monitor)
+    submission = Submission(monitor, job_id)
     environment = dict(spec.environment)
     own_claims = [claim for claim in monitor.board.claims() if claim.job.uid == os.geteuid()]
     host = enclosing_job(monitor.board, environment, (), own_claims)
@@ -54,8 +54,9 @@ def submit(spec: JobSpec, conditions: Conditions, inputs: dict[int, bytes], moni
 
 
 class Submission:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, job_id: str = "") -> None:
+        """`job_id` is for a single job, whose id has been chosen on another host."""
+        self._monitor, self._given_id = monitor, job_id
         try:
             self._store = Store(monitor.folders)
         except GpulockError as error:
@@ -110,8 +111,9 @@ class Submission:
         return job.id
 
     def _job_of(self, spec: JobSpec) -> Job:
-        while self._store.stage_of(job_id := new_id()) or logs.log_path(job_id).exists():
-            pass
+        job_id = self._given_id or new_id()
+        while not self._given_id and (self._store.stage_of(job_id) or logs.log_path(job_id).exists()):
+            job_id = new_id()
         return spec.ticket(job_id).job._replace(since=time.time())
 
     def _resolved(self, spec: JobSpec) -> Job:

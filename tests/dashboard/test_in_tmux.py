@@ -171,7 +171,7 @@ def test_two_servers_over_ssh(client, server, terminal):  # noqa: F811
     shell.shows("4 of 5 GPUs free")
     shell.press("q")
     shell.shows("status=0")
-    wait_for(lambda: not first.streams() and not second.streams(), "the streams to end")
+    wait_for(lambda: not first.running("stream") and not second.running("stream"), "the streams to end")
     assert job.process.poll() is None and second.machine.status()["enabled"]
 
 

@@ -109,8 +109,8 @@ class Server:
             self._daemon.kill()
             self._daemon.wait()
 
-    def streams(self):
-        return [each for each in self.machine.processes() if _is(each, "gpulock") and "stream" in _words(each)]
+    def running(self, verb):
+        return [each for each in self.machine.processes() if _is(each, "gpulock") and verb in _words(each)]
 
     def close(self):
         self.cut()

@@ -32,29 +32,29 @@ def test_a_cut_host_shows_as_dead_delays_no_other_and_returns(server, follow):
     b.install("printf 'Welcome!\\nno newline'; exec {gpulock}")
     remotes = follow("a", "b")
     assert [len(host.snapshot.gpus) for host in reaches(remotes, "ok", "ok")] == [2, 3]
-    first = a.streams()
+    first = a.running("stream")
 
     b.cut()
     wait_for(lambda: "Connection refused" in remotes.hosts[1].cause, "the cause")
     assert len(reaches(remotes, "ok", "dead")[1].snapshot.gpus) == 3
     goes_on(remotes, 0)
-    wait_for(lambda: not b.streams(), "the cut stream to end")
+    wait_for(lambda: not b.running("stream"), "the cut stream to end")
 
     b.machine.hold(name="meanwhile").running()
     b.start()
     assert [job.name for job in reaches(remotes, "ok", "ok")[1].snapshot.running] == ["meanwhile"]
     wait_for(lambda: remotes.hosts[1].snapshot.history, "samples")
-    assert a.streams() == first and len(first) == 1
+    assert a.running("stream") == first and len(first) == 1
 
     remotes.stop()
-    wait_for(lambda: not any(each.streams() or each.connections() for each in (a, b)), "nothing to be left")
+    wait_for(lambda: not any(each.running("stream") or each.connections() for each in (a, b)), "nothing to be left")
 
 
 def test_a_silent_host_shows_as_slow_and_recovers(server, follow):
     a = server("a")
     remotes = follow("a", slow=0.4)
     reaches(remotes, "ok")
-    (stream,) = a.streams()
+    (stream,) = a.running("stream")
     stream.suspend()
     assert reaches(remotes, "slow")[0].snapshot
     stream.resume()
@@ -82,12 +82,12 @@ def test_killing_the_client_leaves_nothing_on_either_side_even_with_a_hung_host(
     )
     viewer = here.spawn(sys.executable, "-c", code)
     assert viewer.stdout.readline()
-    (hung,) = b.streams()
+    (hung,) = b.running("stream")
     hung.suspend()
     viewer.send_signal(signal.SIGKILL)
-    wait_for(lambda: not (here.processes() or a.streams() or a.connections()), "nothing to be left")
+    wait_for(lambda: not (here.processes() or a.running("stream") or a.connections()), "nothing to be left")
     hung.resume()
-    wait_for(lambda: not (b.streams() or b.connections()), "the woken stream to end")
+    wait_for(lambda: not (b.running("stream") or b.connections()), "the woken stream to end")
 
 
 def test_status_shows_where_gpus_are_free_and_why_a_host_is_missing(server, here):

@@ -1,7 +1,5 @@
 """Runs one gpulock command on each of several hosts, a few at a time."""
 
-import os
-import select
 import shlex
 import time
 from collections import deque
@@ -12,14 +10,12 @@ from typing import NamedTuple, TypeVar
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.base.units import format_span
-from gputop_lock.monitor.remote.host import Failure, diagnose
-from gputop_lock.monitor.remote.ssh import Ssh
+from gputop_lock.monitor.remote.host import ERROR_BYTES, TOO_TALKATIVE, Failure, diagnose
+from gputop_lock.monitor.remote.ssh import MOST_DIALS, Ssh
 
 T = TypeVar("T")
 
-MOST_DIALS = 8  # sshd, as on a jump host that all go through, starts to drop logins when ten are under way
 MAX_OUTPUT_BYTES = 64 << 20
-_ERROR_BYTES = 4096
 
 
 class Answer(NamedTuple):
@@ -62,25 +58,12 @@ def ask(host: str, command: str, arguments: Sequence[str], seconds: float) -> An
 
 
 def _collect(ssh: Ssh, command: str, seconds: float) -> Answer:
-    poller, pipes = select.poll(), {ssh.output: bytearray(), ssh.errors: bytearray()}
-    output, errors = pipes.values()
-    for fd in pipes:
-        poller.register(fd, select.POLLIN)
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        status = ssh.status()  # before the pipes, so that all that it wrote is in them
-        ready = poller.poll(0 if status is not None else 200 if pipes else 5)
-        for fd, _ in ready:
-            if chunk := os.read(fd, 1 << 16):
-                pipes[fd] += chunk
-            else:
-                del pipes[fd]
-                poller.unregister(fd)
-        del errors[:-_ERROR_BYTES]
+    output, errors, deadline = bytearray(), bytearray(), time.monotonic() + seconds
+    for printed, complained in ssh.chunks(lambda: time.monotonic() < deadline):
+        output += printed
+        errors = (errors + complained)[-ERROR_BYTES:]
         if len(output) > MAX_OUTPUT_BYTES:
-            return Answer(failure=Failure("it prints far more than gpulock would: check its login scripts"))
-        if status is not None and not ready:
-            return Answer(
-                bytes(output), bytes(errors), status, diagnose(status, bytes(errors), command) if status else None
-            )
-    return Answer(bytes(output), bytes(errors), None, Failure(f"no answer in {format_span(seconds)}", "slow"))
+            return Answer(failure=TOO_TALKATIVE)
+    if (status := ssh.status()) is None:
+        return Answer(bytes(output), bytes(errors), None, Failure(f"no answer in {format_span(seconds)}", "slow"))
+    return Answer(bytes(output), bytes(errors), status, diagnose(status, bytes(errors), command) if status else None)

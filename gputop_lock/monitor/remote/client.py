@@ -1,4 +1,4 @@
-"""Several servers at once. Each has its own ssh and thread, so none waits for another."""
+"""Several servers at once. Each has its own ssh and thread."""
 
 import threading
 import time
@@ -8,6 +8,7 @@ from gputop_lock.base.threads import start_daemon
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.monitor.remote.link import Link, Timing
 from gputop_lock.monitor.remote.names import host_names
+from gputop_lock.monitor.remote.ssh import MOST_DIALS
 
 _STOP_SECONDS = 1.0
 
@@ -71,6 +72,6 @@ def read_once(names: Iterable[str], command: str) -> tuple[Host, ...]:
     timing = Timing(dead=15.0)  # the far end waits up to 10 s for its driver
     remotes = Remotes(names, command, None, lambda _: None, timing)
     remotes.start()
-    remotes.join(2 * timing.dead)
+    remotes.join((2 + len(remotes.hosts) // MOST_DIALS) * timing.dead)
     remotes.stop()
     return remotes.hosts

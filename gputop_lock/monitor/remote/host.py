@@ -6,6 +6,8 @@ from gputop_lock.base.text import clean
 from gputop_lock.model import Snapshot
 from gputop_lock.records.archive import Past
 
+ERROR_BYTES = 4096  # as much of ssh's stderr as `diagnose` needs
+MOST_NOISE_BYTES = 1 << 20  # of login scripts, before gpulock's first word
 HostState = Literal["connecting", "ok", "slow", "dead", "not set up", "other version"]
 
 
@@ -29,6 +31,9 @@ class Failure(NamedTuple):
         return self.state not in ("dead", "slow")
 
 
+TOO_TALKATIVE = Failure("it prints far more than gpulock would: check remote_command and its login scripts")
+
+
 def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
     """From the exit status of ssh and the end of its stderr."""
     said = errors.decode(errors="replace")
@@ -37,6 +42,8 @@ def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
         return Failure(f"`{clean(command, 80)}` is not found there: set remote_command to its full path", "not set up")
     if status == 2 and "gpulock: unknown command 'stream'" in said:
         return Failure("its gpulock is too old for --host: upgrade it there", "other version")
+    if status == 2 and "gpulock: unknown command 'remote'" in said:
+        return Failure("it runs gpulock 0.1.0, which can be watched but takes no jobs from here", "other version")
     if status == 255 and "Host key verification failed" in said:
         return Failure("its host key is unknown or has changed: check it with plain ssh", "not set up")
     if status == 255 and ("Permission denied (" in said or "Too many authentication failures" in said):

@@ -5,21 +5,20 @@ import select
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from gputop_lock.base.fields import compact
 from gputop_lock.base.text import clean
 from gputop_lock.base.units import format_span
-from gputop_lock.monitor.remote.host import Failure, Host, diagnose
-from gputop_lock.monitor.remote.ssh import Ssh
+from gputop_lock.monitor.remote.host import ERROR_BYTES, MOST_NOISE_BYTES, TOO_TALKATIVE, Failure, Host, diagnose
+from gputop_lock.monitor.remote.ssh import MOST_DIALS, Ssh
 from gputop_lock.monitor.remote.wire import MAX_LINE_BYTES, Decoder, GarbledError, OtherFormatError
 
 _HEARTBEAT_SECONDS = 10.0
-_ERROR_BYTES = 4096
-_MOST_NOISE_BYTES = 1 << 20
 _SHARE_OF_TIME = 0.25  # of the interpreter, for a host that never stops talking
 _BURST_SECONDS = 0.5
+_DIALS = threading.Semaphore(MOST_DIALS)
 
 
 class Timing(NamedTuple):
@@ -40,7 +39,7 @@ class Link:
         self.host = Host(name)
         self.span = 0.0  # of the long history that is wanted
         self._command, self._interval, self._timing, self._changed = command, interval, timing, changed
-        self._stopped = False
+        self._stopped = self._is_dialling = False
         self._wakeup: int | None = None
         self._guard = threading.Lock()
         self._woken = threading.Event()
@@ -84,16 +83,24 @@ class Link:
 
     def _connect(self) -> Failure | None:
         option = "--once" if self._interval is None else f"--interval {self._interval:.3f}"
-        ssh = Ssh(self.host.name, f"{self._command} stream {option}")
+        self._is_dialling = _DIALS.acquire()
         try:
-            self._wakeup = wakeup = os.eventfd(1)
-            return self._follow(ssh, wakeup)
+            if self._stopped:
+                return None
+            with closing(Ssh(self.host.name, f"{self._command} stream {option}")) as ssh:
+                self._wakeup = wakeup = os.eventfd(1)
+                return self._follow(ssh, wakeup)
         finally:
-            ssh.close()
+            self._end_dialling()
             with self._guard:
                 if self._wakeup is not None:
                     os.close(self._wakeup)
                 self._wakeup = None
+
+    def _end_dialling(self) -> None:
+        if self._is_dialling:
+            self._is_dialling = False
+            _DIALS.release()
 
     def _follow(self, ssh: Ssh, wakeup: int) -> Failure | None:
         poller, pipes = select.poll(), {ssh.output, ssh.errors}
@@ -113,8 +120,9 @@ class Link:
                     pipes.remove(fd)
                     poller.unregister(fd)
                 elif fd == ssh.errors:
-                    errors = (errors + chunk)[-_ERROR_BYTES:]
+                    errors = (errors + chunk)[-ERROR_BYTES:]
                 else:
+                    self._end_dialling()
                     unfinished += chunk
                     *lines, unfinished = unfinished.split(b"\n") if b"\n" in chunk else [unfinished]
                     for line in lines:
@@ -126,8 +134,8 @@ class Link:
                         if self._interval is None:
                             return None
                         due, noise = now + self._interval, 0
-            if len(unfinished) > MAX_LINE_BYTES or noise > _MOST_NOISE_BYTES:
-                return Failure("it prints far more than gpulock would: check remote_command and its login scripts")
+            if len(unfinished) > MAX_LINE_BYTES or noise > MOST_NOISE_BYTES:
+                return TOO_TALKATIVE
             if not ready and (status := ssh.status()) is not None:
                 return diagnose(status, errors, self._command)
             if now - due > self._timing.dead:

@@ -9,7 +9,7 @@ from gputop_lock.base.text import clean
 from gputop_lock.errors import UsageError
 
 MOST_HOSTS = 64
-ALL = "all"
+ALL, ANY = "all", "any"
 VARIABLE = "GPULOCK_HOSTS"
 _MAX_FILE_BYTES = 1 << 16
 # No shell character either: ssh puts the name into a ProxyCommand unquoted.
@@ -20,7 +20,7 @@ def host_names(spelled: Iterable[str], environ: Mapping[str, str] = os.environ) 
     """The values of `--host`, each of which may list several with commas. Raises UsageError."""
     names = []
     for name in (name.strip() for each in spelled for name in each.strip(", ").split(",")):
-        names += listed_hosts(environ) if name == ALL else [_checked(name, "--host")]
+        names += listed_hosts(environ) if name in (ALL, ANY) else [_checked(name, "--host")]
     return _distinct(names, "--host")
 
 
@@ -35,6 +35,12 @@ def listed_hosts(environ: Mapping[str, str] = os.environ) -> list[str]:
     if not names:
         raise UsageError(f"no hosts are listed: write one on each line of {shown}, or set {VARIABLE}=node7,node8")
     return _distinct(names, shown)
+
+
+def host_and_id(word: str) -> tuple[str, str] | None:
+    """The parts of `H:ID`, or None for a word of another form."""
+    host, _, job = word.strip().rpartition(":")
+    return (host, job) if job and _HOST.fullmatch(host) and host not in (ALL, ANY) else None
 
 
 def _hosts_file(environ: Mapping[str, str]) -> str:
@@ -61,7 +67,7 @@ def _read(path: str) -> str:
 
 def _names_in(text: str, where: str) -> list[str]:
     names = [_checked(name, where) for name in text.replace(",", " ").split()]
-    if word := next((name for name in names if name in (ALL, "any")), None):
+    if word := next((name for name in names if name in (ALL, ANY)), None):
         raise UsageError(f"{where}: '{word}' stands for this list, so it can't be on it")
     return names
 

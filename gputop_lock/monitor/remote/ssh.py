@@ -1,10 +1,13 @@
 """One run of the user's own ssh, which can neither prompt nor outlive this process."""
 
 import os
+import select
 import shutil
 import signal
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+MOST_DIALS = 8  # sshd, as on a jump host that all go through, starts to drop logins when ten are under way
 _OPTIONS = (
     "BatchMode=yes",
     "ConnectTimeout=10",
@@ -56,6 +59,23 @@ class Ssh:
         """None while it runs. It stays unreaped, so that its id can't pass to another process before `close`."""
         ended = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return ended and ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+
+    def chunks(self, is_wanted: Callable[[], bool] = lambda: True) -> Iterator[tuple[bytes, bytes]]:
+        """Pieces of its stdout and stderr, until it has ended or is no longer wanted."""
+        poller, pipes = select.poll(), {self.output, self.errors}
+        for fd in pipes:
+            poller.register(fd, select.POLLIN)
+        while is_wanted():
+            has_ended = self.status() is not None  # before the pipes, so that all that it wrote is in them
+            ready = poller.poll(0 if has_ended else 100 if pipes else 5)
+            if has_ended and not ready:
+                return
+            for fd, _ in ready:
+                if chunk := os.read(fd, 1 << 16):
+                    yield (chunk, b"") if fd == self.output else (b"", chunk)
+                else:
+                    pipes.remove(fd)
+                    poller.unregister(fd)
 
     def close(self) -> None:
         for kill in (os.kill, os.killpg):  # it may not have its own group yet

@@ -20,7 +20,7 @@ Decoder = Callable[[Any], Any]  # gives None for what it can't accept
 _AS_LISTS = (Finding, GpuSample, JobLabel, Sample)
 _MOST_ITEMS = 1024
 _LONGEST_TEXT = {"id": 20, "job": 20, "user": LONGEST_LOGIN, "host": 64, "version": 40, "uuid": 100, "cmd": 1000}
-_SIGNED = {"loss", "first_loss", "curve"}
+_SIGNED = {"loss", "first_loss", "curve", "priority"}
 _NEVER_ZERO = {"total_mib", "ram_total_mib", "power_limit_w"}
 _HIGHEST = {"index": 9999, "instance": 9999, "util": 100, "severity": 100, "cap_percent": 100, "cpu_percent": 100}
 

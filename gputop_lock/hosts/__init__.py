@@ -1,0 +1,1 @@
+"""Jobs on other servers: choosing one, submitting there, and following from here."""
