@@ -3,8 +3,10 @@
 import fcntl
 import os
 import re
+import shlex
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -245,9 +247,23 @@ def _surroundings(folders: Folders) -> Iterator[Check]:
         mend = (
             "have an admin add you to KillExcludeUsers, or start them under `systemd-run --user --scope` with lingering"
         )
-        yield Check("note", "logout", "logind's KillUserProcesses ends detached jobs and reservations at logout", mend)
+        yield Check(
+            "note",
+            "logout",
+            "logind's KillUserProcesses ends running jobs and reservations at logout, and pauses stored ones",
+            mend,
+        )
+    yield Check("ok", "reboot", "stored jobs stay paused after one; `crontab -e` can resume them", _cron_line())
     if not is_enabled(folders):
         yield Check("note", "switch", "the lock is off for you", "gpulock on")
+
+
+def _cron_line() -> str:
+    """With the variables that say where the queue is. Cron takes a bare % for the end of the command."""
+    names = "GPULOCK_DIR", "XDG_STATE_HOME"
+    paths = [(name, os.path.abspath(os.path.expanduser(os.environ[name]))) for name in names if os.environ.get(name)]
+    words = [*(f"{name}={shlex.quote(path)}" for name, path in paths), shlex.quote(os.path.abspath(sys.argv[0]))]
+    return f"@reboot {' '.join(words)} resume".replace("%", "\\%")
 
 
 def logout_kills_processes(folders: Sequence[str]) -> bool:

@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import signal
@@ -5,6 +6,7 @@ import stat
 
 import pytest
 
+from tests.bench.chaos.stored import StoredChaos
 from tests.stored_queue.steps import dispatchers, jobs, kill, noting, order, reboot, state, submit
 from tests.support import PATIENCE, need, need_root, wait_for
 from tests.support.machine import ML1, ML2, is_alive
@@ -221,3 +223,32 @@ def test_a_job_whose_folder_has_gone_fails_and_says_why(machine):
     folder.rmdir()
     machine.gpulock("update", job, "--unhold")
     assert machine.gpulock("wait", job).returncode == 125 and "can't enter" in jobs(machine)[job]["cause"]
+
+
+def test_the_line_that_doctor_gives_for_cron_resumes_the_queue(one_gpu):
+    one_gpu.hold().running()
+    noting(one_gpu, "job")
+    line = one_gpu.gpulock("doctor").stdout.partition("@reboot ")[2].splitlines()[0]
+    reboot(one_gpu)
+    assert one_gpu.call("env", "-u", "GPULOCK_DIR", "-u", "XDG_STATE_HOME", "HOME=.", "sh", "-c", line).returncode == 0
+    wait_for(lambda: order(one_gpu) == ["job"])
+
+
+def test_the_last_release_works_beside_stored_jobs(one_gpu, released):
+    holder = one_gpu.hold(program=released, uid=ML2).running()
+    ids = [noting(one_gpu, f"j{at}", uid=ML1) for at in range(4)]
+    later = one_gpu.hold(program=released, uid=ML2).queued()
+    seen = json.loads(one_gpu.call(released, "status", "--json", uid=ML2).stdout)["waiting"]
+    assert ids[0] in [job["id"] for job in seen]
+    holder.finish()
+    assert later.finish() == 0 and one_gpu.gpulock("wait", *ids, uid=ML1).returncode == 0
+    assert order(one_gpu) == ["j0", "j1", "j2", "j3"]
+    assert one_gpu.call(released, "wait", ids[3], uid=ML1).returncode == 0
+    assert ids[3] in one_gpu.call(released, "logs", uid=ML1).stdout
+
+
+def test_every_job_ends_in_one_state_under_kills_and_a_reboot(machine):
+    need_root()
+    acts = {"dispatcher kills": 4, "waiter kills": 7, "submitter kills": 11, "cancels": 13, "reboots": 16}
+    result = StoredChaos(machine, seed=1).run(30, acts)
+    assert result["faults"] == {} and result["states"]["done"] and result["reboots"] == 1

@@ -253,3 +253,10 @@ def test_a_detached_batch_can_be_cancelled_and_goes_on_in_its_rerun(one_gpu):
     (one_gpu.work / "go").touch()
     assert one_gpu.gpulock("wait", one_gpu.gpulock("rerun", job).stdout.strip()).returncode == 0
     assert order(one_gpu) == ["a", "b"]
+
+
+def test_a_sweep_runs_in_the_background(machine):
+    spec = 'command = "echo {x} >>order; echo loss={x}"\ntrials = 3\ncwd = "."\nparameters.x = [1, 2, 3]\n'
+    (machine.work / "sweep.toml").write_text(spec)
+    job = machine.gpulock("sweep", "sweep.toml", "--detach").stdout.strip()
+    assert machine.gpulock("wait", job).returncode == 0 and sorted(order(machine)) == ["1", "2", "3"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from gputop_lock.base.procfs import DISPATCHER_NAME
 from tests.support.machine import is_alive
 
 MARK = "CHAOS_CLIENT"
@@ -38,7 +39,15 @@ class Census:
         if client.process.poll() is None:
             return False
         for _ in range(3):  # a process that forks and exits, or execs, can slip through one listing
-            if self.of(client):
+            if self._works(client):
                 return False
             self.update()
-        return not self.of(client)
+        return not self._works(client)
+
+    def _works(self, client):
+        """A dispatcher that it has started serves its user's other clients too."""
+        for process in self.of(client):
+            with contextlib.suppress(psutil.Error):
+                if process.name() != DISPATCHER_NAME:
+                    return True
+        return False

@@ -118,7 +118,9 @@ class Clients:
 
     def _run(self, client, *options):
         number = self._ask(client)
-        return ["gpulock", "run", *options, *self._options(number), "--", *self._work(number)]
+        argv = ["gpulock", "run", *options, *self._options(number), "--", *self._work(number)]
+        # A stored job may have no process for a while, so something has to stand for it.
+        return ["bash", "-c", 'id=$("$@") && exec gpulock wait "$id"', "bash", *argv] if "--detach" in options else argv
 
     def _nested(self, client, host, kind, *options):
         number = self._owe(client, Ask(1, False, 2000, kind, host), 1)
