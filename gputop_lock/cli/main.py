@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from gputop_lock import __version__
 from gputop_lock.base.files import fill_standard_descriptors
-from gputop_lock.cli.verbs import OTHER_NAMES, VERBS
+from gputop_lock.cli.verbs import GROUPS, OTHER_NAMES, VERBS
 from gputop_lock.errors import EXIT_FAILED, EXIT_USAGE, GpulockError, UsageError, shell_status
 
 
@@ -85,10 +85,13 @@ def _unknown(verb: str) -> str:
 
 
 def _overview() -> str:
-    verbs = "\n".join(f"  {verb:<12}{summary}" for verb, summary in VERBS.items())
+    verbs = "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {verb:<12}{summary}" for verb, summary in group.items())])
+        for title, group in GROUPS.items()
+    )
     return (
         "usage: gpulock [COMMAND] [OPTIONS]\n\nA fair lock for shared NVIDIA GPUs. `gpulock-tui` is its dashboard.\n\n"
-        f"{verbs}\n\nexample:\n  gpulock run --gpus 2 -- torchrun --nproc_per_node 2 train.py\n\n"
+        f"example:\n  gpulock run -- python train.py\n\n{verbs}\n\n"
         "`gpulock COMMAND --help` gives a command's options; with no command, it shows the status."
     )
 

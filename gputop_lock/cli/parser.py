@@ -26,6 +26,21 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, verb: str, summary: str) -> None:
         description = f"{summary[0].upper()}{summary[1:]}."
         super().__init__(f"gpulock {verb}", description=description, formatter_class=_formatter, allow_abbrev=False)
+        self.sections: dict[str, str] = {}  # for a long help: the options under each title; none means all others
+
+    def format_help(self) -> str:
+        if not self.sections:
+            return super().format_help()
+        formatter = _formatter(self.prog)
+        formatter.add_usage(self.usage, [], [])
+        for text in (self.description, self.epilog):
+            formatter.add_text(text)
+        left = {action.option_strings[-1]: action for action in self._actions if action.option_strings}
+        for title, names in self.sections.items():
+            formatter.start_section(title)
+            formatter.add_arguments(list(left.values()) if not names else map(left.pop, names.split()))
+            formatter.end_section()
+        return formatter.format_help()
 
     def examples(self, *lines: str) -> None:
         self.epilog = "\n  ".join([f"example{'s' * (len(lines) > 1)}:", *lines])

@@ -51,6 +51,13 @@ def configure(parser: Parser) -> None:
     add_stopping_options(parser, "the job")
     add("-c", dest="line", metavar="'SHELL LINE'", help="run this line in bash")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.sections = {
+        "everyday": "--gpus --detach --name --time --share --mem --wait --dry-run -c",
+        "where it runs": "--devices --host --in --no-gpu --exclusive --ignore-busy --keep-visible",
+        "when it starts": "--after --after-any --at --priority --hold --retries --separate",
+        "when it stops": "--stop-on --preemptible --signal --grace",
+        "other": "",
+    }
     parser.examples(
         "gpulock run -- python train.py",
         "gpulock run --share --mem 8g --name eval -- python eval.py",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# Isolated, so that nothing in a job's folder or PYTHONPATH can stand in for one of our modules.
+# With this process's import path, so that nothing in a job's folder can stand in for one of our modules.
 _MAIN = (
     "import os,sys; sys.path[:]=os.environ.pop('GPULOCK_PATH').split(os.pathsep); import {0}; {0}.main(*sys.argv[1:])"
 )
@@ -21,6 +21,6 @@ def spawn_module(
     ours = {"GPULOCK_PATH": os.pathsep.join(dict.fromkeys([*paths, home]))}
     for name in ("GPULOCK_DIR", "XDG_STATE_HOME"):
         ours |= {name: os.path.abspath(os.path.expanduser(os.environ[name]))} if os.environ.get(name) else {}
-    argv = [sys.executable, "-I", "-c", _MAIN.format(f"gputop_lock.stored.{module}"), *map(str, arguments)]
+    argv = [sys.executable, "-c", _MAIN.format(f"gputop_lock.stored.{module}"), *map(str, arguments)]
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
     return subprocess.Popen(argv, env={**environment, **ours}, start_new_session=True, **options)

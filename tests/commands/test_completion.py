@@ -19,7 +19,7 @@ def test_tab_completes_verbs_options_ids_and_files(machine, terminal, name):
     shell.type(f"{set_up}; printf 'rea%s\\n' dy")
     shell.shows("ready")
     for typed, completed in (
-        ("gpulock res", "gpulock reserve"),
+        ("gpulock rese", "gpulock reserve"),
         ("gpulock run --share --keep", "gpulock run --share --keep-visible"),
         (f"gpulock cancel {job[:2]}", f"gpulock cancel {job}"),
         ("gpulock run --stop-on div", "gpulock run --stop-on diverging"),

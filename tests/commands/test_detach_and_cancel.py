@@ -109,8 +109,10 @@ def test_nobody_cancels_or_reads_a_colleagues_job(one_gpu):
     assert [each["id"] for each in one_gpu.status()["running"]] == [job]
 
 
-def test_the_name_of_a_job_that_has_ended_picks_no_job(machine):
+def test_the_name_of_an_ended_job_is_its_id_unless_that_is_ambiguous(machine):
     other = machine.hold().running()
+    assert machine.gpulock("run", "--name", "eval", "-c", "exit 3").returncode == 3
+    assert machine.gpulock("wait", "eval").returncode == 3
     for name, said in (("eval", "the last to end was"), (other.id[:2], "could mean several ids")):
         assert machine.gpulock("run", "--name", name, "--", "true").returncode == 0
         for verb in ("cancel", "wait"):

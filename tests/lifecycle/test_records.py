@@ -147,7 +147,7 @@ def test_a_detached_job_that_crashes_as_it_starts_has_the_cause_in_its_log(machi
 
 def test_a_detached_job_that_crashes_before_it_is_accepted_tells_its_caller_the_cause(machine, failures):
     touch(machine, "broken")
-    done = machine.gpulock("run", "--detach", "--", "true", env=breaking(machine, "os.setsid"))
+    done = machine.gpulock("run", "--detach", "--", "true", env=breaking(machine, "signal.getsignal"))
     assert (done.returncode, done.stdout) == (125, "")
     assert "a planted fault" in done.stderr
 

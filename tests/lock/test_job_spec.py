@@ -37,7 +37,7 @@ def test_it_is_frozen_and_comes_back_whole():
 
 def test_keys_of_a_later_release_are_passed_over():
     stored = json.loads(encode_spec(SPEC))
-    stored["priority"], stored["limits"]["retries"] = 3, 2
+    stored["colour"], stored["limits"]["energy"] = 3, 2
     assert decode_spec(json.dumps(stored)) == SPEC
 
 
