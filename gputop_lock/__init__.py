@@ -2,7 +2,7 @@
 
 from gputop_lock.errors import BusyError, GpulockError, UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["BusyError", "GpulockError", "Grant", "Snapshot", "UsageError", "acquire", "release", "snapshot"]
 
 TYPE_CHECKING = False  # spares every command the import of `typing`

@@ -108,7 +108,7 @@ class Monitor:
             simulated=self._simulated,
         )
         terms = self.terms.read(snapshot.running)
-        snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
+        snapshot = snapshot._replace(problems=(*problems, *self.terms.faults))
         stored, more = self.board.stored()
         snapshot = snapshot._replace(more_waiting=more)
         queue = [*(each.job for each in waiting), *stored], [each.job for each in others]

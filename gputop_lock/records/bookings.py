@@ -11,7 +11,7 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.base.procfs import user_name
 from gputop_lock.model import Booking
 from gputop_lock.scheduling.policy import Policy
-from gputop_lock.scheduling.slots import MOST_PER_USER, permitted, without_clashes
+from gputop_lock.scheduling.slots import MOST_PER_USER, objection, permitted, without_clashes
 
 FORMAT = 1
 FOLDER = "bookings"
@@ -21,6 +21,7 @@ _MAX_BYTES = 1 << 14
 _MAX_FOLDER_BYTES = 1 << 18  # a folder this large is not even listed
 _MOST_FILES = 2 * MOST_PER_USER
 _TRUSTED_SECONDS = 60  # an edit in place, or the passing of time, changes no folder
+_CLASH = "an earlier one has its GPUs"
 
 _Dated = tuple[int, Booking]  # when its file was written, by the kernel's word
 
@@ -32,14 +33,19 @@ class BookingReader:
         self._folders = folders
         self._by_folder: dict[str, tuple[object, list[_Dated]]] = {}
         self._judged: tuple[object, list[Booking]] = None, []
+        self.faults: tuple[str, ...] = ()  # why bookings of the caller's were not in force, when last asked
 
     def in_force(self, policy: Policy, now: float) -> tuple[Booking, ...]:
         """Those that the scheduler honours, soonest first."""
-        if not (stored := self.stored(now)):
-            return ()
-        key = stored, policy, now // _TRUSTED_SECONDS
+        key = (stored := self.stored(now)), policy, now // _TRUSTED_SECONDS
         if key != self._judged[0]:
-            self._judged = key, sorted(without_clashes(permitted(stored, policy, now)), key=lambda each: each.at)
+            kept = sorted(without_clashes(permitted(stored, policy, now)), key=lambda each: each.at)
+            self._judged = key, kept
+            self.faults = tuple(
+                f"your booking {each.id} does not count: {objection(each, len(each.gpus), kept, policy, now) or _CLASH}"
+                for each in stored
+                if each.uid == os.geteuid() and each not in kept
+            )
         return tuple(self._judged[1])
 
     def stored(self, now: float) -> list[Booking]:

@@ -20,6 +20,11 @@ class TermsReader:
         self.pasts, self._bookings = PastReader(folders), BookingReader(folders)
         self.policy_file = PolicyFile()  # as last read
 
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """What the last reading found wrong."""
+        return (*self.policy_file.faults, *self._bookings.faults)
+
     def read(self, holders: Sequence[Job] | None = None) -> Terms:
         """Pass the holders whenever they have just been listed."""
         now, uptime = time.time(), procfs.uptime()

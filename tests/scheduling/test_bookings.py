@@ -108,3 +108,11 @@ def test_its_owner_or_root_withdraws_a_booking(machine):
     assert machine.status()["bookings"] == []
     [told] = [event for event in machine.events(alerts=True) if event.owner_uid == ML2]
     assert f"booking {theirs} of {ML2} was cancelled by root" in told.cause
+
+
+def test_its_owner_is_told_when_a_new_policy_rules_a_booking_out(machine):
+    booking = booked(machine, "tomorrow 9:00")
+    machine.policy('max_time = "1h"')
+    [problem] = (mine := machine.status(uid=ML1))["problems"]
+    assert booking in problem and "max_time is 1h" in problem and mine["bookings"] == []
+    assert machine.status(uid=ML2)["problems"] == []
