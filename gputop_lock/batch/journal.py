@@ -44,8 +44,7 @@ class Journal:
 
     def started(self, task: Task) -> None:
         """Names the calling process, so that a later runner can stop the task."""
-        worker = {"pid": os.getpid(), "ticks": procfs.start_of(os.getpid()), "machine": _machine()}
-        self.write("start", task=task.id, digest=task.digest, log=task.log, **worker)
+        self.write("start", task=task.id, digest=task.digest, log=task.log, **this_worker())
 
     def ended(self, task: Task, outcome: Outcome) -> None:
         self.write("end", task=task.id, digest=task.digest, **outcome._asdict())
@@ -70,6 +69,11 @@ def outcome_in(record: Fields | None, task: Task) -> Outcome | None:
     times = record.number("started"), record.number("ended")
     ending = record.raw["state"], record.text("cause"), record.whole("exit_status")
     return Outcome(*ending, *times, loss if isinstance(loss, float) else None)
+
+
+def this_worker() -> dict[str, Any]:
+    """The calling process, as `worker_in` reads it."""
+    return {"pid": os.getpid(), "ticks": procfs.start_of(os.getpid()), "machine": _machine()}
 
 
 def worker_in(record: Fields | None) -> Process | None:

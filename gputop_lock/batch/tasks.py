@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 
 # "stopped" is by Ctrl-C or `gpulock cancel`: the task has neither failed nor finished.
 # Nor has one that is "preempted": it lost its GPUs to a regular job, or to the limit of a grant that it joined late.
-State = Literal["done", "failed", "pruned", "stopped", "preempted"]
+# One that is "deferred" never began, because Slurm takes no job for now.
+State = Literal["done", "failed", "pruned", "stopped", "preempted", "deferred"]
 OWN_LINE = "gpulock: "  # begins the lines of a log that are not the task's
+SLURMS_LINES = "srun: ", "slurmstepd"
 
 
 class Needs(NamedTuple):

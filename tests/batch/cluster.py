@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.support import lacking, need, need_root, wait_for
+from tests.support import PATIENCE, lacking, need, need_root, wait_for
 
 _SETTINGS = """
 ClusterName=test
@@ -27,14 +27,15 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,sched_min_interval=0
 ReturnToService=2
 KillWait=2
 GresTypes=gpu
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16821 CPUs=4 Gres=gpu:2
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16822 CPUs=4 Gres=gpu:2
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16821 CPUs=4 RealMemory=4096 Gres=gpu:2
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16822 CPUs=4 RealMemory=4096 Gres=gpu:2
 PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
 PartitionName=second Nodes=n2 MaxTime=INFINITE State=UP
 """
@@ -61,22 +62,24 @@ def _network_of(pid):
 
 
 class Cluster:
-    def __init__(self, machine):
-        programs = {name: need(name) for name in ("munged", "slurmctld", "slurmd", "srun")}
+    def __init__(self, machine, submit_script=""):
+        """`submit_script` is a job_submit.lua."""
+        programs = {name: need(name) for name in ("munged", "slurmd", "srun")}
         self._machine, self.inside = machine, private_network(machine)
-        folder = machine.root / "slurm"
-        self._furnish(folder)
+        folder = self._folder = machine.root / "slurm"
+        self._furnish(folder, submit_script)
         machine.env = {name: value for name, value in machine.env.items() if not name.startswith(("SLURM", "SRUN"))}
         machine.env["SLURM_CONF"] = str(folder / "slurm.conf")
+        # For the commands of an outage's test. The daemons, and the test's own questions, keep their 10 s.
+        self.impatient = {"SLURM_CONF": str(folder / "impatient.conf")}
         files = {"socket": "sock", "key-file": "key", "log-file": "log", "pid-file": "pid", "seed-file": "seed"}
-        with open(folder / "daemons.log", "w") as log:
+        with open(folder / "daemons.log", "a") as log:
             options = [f"--{option}={folder}/munge.{ending}" for option, ending in files.items()]
             machine.spawn(
                 *self.inside, programs["munged"], "--foreground", *options, stdout=log, stderr=log, umask=0o22
             )
             wait_for((folder / "munge.sock").exists, (folder / "daemons.log").read_text)
-            machine.spawn(*self.inside, programs["slurmctld"], "-D", "-c", stdout=log, stderr=log)
-            wait_for(lambda: "Running as primary" in (folder / "daemons.log").read_text(), "slurmctld")
+            self.start_controller()
             for node in _NODES:
                 machine.spawn(*self.inside, programs["slurmd"], "-D", "-N", node, stdout=log, stderr=log)
         wait_for(
@@ -84,8 +87,20 @@ class Cluster:
             (folder / "daemons.log").read_text,
         )
 
+    def start_controller(self):
+        """With the jobs that it had when it was stopped."""
+        path = self._folder / "daemons.log"
+        starts = path.read_text().count("Running as primary")
+        with open(path, "a") as log:
+            self._controller = self._machine.spawn(*self.inside, need("slurmctld"), "-D", stdout=log, stderr=log)
+        wait_for(lambda: path.read_text().count("Running as primary") > starts, path.read_text)
+
+    def stop_controller(self):
+        self._controller.terminate()
+        self._controller.wait(PATIENCE)
+
     @staticmethod
-    def _furnish(folder):
+    def _furnish(folder, submit_script):
         for name in ("state", *(f"{kind}-{node}" for kind in ("spool", "dev") for node in _NODES)):
             (folder / name).mkdir(parents=True)
         folder.chmod(0o755)
@@ -95,7 +110,12 @@ class Cluster:
         gpus = [f"NodeName={node} Name=gpu File={folder}/dev-{node}/nvidia[0-1]\n" for node in _NODES]
         (folder / "gres.conf").write_text("".join(gpus))
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        (folder / "slurm.conf").write_text(_SETTINGS.format(folder=folder))
+        settings = _SETTINGS.format(folder=folder)
+        if submit_script:
+            (folder / "job_submit.lua").write_text(submit_script)
+            settings += "JobSubmitPlugins=lua\n"
+        (folder / "slurm.conf").write_text(settings)
+        (folder / "impatient.conf").write_text(f"{settings}MessageTimeout=1\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
 
@@ -114,4 +134,6 @@ class Cluster:
 
     def jobs(self, state="PENDING,RUNNING,COMPLETING"):
         """Job ids by name."""
-        return dict(line.split() for line in self.call("squeue", "-h", "-t", state, "-o", "%j %i").splitlines())
+        done = self._machine.call(*self.inside, "squeue", "-h", "-t", state, "-o", "%j %i")
+        assert done.returncode == 0, done.stderr
+        return dict(line.split() for line in done.stdout.splitlines())

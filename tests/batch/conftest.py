@@ -1,8 +1,17 @@
 import pytest
 
+from tests.batch.cluster import Cluster
 from tests.batch.runs import Runs
 
 
 @pytest.fixture
 def runs(machine):
     return Runs(machine)
+
+
+@pytest.fixture
+def cluster(machine, request):
+    """Its parameter, if any, is a job_submit.lua."""
+    cluster = Cluster(machine, getattr(request, "param", ""))
+    yield cluster
+    cluster.close()

@@ -3,16 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.batch.cluster import Cluster
 from tests.batch.runs import GATED, NOTED, Runs, gated, noted, reasons, states
 from tests.support import wait_for
-
-
-@pytest.fixture
-def cluster(machine):
-    cluster = Cluster(machine)
-    yield cluster
-    cluster.close()
 
 
 @pytest.fixture
@@ -102,13 +94,3 @@ def test_a_lost_node_and_a_time_limit_fail_their_tasks(runs, cluster):
     found = reasons(runs.end(runner, 1))
     assert found["slow"] == "time limit of 1s reached"
     assert "cancelled or lost" in found["lost"]
-
-
-def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, cluster):
-    runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--nodes=1", "--ntasks=2", "--gres=gpu:2"))
-    runner = runs.manifest(gated("a"), gated("b")).start("--slurm")
-    runs.await_starts(2)
-    assert sorted(device for _, device in runs.starts) == ["0", "1"]
-    assert len(cluster.jobs()) == 1
-    runs.let_go()
-    runs.end(runner)

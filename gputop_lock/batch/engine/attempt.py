@@ -14,13 +14,12 @@ from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import AWAITED
 from gputop_lock.base.units import format_span
-from gputop_lock.batch.executors.slot import TaskSlot
+from gputop_lock.batch.executors.slot import Stop, TaskSlot
 from gputop_lock.batch.tasks import OWN_LINE, Outcome, Task
 from gputop_lock.errors import EXIT_TIME_LIMIT, shell_status
 from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.commands.command import SpawnError, spawn
 from gputop_lock.jobs.commands.log_pipe import LogPipe
-from gputop_lock.jobs.termination import Termination
 from gputop_lock.jobs.variables import ATTEMPT
 
 # A worker takes its orders as signals, so that a later runner can give them too.
@@ -60,11 +59,20 @@ class Attempt:
         self._ended_at: float | None = None
         self._stop: Outcome | None = None
         self._began_at: float | None = None
-        self._termination: Termination | None = None
+        self._termination: Stop | None = None
         self._ordered_by: set[int] = set()
         self._earlier = procfs.descendants(os.getpid())  # daemons that earlier tasks of the batch left
 
     def run(self) -> Outcome:
+        logged = os.fstat(self._log).st_size
+        outcome = self._run()
+        self._slot.conclude(outcome)
+        if outcome.state == "deferred":  # which was no attempt, and may happen many times
+            with suppress(OSError):
+                os.ftruncate(self._log, logged) if logged else os.unlink(self._task.log)
+        return outcome
+
+    def _run(self) -> Outcome:
         try:
             if os.fstat(self._log).st_size:
                 os.write(self._log, f"\n{OWN_LINE}another attempt, {time.strftime('%F %T')}\n".encode())
@@ -73,6 +81,7 @@ class Attempt:
             for warning in (*self._script_faults, *self._device_warnings):
                 os.write(self._log, f"{OWN_LINE}warning: {warning}\n".encode(errors="replace"))
             self._read_to = os.fstat(self._log).st_size
+            self._slot.prepare(self._task)
             self._pid = self._spawn()
         except (OSError, SpawnError) as error:
             return Outcome("failed", clean(f"can't start: {describe(error) if isinstance(error, OSError) else error}"))
@@ -128,6 +137,8 @@ class Attempt:
         with surviving("reading a task's output"), suppress(OSError):
             size = os.fstat(self._log).st_size
             start = max(min(self._read_to, size), size - _MOST_READ_BYTES)
+            if self._began_at is None and start > self._read_to:  # the line that tells of its start comes first
+                self._slot.see(os.pread(self._log, min(start - self._read_to, _MOST_READ_BYTES), self._read_to))
             self._read_to = size
             if self._slot.see(os.pread(self._log, size - start, start)) and self._began_at is None:
                 self._began_at = time.monotonic()
@@ -155,7 +166,7 @@ class Attempt:
         """Any other reason overrules a preemption, which alone would run the task again."""
         if self._stop is None or self._stop.state == "preempted":
             self._stop = outcome
-            self._termination = self._termination or Termination(self._terms.grace, self._terms.stop_signal)
+            self._termination = self._termination or self._slot.termination(self._terms.grace, self._terms.stop_signal)
 
     def _await_news(self, pause: float) -> None:
         got = signal.sigtimedwait(AWAITED, max(0.0, pause))
@@ -179,12 +190,11 @@ class Attempt:
             self._await_news(deadline - time.monotonic())
 
     def _verdict(self) -> Outcome:
-        if self._stop:
-            return self._stop
-        status = self._status or 0
+        if (status := self._slot.own_status()) is None:
+            status = self._status or 0
+            if cut_short := self._stop or self._slot.mishap(shell_status(status)):
+                return cut_short
         exit_status = shell_status(status)
-        if doubt := self._slot.doubt(exit_status):
-            return Outcome("failed", doubt, exit_status or None)
         if status:  # only a failed task's last words are taken for its cause
             self._slot.tracker.finish()
         found = [each.message for each in self._slot.tracker.progress().findings if each.kind != "diverging"]

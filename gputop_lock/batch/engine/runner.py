@@ -15,7 +15,7 @@ from gputop_lock.batch.engine.attempt import PRUNE, STOP
 from gputop_lock.batch.engine.display import Display
 from gputop_lock.batch.engine.strays import Strays
 from gputop_lock.batch.engine.work import Work
-from gputop_lock.batch.engine.worker import Assignment, Leaving, Site, SlotReady, start_worker
+from gputop_lock.batch.engine.worker import Accepted, Assignment, Leaving, Site, SlotReady, start_worker
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.outlook import Durations, Outlook, has_overrun
 from gputop_lock.batch.shared_outlook import SharedOutlook
@@ -69,8 +69,8 @@ class Runner:
         for task in self._work.left_running():
             self._strays.adopt(task)
         self._collect_strays()
-        try:
-            with _noting_signals(self._signals):
+        with _noting_signals(self._signals), self._site.executor.at_work(os.path.dirname(self._site.journal.path)):
+            try:
                 if left := len(self._strays.tasks):
                     self._display.tell(f"taking over {plural(left, self._work.noun)} that an earlier run left running")
                 while self._step():
@@ -78,8 +78,8 @@ class Runner:
                     for line in wait(list(self._hands), _TICK_SECONDS):
                         assert isinstance(line, Connection)
                         self._hear(line)
-        finally:
-            self._display.clear()
+            finally:
+                self._display.clear()
         return Ending(self._batches, next(iter(self._signals), None), self._trouble)
 
     @property
@@ -118,7 +118,7 @@ class Runner:
 
     def _collect_strays(self) -> None:
         for task, outcome in self._strays.ended():
-            if outcome is None or outcome.state == "stopped":
+            if outcome is None or outcome.state in ("stopped", "deferred"):
                 self._work.put_back(task)
             else:
                 self._finish(task, outcome)
@@ -136,14 +136,20 @@ class Runner:
             slots = {hand.job_id: hand.slot for hand in hands if hand.slot}
             working = len(slots) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
             alone = any(slot.alone for slot in slots.values())
-            crew = Crew(working, slots.keys(), alone, (waiter.job_id, waiter.needs) if waiter else None)
+            waiting = (waiter.job_id, waiter.needs) if waiter else None
+            crew = Crew(working, slots.keys(), alone, waiting, self._out(but=waiter))
             choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
-            self._held_up = self._held_up or (in_words(choice.reason) if choice.reason else "")
+            self._held_up = self._held_up or (in_words(choice.reason) if choice.reason else choice.held_up)
             if waiter and waiter.needs != choice.needs:
                 waiter.dismissed = True
                 os.kill(waiter.pid, STOP)
             elif choice.needs and not waiter:
                 self._hire(choice.needs)
+
+    def _out(self, but: _WorkerState | None = None) -> int:
+        """How many tasks are in workers' hands, or about to be."""
+        hands = (hand for hand in self._hands.values() if hand is not but and (hand.task or not hand.slot))
+        return sum(1 for _ in hands) + len(self._strays.tasks)
 
     def _hire(self, needs: Needs) -> None:
         job_id = new_id()
@@ -167,6 +173,9 @@ class Runner:
             return self._bury(line)
         if isinstance(news, Leaving):
             return self._let_go(hand, news)
+        if isinstance(news, Accepted):
+            self._look_at = 0.0
+            return self._site.executor.accepted()
         if isinstance(news, SlotReady):
             hand.slot, self._look_at = news, 0.0
         elif hand.task:
@@ -176,9 +185,14 @@ class Runner:
         return None
 
     def _account(self, hand: _WorkerState, task: Task, outcome: Outcome) -> None:
+        hand.task = None
+        if outcome.state == "deferred":
+            hand.dismissed = True
+            self._work.put_back(task)
+            self._display.tell(self._site.executor.deferred(outcome.cause, self._out()))
+            return
         if not hand.ran and hand.slot:
             self._batches.append(Batch(hand.needs, hand.ran, hand.slot.job, hand.slot.devices))
-        hand.task = None
         hand.ran.append(task.id)
         if outcome.state == "stopped":
             self._work.put_back(task)

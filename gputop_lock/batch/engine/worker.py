@@ -49,6 +49,10 @@ class SlotReady(NamedTuple):
     alone: bool
 
 
+class Accepted(NamedTuple):
+    """A cluster has taken the worker's task. It needs no answer."""
+
+
 class Leaving(NamedTuple):
     """A worker's last message. A task that it was given and has not answered for was not started by it."""
 
@@ -131,6 +135,7 @@ class _Worker:
     def _run_batch(self, slot: TaskSlot) -> Leaving:
         news: SlotReady | Outcome = SlotReady(slot.job, slot.devices, slot.alone)
         slot.tracker.read_outlook, site = self._outlook.read, self._site
+        slot.on_accepted = self._tell_accepted
         while (assignment := self._ask(news)) and slot.takes_more(self._outcomes, assignment.needs_whole_grant):
             task = assignment.task
             if (log := open_log(task)) is None:
@@ -151,6 +156,10 @@ class _Worker:
                 with suppress(OSError):
                     unlock(log)  # after the record: whoever finds the log free can read how the task ended
         return Leaving()
+
+    def _tell_accepted(self) -> None:
+        with suppress(OSError):
+            self._line.send(Accepted())
 
     def _ask(self, news: SlotReady | Outcome) -> Assignment | None:
         with suppress(OSError, EOFError):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +80,15 @@ class LocalExecutor:
                 self._monitor.terms.policy_file.policy.require(job, self._at_the_start.gpus)
         except UsageError as error:
             return str(error)
+        return ""
+
+    def at_work(self, state_folder: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def accepted(self) -> None:
+        pass
+
+    def deferred(self, cause: str, submitted: int) -> str:
         return ""
 
     def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:

@@ -3,7 +3,8 @@
 import os
 import signal
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol
 
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import plural
@@ -14,9 +15,18 @@ from gputop_lock.jobs import reports
 from gputop_lock.jobs.commands import cautions, live_bars
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.lifecycle import Lifecycle
+from gputop_lock.jobs.termination import Termination
 from gputop_lock.jobs.variables import JAX_FRACTIONS
 from gputop_lock.jobs.verdict import gave_way_to
 from gputop_lock.locks.tickets import pid_of
+
+
+class Stop(Protocol):
+    """The stopping of one task."""
+
+    kill_at: float
+
+    def advance(self, found: Sequence[Process], on_gpu: Collection[int] = ()) -> bool: ...
 
 
 class TaskSlot:
@@ -29,6 +39,10 @@ class TaskSlot:
 
     def __init__(self, loss_pattern: str) -> None:
         self.tracker = TaskTracker(loss_pattern)
+        self.on_accepted: Callable[[], None] = lambda: None  # for when a cluster has taken the task
+
+    def prepare(self, task: Task) -> None:
+        """The task is about to be started."""
 
     def locks(self) -> Sequence[int]:
         """For each task to inherit."""
@@ -81,9 +95,19 @@ class TaskSlot:
         """Those of the worker's descendants that are the task's."""
         return descendants
 
-    def doubt(self, status: int) -> str:
-        """Why the task has failed, if the command's status does not tell."""
-        return ""
+    def termination(self, grace: float, stop_signal: int) -> Stop:
+        return Termination(grace, stop_signal)
+
+    def own_status(self) -> int | None:
+        """The status of a task that has ended by itself, where the process that was started only stands for it."""
+        return None
+
+    def mishap(self, status: int) -> Outcome | None:
+        """What has become of the task, if that process's status does not tell."""
+        return None
+
+    def conclude(self, outcome: Outcome) -> None:
+        """The task's processes on this machine have gone."""
 
     def leave(self, outcomes: Sequence[Outcome]) -> None:
         """The batch is over."""

@@ -1,116 +1,123 @@
 """Runs each task as a Slurm job, through one `srun`. Slurm allocates the GPUs, so the local lock stays out."""
 
-import math
 import os
-import re
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from gputop_lock.base.masking import mask_line
-from gputop_lock.base.text import clean
+from gputop_lock.base.text import clean, plural
 from gputop_lock.batch.executors.interface import Choice, Crew
 from gputop_lock.batch.executors.slot import TaskSlot
-from gputop_lock.batch.tasks import OWN_LINE, Needs, Task
+from gputop_lock.batch.executors.srun.cleaner import Cleaner
+from gputop_lock.batch.executors.srun.commands import PATIENCE_SECONDS, NoAnswerError, output_of
+from gputop_lock.batch.executors.srun.messages import is_verdict, passing_trouble_in
+from gputop_lock.batch.executors.srun.options import read_options, value_of
+from gputop_lock.batch.executors.srun.pacing import Pacing
+from gputop_lock.batch.executors.srun.request import Allocation, allocation_from
+from gputop_lock.batch.executors.srun.slot import SlurmSlot, Srun
+from gputop_lock.batch.executors.srun.submissions import Submissions
+from gputop_lock.batch.tasks import Needs
 from gputop_lock.errors import UsageError
-from gputop_lock.jobs.commands.shell_lines import with_functions
+from gputop_lock.jobs.notices import say
 
-_PATIENCE_SECONDS = 120
-_TAIL_BYTES = 1 << 16
-# Runs on the node. srun's own status won't do: a task that answers scancel's TERM with `exit 0` would pass for done.
-_ON_THE_NODE = f"""
-echo "{OWN_LINE}Slurm job $SLURM_JOB_ID began on $SLURMD_NODENAME"
-trap 'stopped=1' TERM INT
-stopped=; bash -c "$1"; status=$?
-[ -z "$stopped" ] || exit 143
-printf '\\n{OWN_LINE}Slurm job %s ended with status %s\\n' "$SLURM_JOB_ID" $status
-exit $status
-"""
-_ENDED = re.compile(rf"{OWN_LINE}Slurm job \d+ ended with status".encode())
-_CANCELLED = re.compile(rb"\*\*\* ((?:STEP|JOB) \S+ ON \S+ CANCELLED AT .*) \*\*\*")
-_FROM_SLURM = re.compile(rb"^(?:srun|slurmstepd[\w.-]*): (?:error: )?(.*)", re.MULTILINE)
-# Would send the task's output, and with it the proof of its end, past the log; or would run no task at all.
-_RESERVED = re.compile(r"-[oeD].*|--(output|error|chdir|pty|test-only|multi-prog|async)(=.*)?")
+_SHAPE = "--Format=NumNodes,NumTasks,tres-per-job:200,tres-per-node:200,tres-per-task:200"
 
 
 class SlurmExecutor:
     batch_size = 1
 
     def __init__(self, options: Sequence[str], name: str, parallel: int, loss_pattern: str) -> None:
-        if not (srun := shutil.which("srun")):
-            raise UsageError("--slurm needs srun, which is not on the PATH: run this on the cluster's login node")
-        if taken := next(filter(_RESERVED.fullmatch, options), None):
-            raise UsageError(f"srun's {clean(taken, 40)} can't be used: gpulock runs each task and keeps its log")
-        self._srun, self._options, self._name = os.path.abspath(srun), list(options), name
+        if missing := next((each for each in ("srun", "squeue", "scancel") if not shutil.which(each)), None):
+            raise UsageError(f"--slurm needs {missing}, which is not on the PATH: run this on the cluster's login node")
+        given = read_options(options)
+        job = value_of(given, "jobid") or os.environ.get("SLURM_JOB_ID")
+        self._srun = Srun(os.path.abspath(shutil.which("srun") or ""), given, _allocation(job) if job else None)
+        self._words, self._name = list(options), name
         self._parallel, self._loss_pattern = parallel, loss_pattern
         self._obstacles: dict[object, str] = {}
+        self._can_check = True
+        self._pacing, self._refused_for = Pacing(), ""
 
     def describe(self) -> dict[str, Any]:
-        options = [mask_line(option) for option in self._options]
+        options = [mask_line(word) for word in self._words]
         return {"executor": "slurm", "srun_options": options, "max_batch_size": 1, "parallel": self._parallel}
 
     def obstacle(self, needs: Needs) -> str:
         if needs.gpus == "all":
             return "on Slurm, gpus must be a number"
         if needs.gpus not in self._obstacles:
-            self._obstacles[needs.gpus] = self._refusal(needs)
+            self._obstacles[needs.gpus] = self._refusal(needs) if self._can_check else ""
         return self._obstacles[needs.gpus]
 
     def _refusal(self, needs: Needs) -> str:
         try:
             asked = subprocess.run(
-                [*self.srun(needs, "--test-only"), "true"],
+                [*self._srun.argv(needs, "--test-only"), "true"],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_PATIENCE_SECONDS,
+                env=self._srun.environment(needs, os.environ),
+                timeout=PATIENCE_SECONDS,
+                errors="replace",
             )
         except subprocess.TimeoutExpired:
-            return f"Slurm gave no answer in {_PATIENCE_SECONDS} s"
-        said = "; ".join(asked.stderr.decode(errors="replace").strip().splitlines())
-        return clean(f"Slurm refuses it: {said}") if asked.returncode else ""
+            return self._stop_checking(f"no answer in {PATIENCE_SECONDS} s")
+        if not asked.returncode:
+            return ""
+        if trouble := passing_trouble_in(asked.stderr):
+            return self._stop_checking(trouble)
+        said = "; ".join(asked.stderr.strip().splitlines())
+        return clean(f"Slurm refuses it: {said}") if is_verdict(asked.stderr, self._srun.inside is not None) else ""
 
-    def srun(self, needs: Needs, *more: str) -> list[str]:
-        """The site's options come last, where they override."""
-        own = ["--nodes=1", "--ntasks=1", "--export=ALL", *([f"--gres=gpu:{needs.gpus}"] if needs.gpus else [])]
-        if "SLURM_JOB_ID" in os.environ:  # inside an allocation, a step would take all of its CPUs
-            own.append("--exact")
-        return [self._srun, *own, *more, *self._options]
+    def _stop_checking(self, trouble: str) -> str:
+        self._can_check = False
+        say(f"Slurm can't check the jobs beforehand: {trouble}")
+        return ""
+
+    @contextmanager
+    def at_work(self, state_folder: str) -> Iterator[None]:
+        self._submissions = Submissions(state_folder)
+        self._cleaner = Cleaner(self._submissions)
+        try:
+            yield
+        finally:
+            self._cleaner.part()
+        if left := sum(each.is_unattended for each in self._submissions.read()):
+            say(
+                f"Slurm has yet to confirm the end of {plural(left, 'job')}; "
+                "a process in the background cancels what is left, and so would the same command"
+            )
 
     def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:
-        if crew.waiting and crew.waiting[1] in wanted:
-            return Choice(crew.waiting[1])
-        return Choice(wanted[0] if crew.working < self._parallel else None)
+        self._cleaner.revive()
+        if crew.working >= self._parallel:
+            return Choice(None)
+        if not self._pacing.allows(crew.in_all, time.monotonic()):
+            return Choice(None, held_up=self._refused_for)
+        # Or a task could run twice at once.
+        if left := sum(each.may_run and each.is_unattended for each in self._submissions.read()):
+            return Choice(None, held_up=f"for Slurm to end {plural(left, 'job')} whose srun has gone")
+        return Choice(crew.waiting[1] if crew.waiting and crew.waiting[1] in wanted else wanted[0])
+
+    def accepted(self) -> None:
+        self._pacing = self._pacing.after_acceptance(time.monotonic())
+
+    def deferred(self, cause: str, submitted: int) -> str:
+        now = time.monotonic()
+        is_news = cause != self._refused_for or not self._pacing.is_recent(now)
+        self._pacing, self._refused_for = self._pacing.after_refusal(submitted, now), cause
+        return f"Slurm takes no more jobs for now, so the rest wait: {cause}" if is_news else ""
 
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
-        return _SlurmSlot(self, self._name, self._loss_pattern)
+        return SlurmSlot(self._srun, self._name, self._submissions, self._loss_pattern)
 
 
-class _SlurmSlot(TaskSlot):
-    def __init__(self, executor: SlurmExecutor, name: str, loss_pattern: str) -> None:
-        super().__init__(loss_pattern)
-        self._executor, self._name, self._tail = executor, name, b""
-
-    def argv(self, task: Task) -> Sequence[str]:
-        options = ["--job-name=" + re.sub(r"\s", "_", f"{self._name}:{task.id}"), f"--chdir={task.cwd}"]
-        if task.time_limit:
-            options.append(f"--time={math.ceil(task.time_limit / 60)}")
-        line = with_functions(task.cmd)
-        return [*self._executor.srun(task.needs, *options), "/bin/sh", "-c", _ON_THE_NODE, "sh", line]
-
-    def environment(self, task: Task) -> dict[str, str]:
-        environment = super().environment(task)
-        del environment["CUDA_VISIBLE_DEVICES"]  # Slurm sets it on the node
-        return environment
-
-    def see(self, output: bytes) -> bool:
-        self._tail = (self._tail + output)[-_TAIL_BYTES:]
-        super().see(_FROM_SLURM.sub(b"", output))
-        return OWN_LINE.encode() in self._tail or len(self._tail) == _TAIL_BYTES
-
-    def doubt(self, status: int) -> str:
-        cancelled = _CANCELLED.findall(self._tail)
-        if _ENDED.search(self._tail) and not cancelled:
-            return ""
-        said = cancelled or _FROM_SLURM.findall(self._tail)[-2:] or [b"srun ended with %d" % status]
-        return clean(f"the Slurm job was cancelled or lost: {b'; '.join(said).decode(errors='replace')}")
+def _allocation(job: str) -> Allocation:
+    listing = ""
+    with suppress(NoAnswerError):
+        listing = output_of(["squeue", "--noheader", f"--jobs={job}", _SHAPE])
+    is_ours = job == os.environ.get("SLURM_JOB_ID")
+    return allocation_from(os.environ.get("SLURM_JOB_CPUS_PER_NODE", "") * is_ours, listing)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
@@ -16,6 +17,7 @@ from gputop_lock.errors import GpulockError
 
 LOG, RECORD = "trial.log", "trial.json"
 OWN_FILES = LOG, RECORD
+_SRUNS_SUMMARY = re.compile(r"srun: error: \S+ task 0: Exited with")
 
 
 def prepare_folder(folder: str, files: Mapping[str, str]) -> None:
@@ -45,7 +47,8 @@ def last_line(folder: str) -> str:
     """The last line that the trial printed."""
     with suppress(OSError), closing(os.open(os.path.join(folder, LOG), os.O_RDONLY | os.O_NONBLOCK)) as fd:
         lines = map(str.strip, reversed(tail(fd, 4096).decode(errors="replace").splitlines()))
-        return clean(mask_line(next((line for line in lines if line and not line.startswith(OWN_LINE)), "")), 120)
+        own = (line for line in lines if line and not (line.startswith(OWN_LINE) or _SRUNS_SUMMARY.match(line)))
+        return clean(mask_line(next(own, "")), 120)
     return ""
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gputop_lock.autopilot.training.watcher import LogWatcher
 from gputop_lock.base.text import clean
-from gputop_lock.batch.tasks import OWN_LINE
+from gputop_lock.batch.tasks import OWN_LINE, SLURMS_LINES
 
 _CHUNK_BYTES = 1 << 17
 _MAX_LINE_BYTES = 1 << 20
@@ -79,7 +79,7 @@ class Objective:
 
     def _take(self, line: bytes) -> None:
         text = _COLOUR.sub("", line.decode(errors="replace"))
-        if not text or text.startswith(OWN_LINE):
+        if not text or text.startswith((OWN_LINE, *SLURMS_LINES)):
             return
         self._required = self._required or self._metric.require in text
         if self._pattern:
