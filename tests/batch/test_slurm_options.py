@@ -61,7 +61,7 @@ def test_a_newer_srun_and_inherited_variables_do_no_harm(machine, cluster):
     env = inherited | {"SLURM_LABELIO": "1", "PATH": f"{folder}:{machine.env['PATH']}"}
     runs = Runs(machine, cluster.inside).manifest(noted("one"), noted("none", gpus=0, after=["one"]))
     assert not reasons(runs.run("--slurm", env=env))
-    assert not reasons(runs.run("--slurm", "--fresh", "--", "--gpus-per-no", "2", "-Ql", "--part=gpu", env=env))
+    assert not reasons(runs.run("--slurm", "--fresh", "--", "--gpus-per-no", "2", "-Qlu", "--part=gpu", env=env))
     assert runs.starts == [("one", "0"), ("none", ""), ("one", "0,1"), ("none", "")]
     assert (runs.state / "logs/one.log").read_text().splitlines()[-1].startswith("gpulock: Slurm job")
     assert not (runs.work / "elsewhere").exists()

@@ -52,7 +52,11 @@ def saver(name, **keys):
 
 
 def kill_at_once(processes):
-    """All are stopped first, so that none can clean up after another."""
+    """All are stopped first, so that none can clean up after another.
+
+    Children go before their parents: the kernel wakes a stopped process group, with HUP, when it is orphaned.
+    """
+    processes = sorted(processes, key=lambda process: len(process.parents()), reverse=True)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
@@ -167,3 +171,12 @@ def test_after_a_kill_of_everything_the_next_run_cancels_what_is_left_and_then_r
     assert states(runs.run("--slurm")) == {"a": "done"}
     assert not cluster.jobs("RUNNING")
     assert not list(runs.state.glob("slurm/*.json"))
+
+
+def test_the_step_of_a_killed_srun_leaves_its_gpu_to_the_next(machine, cluster):
+    runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--gpus=1"))
+    runner = runs.manifest(gated("a"), noted("b")).start("--slurm", "--parallel=1")
+    runs.await_starts(1)
+    wait_for(lambda: Submissions(str(runs.state)).read()[0].job)
+    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if each.name() == "srun"])
+    assert states(runs.end(runner, 1)) == {"a": "failed", "b": "done"}

@@ -19,6 +19,7 @@ exec 8>&1
 (
     stopped=; trap 'stopped=1' {_SIGNALS}
     bash -c "$1" 9>&1 >&8 8>&-; status=$?
+    [ -n "$stopped" ] || [ $status -le 128 ] || sleep 1  # a signal to every process may reach this one last
     [ -n "$stopped" ] || printf '\\nstatus %s\\n' $status
 ) | (
     trap '' {_SIGNALS}
@@ -32,8 +33,8 @@ exec 8>&1
 )
 """
 _TAIL_BYTES = 1 << 16
-_BEGAN = re.compile(rf"{OWN_LINE}Slurm job (\d+) began on \S*, as step (\d+), in (\S*)\n".encode())
-_ENDED = re.compile(rf"{OWN_LINE}Slurm job (\d+) (?:ended with status (\d+)|was stopped)\n".encode())
+_BEGAN = re.compile(rf"{OWN_LINE}Slurm job (\d+) began on \S*, as step (\d+), in (\S*)\r?\n".encode())
+_ENDED = re.compile(rf"{OWN_LINE}Slurm job (\d+) (?:ended with status (\d+)|was stopped)\r?\n".encode())
 _QUEUED = re.compile(rb"^srun: (?:error: Unable to create step for )?[Jj]ob (\d+)[ :]", re.MULTILINE)
 _REVOKED = re.compile(rb"has been revoked|Force Terminated|already complet")
 _EXPIRED = re.compile(rb"Slurm job \d+ has expired")
