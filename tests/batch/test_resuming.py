@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 
+import filelock
 import psutil
 
 from tests.batch.runs import GATED, NOTED, gated, noted, reasons, states
 from tests.support import wait_for
+from tests.support.machine import ML1
 
 
 def test_only_changed_new_and_failed_tasks_run_again(runs, one_gpu):
@@ -132,6 +135,20 @@ def test_cancelling_one_job_stops_its_task_and_lets_the_others_finish(runs, mach
     runs.let_go()
     assert states(runs.end(runner, 1)) == {"a": "ready", "b": "done", "c": "ready"}
     assert sorted(event.kind for event in machine.events()) == ["cancelled", "ran"]
+
+
+def test_root_can_cancel_a_users_batch_and_the_same_command_resumes_it(runs, one_gpu):
+    shutil.copytree(filelock.__path__[0], one_gpu.root / "packages/filelock")  # which other users' gpulock lacks
+    as_user = {"uid": ML1, "env": {"PYTHONPATH": f"{one_gpu.staged()}:{one_gpu.root}/packages"}}
+    runner = runs.manifest(gated("a"), noted("b")).start(**as_user)
+    runs.await_starts(1)
+    [claim] = one_gpu.board().claims()
+    assert one_gpu.gpulock("cancel", claim.job.id, env={"SUDO_USER": "ana"}).returncode == 0
+    assert states(runs.end(runner, 1)) == {"a": "ready", "b": "ready"}
+    assert "a was cancelled by root (ana)" in runs.stderr
+    assert [(event.uid, event.kind) for event in one_gpu.events() if event.name] == [(ML1, "cancelled")]
+    runs.let_go()
+    assert states(runs.run(**as_user)) == {"a": "done", "b": "done"}
 
 
 def test_cancelling_the_waiting_job_ends_the_run(runs, one_gpu):
