@@ -14,11 +14,19 @@ SLURMS_LINES = "srun: ", "slurmstepd"
 
 
 class Needs(NamedTuple):
-    """Tasks with equal needs can take turns under one grant."""
+    """Tasks whose needs differ only in `time` can take turns under one grant."""
 
     gpus: int | Literal["all"] = 1
     mem_mib: int | None = None
     share: bool | None = None
+    time: float | None = None  # a task's limit, or a grant's
+
+    @property
+    def untimed(self) -> "Needs":
+        return self._replace(time=None) if self.time else self
+
+    def has_time_for(self, task: "Needs") -> bool:
+        return self.time is None or (task.time is not None and task.time <= self.time)
 
 
 NO_GPU = Needs(0)

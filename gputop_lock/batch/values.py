@@ -91,4 +91,4 @@ RESOURCES: Parsers = {"gpus": _gpus, "mem": parse_size, "share": flag, "time": t
 
 def needs_of(values: Mapping[str, Any]) -> Needs:
     gpus = values.get("gpus", 1)
-    return Needs(gpus, values.get("mem"), values.get("share")) if gpus else NO_GPU
+    return Needs(gpus, values.get("mem"), values.get("share"), values.get("time")) if gpus else NO_GPU

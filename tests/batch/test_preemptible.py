@@ -97,3 +97,22 @@ def test_a_task_that_would_not_fit_the_rest_of_a_grant_gets_a_new_one(runs, one_
     limit_grants(one_gpu, 3)
     report = runs.manifest({"id": "a", "cmd": "sleep 1.4"}, noted("b")).run()
     assert [batch["tasks"] for batch in report["batches"]] == [["a"], ["b"]]
+
+
+def test_tasks_with_a_short_limit_use_the_cards_that_are_kept_for_short_jobs(runs, machine):
+    machine.driver.gpus(2)
+    machine.policy('[short]\ndevices = [1]\ntime = "30m"\n')
+    holder = machine.hold().running()
+    tasks = noted("endless"), noted("long", time="31m"), noted("a", time="5m"), noted("b", time="10m")
+    runner = runs.manifest(*tasks, noted("full", time="30m")).start()
+    runs.await_starts(3)
+    holder.finish()
+    report = runs.end(runner)
+    assert runs.starts == [("a", "1"), ("b", "1"), ("full", "1"), ("endless", "0"), ("long", "0")]
+    assert [batch["tasks"] for batch in report["batches"]] == [["a", "b"], ["full"], ["endless", "long"]]
+
+
+def test_with_only_short_cards_to_use_only_longer_tasks_are_blocked(runs, one_gpu):
+    one_gpu.policy("[short]\ndevices = [0]\n")
+    report = runs.manifest(noted("long"), noted("short", time="1m")).run(status=1)
+    assert states(report) == {"long": "blocked", "short": "done"}

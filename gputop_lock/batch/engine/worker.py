@@ -136,8 +136,10 @@ class _Worker:
         news: SlotReady | Outcome = SlotReady(slot.job, slot.devices, slot.alone)
         slot.tracker.read_outlook, site = self._outlook.read, self._site
         slot.on_accepted = self._tell_accepted
-        while (assignment := self._ask(news)) and slot.takes_more(self._outcomes, assignment.needs_whole_grant):
+        while assignment := self._ask(news):
             task = assignment.task
+            if not slot.takes_more(task, self._outcomes, assignment.needs_whole_grant):
+                break
             if (log := open_log(task)) is None:
                 return Leaving(taken=True)
             self._site.journal.started(task)

@@ -1,5 +1,6 @@
 """Runs tasks on this server, through the same queue as `gpulock run`."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,12 +19,13 @@ from gputop_lock.errors import UsageError
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.lease import announce_policy
 from gputop_lock.jobs.lifecycle import Lifecycle
-from gputop_lock.jobs.spec import JobSpec, Labels
+from gputop_lock.jobs.spec import JobSpec, Labels, Limits
 from gputop_lock.jobs.stopping import Stopping
 from gputop_lock.locks.tickets import new_id
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
+from gputop_lock.scheduling.policy import Policy
 from gputop_lock.scheduling.request import Request, resolve
 
 _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
@@ -53,6 +55,10 @@ class LocalExecutor:
         announce_policy(self._monitor, None, "each grant of tasks")
         return self._monitor.snapshot(events=False)
 
+    @cached_property
+    def _policy_at_the_start(self) -> Policy:
+        return self._monitor.terms.policy_file.policy
+
     def describe(self) -> dict[str, Any]:
         snapshot = self._at_the_start
         gpus = [
@@ -76,8 +82,8 @@ class LocalExecutor:
     def obstacle(self, needs: Needs) -> str:
         try:
             if needs.gpus:
-                job = self._job(needs)
-                self._monitor.terms.policy_file.policy.require(job, self._at_the_start.gpus)
+                job = self._job(self._grant_for(needs, self._policy_at_the_start))
+                self._policy_at_the_start.require(job, self._at_the_start.gpus)
         except UsageError as error:
             return str(error)
         return ""
@@ -99,7 +105,9 @@ class LocalExecutor:
         if crew.working >= (self._parallel or (1 if unguarded else _MOST_AT_ONCE)):
             return Choice(None)
         if unguarded:
-            return Choice(wanted[0])
+            return Choice(wanted[0].untimed)
+        policy = self._monitor.terms.policy_file.policy
+        wanted = list(dict.fromkeys(self._grant_for(needs, policy) for needs in wanted))
         standing = [crew.waiting[1]] if crew.waiting and crew.waiting[1] in wanted else []
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
         # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
@@ -109,9 +117,17 @@ class LocalExecutor:
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:
             return TaskSlot(self._settings.alerts.loss_pattern)
-        life = Lifecycle(self._spec._replace(request=_request(needs)), self._monitor, Console(), job_id)
+        spec = self._spec._replace(request=_request(needs), limits=Limits(time=needs.time))
+        life = Lifecycle(spec, self._monitor, Console(), job_id)
         life.admit(meanwhile)
         return GrantedSlot(life)
+
+    def _grant_for(self, needs: Needs, policy: Policy) -> Needs:
+        """A grant has a limit of its own only where that opens the cards that are kept for short jobs."""
+        short = needs._replace(time=policy.short_time) if policy.short_devices else None
+        if short is None or self._spec.stopping.preemptible or (policy.max_time or math.inf) <= policy.short_time:
+            return needs.untimed
+        return short if short.has_time_for(needs) else needs.untimed
 
     def _job(self, needs: Needs) -> Job:
         """As the queue would see it. Raises UsageError for needs that this machine can never meet."""
@@ -119,7 +135,7 @@ class LocalExecutor:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             demand = resolve(_request(needs), self._at_the_start.gpus, self._settings, visible)
             job = Job("", os.geteuid(), procfs.user_name(os.geteuid()), preemptible=self._spec.stopping.preemptible)
-            self._jobs[needs] = demand.of(job, self._settings)
+            self._jobs[needs] = demand.of(job._replace(time_limit=needs.time), self._settings)
         return self._jobs[needs]
 
 

@@ -14,10 +14,10 @@ from gputop_lock.scheduling.machine import Machine
 
 def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
     """Of needs that differ only in memory, the first and the smallest: if any of them fits, one of these does."""
-    first: dict[tuple[object, object], Needs] = {}
-    smallest: dict[tuple[object, object], tuple[int, Needs]] = {}
+    first: dict[tuple[object, ...], Needs] = {}
+    smallest: dict[tuple[object, ...], tuple[int, Needs]] = {}
     for needs in wanted:
-        shape, mib = (needs.gpus, needs.share), default_mib if needs.mem_mib is None else needs.mem_mib
+        shape, mib = (needs.gpus, needs.share, needs.time), default_mib if needs.mem_mib is None else needs.mem_mib
         first.setdefault(shape, needs)
         if shape not in smallest or mib < smallest[shape][0]:
             smallest[shape] = mib, needs

@@ -76,8 +76,8 @@ class TaskSlot:
             self.tracker.feed(output, 0)
         return True
 
-    def takes_more(self, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
-        """Whether another task should start here, after those with these outcomes."""
+    def takes_more(self, task: Task, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
+        """Whether this task should start here, after those with these outcomes."""
         return True
 
     def cut_short(self, is_first: bool) -> Outcome | None:
@@ -141,12 +141,14 @@ class GrantedSlot(TaskSlot):
         self._reports.pass_on(self.tracker)  # or a task's last report could be taken for the next task's
         return super().see(output)
 
-    def takes_more(self, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
+    def takes_more(self, task: Task, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
         life, limit = self._life, self._life.lease.job.time_limit
         if life.preemptor:
             return False
         if not (limit and outcomes):
             return True
+        if life.spec.limits.time:  # a grant for short tasks, which must not cut one off before its own limit
+            return (task.time_limit or limit) <= life.seconds_left()
         so_far = [each.seconds or 0.0 for each in outcomes]
         return not needs_whole_grant and has_time_for_more(life.seconds_left(), limit, so_far)
 

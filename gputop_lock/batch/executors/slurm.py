@@ -100,7 +100,8 @@ class SlurmExecutor:
         # Or a task could run twice at once.
         if left := sum(each.may_run and each.is_unattended for each in self._submissions.read()):
             return Choice(None, held_up=f"for Slurm to end {plural(left, 'job')} whose srun has gone")
-        return Choice(crew.waiting[1] if crew.waiting and crew.waiting[1] in wanted else wanted[0])
+        kinds = [needs.untimed for needs in wanted]
+        return Choice(crew.waiting[1] if crew.waiting and crew.waiting[1] in kinds else kinds[0])
 
     def accepted(self) -> None:
         self._pacing = self._pacing.after_acceptance(time.monotonic())

@@ -1,6 +1,6 @@
 """Where each task of a manifest stands, and which may run next."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +10,7 @@ from gputop_lock.base.text import clean
 from gputop_lock.batch.engine.work import Count
 from gputop_lock.batch.journal import is_open, outcome_in
 from gputop_lock.batch.manifest.reader import Entry
+from gputop_lock.batch.manifest.ready import ReadyTasks
 from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
 
 
@@ -39,7 +40,7 @@ class Schedule:
         """Each entry must come after those that it waits for."""
         self.rows: dict[str, Row] = {}
         self._missing, self._retries = missing, retries
-        self._ready: defaultdict[Needs, deque[Task]] = defaultdict(deque)
+        self._ready = ReadyTasks()
         self._followers: defaultdict[str, list[Row]] = defaultdict(list)
         self._left_running: list[Task] = []
         self._over = self._failed = 0
@@ -74,7 +75,7 @@ class Schedule:
         if row.reason:
             self._close(row, "blocked", row.reason)
         else:
-            self._ready[row.entry.task.needs].append(row.entry.task)
+            self._ready.add(row.entry.task)
 
     def _close(self, row: Row, state: Literal["blocked", "done", "failed", "skipped"], reason: str = "") -> None:
         row.state, row.reason = state, reason
@@ -92,18 +93,13 @@ class Schedule:
         return self._left_running
 
     def wanted(self) -> Sequence[Needs]:
-        return list(self._ready)
+        return self._ready.wanted()
 
     def take(self, needs: Needs) -> Task | None:
-        if needs not in self._ready:
-            return None
-        task = self._ready[needs].popleft()
-        if not self._ready[needs]:
-            del self._ready[needs]
-        return task
+        return self._ready.take(needs)
 
     def put_back(self, task: Task) -> None:
-        self._ready[task.needs].appendleft(task)
+        self._ready.add(task, first=True)
 
     def preempted(self, task: Task) -> None:
         self.put_back(task)
@@ -119,7 +115,7 @@ class Schedule:
                     self._release(follower)
             return outcome.cause and f"{task.id} exited with 0, but: {outcome.cause} (log: {clean(task.log)})"
         if row.attempts <= self._retries:
-            self._ready[task.needs].append(task)
+            self._ready.add(task)
             return f"{task.id} failed and will be tried again: {outcome.cause}"
         self._failed += 1
         self._close(row, "failed", outcome.cause)
@@ -136,7 +132,7 @@ class Schedule:
         groups: defaultdict[tuple[int, Needs], list[str]] = defaultdict(list)
         for name, row in self.rows.items():
             if row.state == "ready":
-                groups[row.depth, row.entry.task.needs].append(name)
+                groups[row.depth, row.entry.task.needs.untimed].append(name)
         return [
             Batch(needs, names[start : start + batch_size])
             for (_, needs), names in sorted(groups.items(), key=lambda group: group[0][0])
