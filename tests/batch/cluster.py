@@ -39,6 +39,24 @@ NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=16822 CPUs=4 RealMemo
 PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
 PartitionName=second Nodes=n2 MaxTime=INFINITE State=UP
 """
+_WITH_ACCOUNTING = """
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass={folder}/munge.sock
+AccountingStorageEnforce=limits,qos
+"""
+_SLURMDBD_SETTINGS = """
+DbdHost=localhost
+DbdAddr=127.0.0.1
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock
+CommunicationParameters=NoInAddrAny
+PidFile={folder}/slurmdbd.pid
+LogFile={folder}/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+"""
+_DATABASE_OPTIONS = "--user=root", "--bind-address=127.0.0.1", "--innodb-log-file-size=8M", "--debug-no-sync"
 _NODES = "n1", "n2"
 
 
@@ -62,12 +80,12 @@ def _network_of(pid):
 
 
 class Cluster:
-    def __init__(self, machine, submit_script=""):
-        """`submit_script` is a job_submit.lua."""
+    def __init__(self, machine, limits=""):
+        """`limits` are the default QOS's, as sacctmgr takes them. They bring slurmdbd and its database."""
         programs = {name: need(name) for name in ("munged", "slurmd", "srun")}
         self._machine, self.inside = machine, private_network(machine)
         folder = self._folder = machine.root / "slurm"
-        self._furnish(folder, submit_script)
+        self._furnish(folder, bool(limits))
         machine.env = {name: value for name, value in machine.env.items() if not name.startswith(("SLURM", "SRUN"))}
         machine.env["SLURM_CONF"] = str(folder / "slurm.conf")
         # For the commands of an outage's test. The daemons, and the test's own questions, keep their 10 s.
@@ -79,6 +97,8 @@ class Cluster:
                 *self.inside, programs["munged"], "--foreground", *options, stdout=log, stderr=log, umask=0o22
             )
             wait_for((folder / "munge.sock").exists, (folder / "daemons.log").read_text)
+            if limits:
+                self._start_accounting(limits, log)
             self.start_controller()
             for node in _NODES:
                 machine.spawn(*self.inside, programs["slurmd"], "-D", "-N", node, stdout=log, stderr=log)
@@ -86,6 +106,18 @@ class Cluster:
             lambda: self.call("sinfo", "-hN", "-p", "gpu", "-o", "%T").split() == ["idle", "idle"],
             (folder / "daemons.log").read_text,
         )
+
+    def _start_accounting(self, limits, log):
+        folder, said = self._folder, (self._folder / "daemons.log").read_text
+        (data := folder / "database").mkdir()
+        options = "--no-defaults", f"--datadir={data}", f"--tmpdir={data}", f"--socket={data}/sock", *_DATABASE_OPTIONS
+        self._must(need("mariadb-install-db"), *options, "--force", "--skip-test-db")
+        self._machine.spawn(*self.inside, need("mariadbd"), *options, "--skip-grant-tables", stdout=log, stderr=log)
+        wait_for(lambda: "ready for connections" in said(), said)
+        self._machine.spawn(*self.inside, need("slurmdbd"), "-D", stdout=log, stderr=log)
+        wait_for(lambda: self._machine.call(*self.inside, "sacctmgr", "list", "cluster").returncode == 0, said)
+        self._must("sacctmgr", "--immediate", "add", "cluster", "test")
+        self._must("sacctmgr", "--immediate", "modify", "qos", "normal", "set", *limits.split())
 
     def start_controller(self):
         """With the jobs that it had when it was stopped."""
@@ -100,7 +132,7 @@ class Cluster:
         self._controller.wait(PATIENCE)
 
     @staticmethod
-    def _furnish(folder, submit_script):
+    def _furnish(folder, with_accounting):
         for name in ("state", *(f"{kind}-{node}" for kind in ("spool", "dev") for node in _NODES)):
             (folder / name).mkdir(parents=True)
         folder.chmod(0o755)
@@ -110,10 +142,9 @@ class Cluster:
         gpus = [f"NodeName={node} Name=gpu File={folder}/dev-{node}/nvidia[0-1]\n" for node in _NODES]
         (folder / "gres.conf").write_text("".join(gpus))
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        settings = _SETTINGS.format(folder=folder)
-        if submit_script:
-            (folder / "job_submit.lua").write_text(submit_script)
-            settings += "JobSubmitPlugins=lua\n"
+        (folder / "slurmdbd.conf").write_text(_SLURMDBD_SETTINGS.format(folder=folder))
+        (folder / "slurmdbd.conf").chmod(0o600)
+        settings = (_SETTINGS + _WITH_ACCOUNTING * with_accounting).format(folder=folder)
         (folder / "slurm.conf").write_text(settings)
         (folder / "impatient.conf").write_text(f"{settings}MessageTimeout=1\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
@@ -132,8 +163,11 @@ class Cluster:
     def call(self, *argv):
         return self._machine.call(*self.inside, *argv).stdout
 
+    def _must(self, *argv):
+        done = self._machine.call(*self.inside, *argv)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
     def jobs(self, state="PENDING,RUNNING,COMPLETING"):
         """Job ids by name."""
-        done = self._machine.call(*self.inside, "squeue", "-h", "-t", state, "-o", "%j %i")
-        assert done.returncode == 0, done.stderr
-        return dict(line.split() for line in done.stdout.splitlines())
+        return dict(line.split() for line in self._must("squeue", "-h", "-t", state, "-o", "%j %i").splitlines())

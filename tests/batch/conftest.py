@@ -11,7 +11,7 @@ def runs(machine):
 
 @pytest.fixture
 def cluster(machine, request):
-    """Its parameter, if any, is a job_submit.lua."""
+    """Its parameter, if any, is the limits of its QOS."""
     cluster = Cluster(machine, getattr(request, "param", ""))
     yield cluster
     cluster.close()

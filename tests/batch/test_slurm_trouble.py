@@ -12,22 +12,6 @@ from gputop_lock.batch.executors.srun.submissions import Submissions
 from tests.batch.runs import GATED, NOTED, Runs, gated, noted, reasons, states
 from tests.support import wait_for
 
-# A stand-in for MaxSubmitJobs=2, which needs slurmdbd and a database. The controller refuses with that limit's words.
-SUBMIT_LIMIT = """
-taken = 0
-function slurm_job_submit(request, partitions, uid)
-    if not request.comment then return slurm.SUCCESS end  -- srun --test-only
-    local active = taken
-    for _ in io.lines(request.work_dir .. "/ends") do active = active - 1 end
-    if active < 2 and request.time_limit ~= 999 then
-        taken = taken + 1
-        return slurm.SUCCESS
-    end
-    slurm.log_user(request.time_limit == 999 and "AssocMaxWallDurationPerJobLimit" or "AssocMaxSubmitJobLimit")
-    return 2050  -- ESLURM_ACCOUNTING_POLICY
-end
-function slurm_job_modify() return slurm.SUCCESS end
-"""
 # Needs a moment to save. Its shell dies of TERM at once.
 SAVER = """
 import os, signal, sys, time
@@ -124,16 +108,15 @@ def test_a_job_is_cancelled_even_if_the_outage_outlasts_the_run(runs, cluster, m
     assert not cluster.jobs("RUNNING")
 
 
-@pytest.mark.parametrize("cluster", [SUBMIT_LIMIT], indirect=True, ids=["two jobs"])
+@pytest.mark.parametrize("cluster", ["MaxSubmitJobs=2 MaxWall=60 Flags=DenyOnLimit"], indirect=True)
 def test_tasks_wait_under_a_submit_limit_but_not_under_one_that_they_can_never_meet(runs):
-    (runs.work / "ends").touch()
-    tasks = (gated(f"t{n}", cmd=f"{GATED}; echo >>ends") for n in range(8))
+    tasks = (gated(f"t{n}") for n in range(8))
     runner = runs.manifest(*tasks, noted("long", time="999m")).start("--slurm")
-    runs.await_line(runner, "the rest wait: AssocMaxSubmitJobLimit")
+    runs.await_line(runner, "the rest wait: QOSMaxSubmitJobPerUserLimit")
     runs.let_go()
     report = runs.end(runner, 1)
     assert [(task["state"], task["attempts"]) for task in report["tasks"]] == [("done", 1)] * 8 + [("failed", 1)]
-    assert reasons(report)["long"].startswith("Slurm refuses it: AssocMaxWallDurationPerJobLimit")
+    assert reasons(report)["long"].startswith("Slurm refuses it: QOSMaxWallDurationPerJobLimit")
 
 
 def test_a_stopped_task_gets_its_term_and_its_grace_and_then_kill(runs, cluster, machine):
