@@ -46,6 +46,14 @@ def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, clu
     assert not cpus or (runs.work / "a.cpus").read_text().strip() == cpus
 
 
+def test_a_task_of_several_ranks_is_done_only_if_all_of_them_are(machine, cluster):
+    after_the_failure = 'until grep -q "with status 7" tasks.jsonl.gpulock/logs/bad.log; do sleep 0.05; done'
+    bad = {"id": "bad", "cmd": f"[ $SLURM_PROCID = 0 ] && exit 7; {after_the_failure}"}
+    report = Runs(machine, cluster.inside).manifest(bad, noted("good")).run("--slurm", "--", "--ntasks=2", status=1)
+    assert states(report) == {"bad": "failed", "good": "done"}
+    assert reasons(report) == {"bad": "exit status 7"}
+
+
 def test_an_allocation_that_is_over_ends_the_run_and_fails_no_task(machine, cluster):
     job = cluster.call("salloc", "--quiet", "printenv", "SLURM_JOB_ID").strip()
     runs = Runs(machine, cluster.inside).manifest(noted("a"), noted("b"))
@@ -119,6 +127,7 @@ POLICY = "allocation failure: Job violates accounting/QOS policy (job submit lim
         (f"srun: error: QOSMaxGRESPerJob\n{POLICY}", False, True),
         (POLICY, False, False),
         ("srun: error: Unable to allocate resources: Socket timed out on send/recv operation", True, False),
+        ("srun: error: _fetch_child: failed to fetch remote configs: Unable to contact slurm controller", True, False),
         ("allocation failure: Required node not available (down, drained or reserved)", False, False),
         ("allocation failure: Requested node configuration is not available", False, True),
         ("srun: unrecognized option '--partiton=x'", False, True),

@@ -156,6 +156,18 @@ def test_after_a_kill_of_everything_the_next_run_cancels_what_is_left_and_then_r
     assert not list(runs.state.glob("slurm/*.json"))
 
 
+def test_a_job_is_not_forgotten_because_squeue_has_failed(runs, cluster, machine):
+    once = f'#!/bin/sh\nmkdir "$WORK/failed" 2>/dev/null && exit 1\nexec {shutil.which("squeue")} "$@"'
+    (runs.work / "squeue").write_text(once)
+    (runs.work / "squeue").chmod(0o755)
+    runner = runs.manifest(gated("a")).start("--slurm", env={"PATH": f"{runs.work}:{machine.env['PATH']}"})
+    wait_for(lambda: any(each.job for each in Submissions(str(runs.state)).read()))
+    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if each.name() == "srun"])
+    assert states(runs.end(runner, 1)) == {"a": "failed"}
+    wait_for(lambda: not cluster.jobs("RUNNING"))
+    assert (runs.work / "failed").exists()
+
+
 def test_the_step_of_a_killed_srun_leaves_its_gpu_to_the_next(machine, cluster):
     runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--gpus=1"))
     runner = runs.manifest(gated("a"), noted("b")).start("--slurm", "--parallel=1")

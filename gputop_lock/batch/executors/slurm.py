@@ -119,6 +119,6 @@ class SlurmExecutor:
 def _allocation(job: str) -> Allocation:
     listing = ""
     with suppress(NoAnswerError):
-        listing = output_of(["squeue", "--noheader", f"--jobs={job}", _SHAPE])
+        listing = output_of(["squeue", "--noheader", f"--jobs={job}", _SHAPE]) or ""
     is_ours = job == os.environ.get("SLURM_JOB_ID")
     return allocation_from(os.environ.get("SLURM_JOB_CPUS_PER_NODE", "") * is_ours, listing)

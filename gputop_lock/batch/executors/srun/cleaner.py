@@ -118,8 +118,11 @@ class _Rounds:
         """The marks of those that are still there. An id alone is never trusted: Slurm may have given it out again."""
         columns = ["--steps", "--format=%i RUNNING %j"] if steps else ["--all", "--format=%i %T %j %k"]
         listing = output_of(["squeue", "--noheader", f"--user={os.getuid()}", *columns, *on_cluster(cluster)])
+        # A mistake such as an unknown cluster fails every time, but then Slurm has given no job an id either.
+        if listing is None and any(each.job for each in submissions):
+            raise NoAnswerError
         doomed = []
-        for job, state, words in (row for line in listing.splitlines() if len(row := line.split(" ", 2)) == 3):
+        for job, state, words in (row for line in (listing or "").splitlines() if len(row := line.split(" ", 2)) == 3):
             for each in submissions:
                 if each.mark in words or (job == each.job and words.startswith(each.name)):
                     if state != "COMPLETING":

@@ -23,8 +23,8 @@ def on_cluster(name: str) -> list[str]:
     return [f"--clusters={name}"] if name else []
 
 
-def output_of(argv: Sequence[str]) -> str:
-    """Raises NoAnswerError if it is worth another try. Any other failure gives no output."""
+def output_of(argv: Sequence[str]) -> str | None:
+    """Raises NoAnswerError if the controller can't be reached. Any other failure gives None."""
     try:
         done = subprocess.run(
             argv,
@@ -38,4 +38,4 @@ def output_of(argv: Sequence[str]) -> str:
         raise NoAnswerError from None
     if no_answer_in(done.stderr):
         raise NoAnswerError
-    return done.stdout
+    return None if done.returncode else done.stdout

@@ -13,7 +13,9 @@ from gputop_lock.batch.tasks import OWN_LINE, Outcome
 _SIGNALS = "TERM INT HUP USR1 USR2"
 ON_THE_NODE = f"""
 trap : {_SIGNALS}
-echo "{OWN_LINE}Slurm job $SLURM_JOB_ID began on $SLURMD_NODENAME, as step $SLURM_STEP_ID, in $SLURM_CLUSTER_NAME"
+place="$SLURMD_NODENAME, as step $SLURM_STEP_ID, in $SLURM_CLUSTER_NAME"
+[ "$SLURM_STEP_NUM_TASKS" = 1 ] || place="$place, as rank $SLURM_PROCID"
+echo "{OWN_LINE}Slurm job $SLURM_JOB_ID began on $place"
 [ "$2" != 0 ] || export CUDA_VISIBLE_DEVICES=
 exec 8>&1
 (
@@ -33,7 +35,7 @@ exec 8>&1
 )
 """
 _TAIL_BYTES = 1 << 16
-_BEGAN = re.compile(rf"{OWN_LINE}Slurm job (\d+) began on \S*, as step (\d+), in (\S*)\r?\n".encode())
+_BEGAN = re.compile(rf"{OWN_LINE}Slurm job (\d+) began on \S*, as step (\d+), in (\S*)(, as rank \d+)?\r?\n".encode())
 _ENDED = re.compile(rf"{OWN_LINE}Slurm job (\d+) (?:ended with status (\d+)|was stopped)\r?\n".encode())
 _QUEUED = re.compile(rb"^srun: (?:error: Unable to create step for )?[Jj]ob (\d+)[ :]", re.MULTILINE)
 _REVOKED = re.compile(rb"has been revoked|Force Terminated|already complet")
@@ -56,13 +58,16 @@ class Transcript:
     def __init__(self) -> None:
         self.job = ""  # once Slurm has taken it
         self.step: Step | None = None  # once the task has begun
+        self._has_ranks = (
+            False  # under --ntasks=2 or more, the end of one copy of the command says nothing of the others
+        )
         self._tail = b""
 
     def feed(self, output: bytes) -> None:
         text = self._tail + output
         if not self.step and (began := _BEGAN.search(text)):
-            self.step = Step(*(each.decode(errors="replace") for each in began.groups()))
-            self.job = self.step.job
+            self.step = Step(*(each.decode(errors="replace") for each in began.group(1, 2, 3)))
+            self.job, self._has_ranks = self.step.job, bool(began[4])
         elif not self.job and (queued := _QUEUED.search(text)):
             self.job = queued[1].decode()
         self._tail = text[-_TAIL_BYTES:]
@@ -70,16 +75,17 @@ class Transcript:
     @property
     def has_ended(self) -> bool:
         """Whether the node has told of the end of the task's command."""
-        return bool(self._ends())
+        return bool(self._ends()) and not self._has_ranks
 
     @property
     def status(self) -> int | None:
         """That of the task's command, if it has ended without being told to."""
-        ends = self._ends()
-        return int(ends[-1]) if ends and ends[-1] and not _CANCELLED.search(self._tail) else None
+        return int(self._ends()[-1]) if self._ended_by_itself() and not self._has_ranks else None
 
-    def mishap(self, srun_status: int) -> Outcome:
-        """What has become of a task that has no status."""
+    def mishap(self, srun_status: int) -> Outcome | None:
+        """What has become of a task that has no status. None where srun's, which is the worst rank's, is the task's."""
+        if self._ended_by_itself() and srun_status != 137:
+            return None
         if not self.step and srun_status:
             # srun tries again by itself for some troubles, so only its last words tell why it gave up.
             last_words = b"\n".join(self._tail.splitlines()[-3:]).decode(errors="replace")
@@ -94,6 +100,10 @@ class Transcript:
         is_refusal = not self.step and srun_status == 1 and not _REVOKED.search(self._tail)
         what = "Slurm refuses it" if is_refusal else "the Slurm job was cancelled or lost"
         return Outcome("failed", clean(f"{what}: {words or f'srun ended with {srun_status}'}"), srun_status or None)
+
+    def _ended_by_itself(self) -> bool:
+        ends = self._ends()
+        return bool(ends) and all(ends) and not _CANCELLED.search(self._tail)
 
     def _ends(self) -> list[bytes]:
         return [status for job, status in _ENDED.findall(self._tail) if job.decode() == self.job]
