@@ -112,6 +112,18 @@ def test_tasks_with_a_short_limit_use_the_cards_that_are_kept_for_short_jobs(run
     assert [batch["tasks"] for batch in report["batches"]] == [["a", "b"], ["full"], ["endless", "long"]]
 
 
+def test_a_sweeps_short_trials_use_those_cards_too(runs, one_gpu):
+    one_gpu.policy("[short]\ndevices = [0]\n")
+    runs.spec("""
+        command = "echo result {x}"
+        trials = 2
+        time = "5m"
+        parameters.x = { low = 1, high = 100 }
+        metric.pattern = '\\d+'
+    """)
+    assert [trial["state"] for trial in runs.run()["trials"]] == ["complete"] * 2
+
+
 def test_with_only_short_cards_to_use_only_longer_tasks_are_blocked(runs, one_gpu):
     one_gpu.policy("[short]\ndevices = [0]\n")
     report = runs.manifest(noted("long"), noted("short", time="1m")).run(status=1)

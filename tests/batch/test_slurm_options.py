@@ -29,7 +29,12 @@ exec %s ${SRUN_OUTPUT:+--output=$SRUN_OUTPUT} "$@"
 
 @pytest.mark.parametrize(
     ("allocation", "cpus"),
-    [("--gpus=2", ""), ("--ntasks=2 --gres=gpu:2 --mem=2G", ""), ("--gpus-per-node=2 --cpus-per-task=4 --mem=2G", "2")],
+    [
+        ("--gpus=2 --partition=second", ""),  # which has a DefCpuPerGPU
+        ("--gpus=2 --cpus-per-gpu=2 --mem=2G", "2"),
+        ("--ntasks=2 --gres=gpu:2 --mem=2G", ""),
+        ("--gpus-per-node=2 --cpus-per-task=4 --mem=2G", "2"),
+    ],
 )
 def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, cluster, allocation, cpus):
     runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--nodes=1", *allocation.split()))
@@ -44,6 +49,12 @@ def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, clu
     runs.end(runner)
     assert (runs.work / "seen").read_text() == "\n"
     assert not cpus or (runs.work / "a.cpus").read_text().strip() == cpus
+
+
+def test_with_one_cpu_for_two_gpus_steps_take_turns_and_the_user_is_told(machine, cluster):
+    runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--gpus=2"))
+    assert states(runs.manifest(noted("a"), noted("b")).run("--slurm")) == {"a": "done", "b": "done"}
+    assert "this allocation has 1 CPU for 2 GPUs" in runs.stderr
 
 
 def test_a_task_of_several_ranks_is_done_only_if_all_of_them_are(machine, cluster):
@@ -95,7 +106,7 @@ def test_options_that_would_lose_the_log_are_refused_however_they_are_spelt(word
         (0, "--gres=gpu:a100:1,tmp:1 --gpus=1 --cpus-per-g 8 --mem=1G", None, "--gres=tmp:1 --mem=1G"),
         (0, "", Allocation(8, 2), "--exact --mem=0 --gres=none"),
         (1, "", Allocation(6, 2), "--exact --mem=0 --cpus-per-task=2 --gres=gpu:1"),
-        (1, "", Allocation(2, 2), "--exact --mem=0 --overcommit --gres=gpu:1"),
+        (1, "", Allocation(2, 2), "--exact --mem=0 --gres=gpu:1"),
         (1, "-c4 --mem-per-c=1G", Allocation(8, 2), "--exact --gres=gpu:1 -c4 --mem-per-c=1G"),
     ],
 )

@@ -36,6 +36,11 @@ class SlurmExecutor:
         given = read_options(options)
         job = value_of(given, "jobid") or os.environ.get("SLURM_JOB_ID")
         self._srun = Srun(os.path.abspath(shutil.which("srun") or ""), given, _allocation(job) if job else None)
+        if (inside := self._srun.inside) and 0 < inside.cpus < inside.gpus:
+            say(
+                f"this allocation has {plural(inside.cpus, 'CPU')} for {inside.gpus} GPUs, and each running task needs "
+                "its own: to use every GPU at once, allocate with --cpus-per-gpu"
+            )
         self._words, self._name = list(options), name
         self._parallel, self._loss_pattern = parallel, loss_pattern
         self._obstacles: dict[object, str] = {}

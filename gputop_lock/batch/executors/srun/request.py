@@ -51,8 +51,8 @@ def request(gpus: int, given: Sequence[Option], inside: Allocation | None) -> li
         own.append("--exact")
         if not names & MEMORY:
             own.append("--mem=0")  # it may use all of the job's memory, and keeps none from the other steps
-        if gpus and not names & CPUS:
-            own.append(_cpus_for(gpus, inside))
+        if not names & CPUS and (cpus := _cpus_for(gpus, inside)):
+            own.append(f"--cpus-per-task={cpus}")
         if not (gpus or gres):
             gres.append("none")
     own += [f"--{name}={','.join(entries)}" for name, entries in lists.items() if entries]
@@ -68,7 +68,10 @@ def _gpus_in(entries: str) -> int:
     return sum(int(found[1] or 1) for each in entries.split(",") if (found := _GPU.fullmatch(each)))
 
 
-def _cpus_for(gpus: int, inside: Allocation) -> str:
-    """A step's share of the CPUs, in pairs, since two steps can't have the two threads of one core."""
-    share = inside.cpus * min(gpus, inside.gpus) // inside.gpus // 2 * 2 if inside.gpus else 0
-    return f"--cpus-per-task={share}" if share else "--overcommit"  # `salloc --gpus=2` has one CPU for both
+def _cpus_for(gpus: int, inside: Allocation) -> int:
+    """A step's share of the CPUs, in pairs, since two steps can't have the two threads of one core.
+
+    With 0 it gets one. Steps can't share a core: --overlap would give them the same GPUs too, and --overcommit can
+    crash a controller before 25.11.4, and stalls the second step from then on.
+    """
+    return inside.cpus * min(gpus, inside.gpus) // inside.gpus // 2 * 2 if inside.gpus else 0
