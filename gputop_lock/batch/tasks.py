@@ -7,16 +7,26 @@ from typing import Literal, NamedTuple
 
 # "stopped" is by Ctrl-C or `gpulock cancel`: the task has neither failed nor finished.
 # Nor has one that is "preempted": it lost its GPUs to a regular job, or to the limit of a grant that it joined late.
-State = Literal["done", "failed", "pruned", "stopped", "preempted"]
+# One that is "deferred" never began, because Slurm takes no job for now.
+State = Literal["done", "failed", "pruned", "stopped", "preempted", "deferred"]
 OWN_LINE = "gpulock: "  # begins the lines of a log that are not the task's
+SLURMS_LINES = "srun: ", "slurmstepd"
 
 
 class Needs(NamedTuple):
-    """Tasks with equal needs can take turns under one grant."""
+    """Tasks whose needs differ only in `time` can take turns under one grant."""
 
     gpus: int | Literal["all"] = 1
     mem_mib: int | None = None
     share: bool | None = None
+    time: float | None = None  # a task's limit, or a grant's
+
+    @property
+    def untimed(self) -> "Needs":
+        return self._replace(time=None) if self.time else self
+
+    def has_time_for(self, task: "Needs") -> bool:
+        return self.time is None or (task.time is not None and task.time <= self.time)
 
 
 NO_GPU = Needs(0)
