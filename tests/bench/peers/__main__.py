@@ -15,11 +15,11 @@ from pathlib import Path
 
 import gputop_lock
 from tests.bench import handoff
-from tests.bench.peers import commands, load, screen
+from tests.bench.peers import commands, driver_calls, load, screen
 from tests.support import driver
 from tests.support.machine import Machine, open_folder
 
-PARTS = ("screen", "commands", "upkeep", "handoff", "scale", "soak")
+PARTS = ("screen", "calls", "commands", "upkeep", "handoff", "scale", "soak")
 
 
 def report(measure, ours, peer=None):
@@ -68,6 +68,8 @@ def main():
     try:
         if parts & {"screen", "commands", "upkeep"}:
             on_a_new_machine(lambda machine: under_load(machine, parts, args.seconds))
+        if "calls" in parts:
+            on_a_new_machine(lambda machine: driver_calls.compare(machine, args.seconds, report))
         if "upkeep" in parts:
             on_a_new_machine(lambda machine: load.lone_upkeep(machine, args.seconds, report))
         if "handoff" in parts:

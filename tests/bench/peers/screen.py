@@ -28,14 +28,14 @@ def read(terminal, seconds, until=None):
 
 
 @contextmanager
-def opened(machine, command):
+def opened(machine, command, **env):
     """The process, its terminal, and the seconds to its first frame with readings."""
     terminal, inner = os.openpty()
     termios.tcsetwinsize(inner, (ROWS, COLUMNS))
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
     began = time.monotonic()
     process = machine.spawn(
-        need("setsid"), "--ctty", *command, env={"TERM": "xterm-256color"}, start_new_session=False, **streams
+        need("setsid"), "--ctty", *command, env={"TERM": "xterm-256color"} | env, start_new_session=False, **streams
     )
     os.close(inner)
     try:
