@@ -91,6 +91,7 @@ class SimulatedGpus:
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
         detailed: bool = False,
+        routine: bool = False,
     ) -> Reading:
         now = time.time()
         return Reading(Driver(read_at=now), gpus_at(now, self.loads()))

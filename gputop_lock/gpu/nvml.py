@@ -1,14 +1,15 @@
-"""Every call into NVML. Any of them can fail alone, or never return: `watchdog` deals with the latter."""
+"""Reads cards through NVML. Any call can fail alone, or never return: `watchdog` deals with the latter."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 from gputop_lock.base import procfs
 from gputop_lock.base.text import clean
+from gputop_lock.base.tuples import replaced
 from gputop_lock.gpu.binding import pynvml
-from gputop_lock.gpu.processes import identify
-from gputop_lock.model import ComputeMode, Driver, Gpu, GpuProcess
+from gputop_lock.gpu.calls import CALLS, Listed
+from gputop_lock.gpu.processes import identified
+from gputop_lock.model import Driver, Gpu, GpuProcess
 
 _LOST = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "lost: it has fallen off the bus",
@@ -20,79 +21,20 @@ _NO_DRIVER = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
 }
 
-_COMPUTE_MODES: dict[int, ComputeMode] = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
-# nvmlDeviceGpuRecoveryAction_t. 5 concerns only NVLink between hosts.
-_RECOVERIES = {1: "reset", 2: "reboot", 3: "drain", 4: "reset", 6: "reset", 7: "reboot"}
-_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
-
-_SHARE_SECONDS = 2.0
-
-Call = Callable[[Any], Any]
+# For how long a routine reading goes by the last answers about what seldom changes.
+SETTLED_SECONDS = 10.0
 
 
-def _process_lists(kind: str) -> tuple[Call, ...]:
-    return tuple(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}") for version in ("v3", "v2"))
+class _Card:
+    """What is remembered of a card from one reading to the next."""
 
-
-def _field(card: Any, field_id: int) -> int:
-    [field] = pynvml.nvmlDeviceGetFieldValues(card, [field_id])
-    if field.nvmlReturn or field.valueType >= len(_VALUE_MEMBERS):
-        raise pynvml.NVMLError(field.nvmlReturn or pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return int(getattr(field.value, _VALUE_MEMBERS[field.valueType]))
-
-
-def _slowdown_by_margin(card: Any) -> int:
-    """From Ada on, thresholds are given as the margin that is left when they are reached."""
-    if pynvml.nvmlDeviceGetUtilizationRates(card).gpu:  # under load the margin may be another sensor's
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    margin_at_slowdown = _field(card, pynvml.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT)
-    now: int = pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU)
-    return now + int(pynvml.nvmlDeviceGetMarginTemperature(card)) - margin_at_slowdown
-
-
-# In order of preference. Version 1 of the memory call counts the driver's reserve as used.
-_CALLS: dict[str, tuple[Call, ...]] = {
-    "name": (pynvml.nvmlDeviceGetName,),
-    "memory": (
-        lambda card: pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2),
-        pynvml.nvmlDeviceGetMemoryInfo,
-    ),
-    "util": (lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu,),
-    "temperature": (
-        lambda card: pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
-        lambda card: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
-    ),
-    "slowdown": (
-        lambda card: pynvml.nvmlDeviceGetTemperatureThreshold(card, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
-        _slowdown_by_margin,
-    ),
-    "power": (lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,),
-    "power limit": (lambda card: pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1000,),
-    "clock reasons": (
-        pynvml.nvmlDeviceGetCurrentClocksEventReasons,
-        lambda card: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
-    ),
-    "ecc": (
-        lambda card: pynvml.nvmlDeviceGetTotalEccErrors(
-            card, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
-        ),
-    ),
-    "mig": (lambda card: pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE,),
-    "compute mode": (lambda card: _COMPUTE_MODES.get(pynvml.nvmlDeviceGetComputeMode(card)),),
-    "recovery": (lambda card: _RECOVERIES.get(_field(card, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)),),
-    "persistence": (lambda card: bool(pynvml.nvmlDeviceGetPersistenceMode(card)),),
-    "minor": (pynvml.nvmlDeviceGetMinorNumber,),
-    "mig slots": (pynvml.nvmlDeviceGetMaxMigDeviceCount,),
-    "fan": (pynvml.nvmlDeviceGetFanSpeed,),
-    "core clock": (lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),),
-    "highest core clock": (lambda card: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_SM),),
-    "memory clock": (lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),),
-    "highest memory clock": (lambda card: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_MEM),),
-    "shares": (lambda card: pynvml.nvmlDeviceGetProcessUtilization(card, int((time.time() - _SHARE_SECONDS) * 1e6)),),
-    "compute": _process_lists("Compute"),
-    "mps": _process_lists("MPSCompute"),
-    "graphics": _process_lists("Graphics"),
-}
+    def __init__(self, handle: Any, gpu: Gpu) -> None:
+        self.handle, self.gpu = handle, gpu  # with what seldom changes, as of `settled_at`
+        self.settled_at = float("-inf")
+        self.had_util = False
+        self.unlisted_mib: int | None = None  # what the compute processes left unexplained, when no others were listed
+        self.listed: object = None
+        self.processes: tuple[GpuProcess, ...] = ()  # of `listed`
 
 
 class DriverError(Exception):
@@ -108,8 +50,8 @@ class Nvml:
         self.known: dict[int, tuple[Gpu, ...]] = {}  # by index: each card and its instances, without readings
         self.answered_at = 0.0  # when a call last returned, on the monotonic clock
         self._ready = False
-        self._cards: dict[int, tuple[Any, Gpu]] = {}
-        self._calls = dict(_CALLS)
+        self._cards: dict[int, _Card] = {}
+        self._calls = dict(CALLS)
 
     def count_cards(self) -> int:
         """Starts the session if it has not started, or has broken."""
@@ -128,22 +70,23 @@ class Nvml:
             raise DriverError(Driver("none", "the NVIDIA driver reports no GPU", self.version))
         return count
 
-    def read_card(self, index: int, detailed: bool) -> tuple[Gpu, ...]:
-        """The card, then its MIG instances."""
+    def read_card(self, index: int, detailed: bool, routine: bool) -> tuple[Gpu, ...]:
+        """The card, then its MIG instances. See GpuSource.read."""
         try:
-            handle, card = self._cards.get(index) or self._meet(index)
-            card = card._replace(
-                util=self._ask("util", handle),
+            kept = self._cards.get(index) or self._meet(index)
+            handle, util = kept.handle, self._ask("util", kept.handle)
+            is_settled = routine and self.answered_at < kept.settled_at + SETTLED_SECONDS
+            if not is_settled or kept.had_util != (util is not None):  # utilisation comes and goes with MIG mode
+                self._settle(kept)
+            kept.had_util = util is not None
+            card = replaced(
+                kept.gpu,
+                util=util,
                 temp_c=self._ask("temperature", handle),
                 power_w=self._ask("power", handle),
-                power_limit_w=self._ask("power limit", handle),
                 clock_reasons=self._ask("clock reasons", handle),
-                ecc_errors=self._ask("ecc", handle),
-                split=bool(self._ask("mig", handle)),
-                compute_mode=self._ask("compute mode", handle),
-                recovery=self._ask("recovery", handle),
+                **self._memory_use(kept),
             )
-            card = self._with_memory(card, handle)
             instances = self._instances(card, handle) if card.split else ()
             found = (self._with_details(card, handle) if detailed else card, *instances)
         except pynvml.NVMLError as error:
@@ -161,11 +104,11 @@ class Nvml:
     def identity(self, index: int) -> tuple[Gpu, ...]:
         return self.known.get(index) or (Gpu(index, ""),)
 
-    def _meet(self, index: int) -> tuple[Any, Gpu]:
+    def _meet(self, index: int) -> _Card:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         card = Gpu(index, clean(pynvml.nvmlDeviceGetUUID(handle)), clean(self._ask("name", handle) or ""))
         self.known[index] = (card._replace(split=bool(self._ask("mig", handle))),)
-        self._cards[index] = (
+        self._cards[index] = _Card(
             handle,
             card._replace(
                 slowdown_c=self._ask("slowdown", handle) or None,
@@ -175,6 +118,18 @@ class Nvml:
         )
         return self._cards[index]
 
+    def _settle(self, kept: _Card) -> None:
+        """Reads what seldom changes, and has all processes listed and looked up anew."""
+        handle = kept.handle
+        kept.gpu = kept.gpu._replace(
+            power_limit_w=self._ask("power limit", handle),
+            ecc_errors=self._ask("ecc", handle),
+            split=bool(self._ask("mig", handle)),
+            compute_mode=self._ask("compute mode", handle),
+            recovery=self._ask("recovery", handle),
+        )
+        kept.settled_at, kept.unlisted_mib, kept.listed = self.answered_at, None, None
+
     def _instances(self, card: Gpu, handle: Any) -> list[Gpu]:
         instances = []
         for slot in range(self._ask("mig slots", handle) or 0):
@@ -183,25 +138,27 @@ class Nvml:
                 uuid = clean(pynvml.nvmlDeviceGetUUID(instance))
                 gpu = Gpu(card.index, uuid, clean(self._ask("name", instance) or ""), instance=slot)
                 gpu = gpu._replace(compute_mode=card.compute_mode, recovery=card.recovery)
-                instances.append(self._with_memory(gpu, instance))
+                instances.append(gpu._replace(**self._memory_use(_Card(instance, gpu))))
             except pynvml.NVMLError:
                 continue  # an empty slot
         return instances
 
-    def _with_memory(self, gpu: Gpu, handle: Any) -> Gpu:
-        processes, failed = ((), False) if gpu.split else self._processes(handle)
-        if failed:
-            gpu = gpu._replace(processes_failed=True)
-        memory, error = self._attempt("memory", handle)
+    def _memory_use(self, kept: _Card) -> dict[str, Any]:
+        """The fields of a Gpu that hold its memory and its processes."""
+        gpu = kept.gpu
+        computing = [] if gpu.split else self._ask("compute", kept.handle)
+        memory, error = self._attempt("memory", kept.handle)
+        used = None if memory is None else memory.used >> 20
+        processes = () if gpu.split else self._processes(kept, computing or [], used)
+        fields = {"processes": processes, "processes_failed": computing is None}
         if memory is not None:
-            used, total, free = memory.used >> 20, memory.total >> 20, memory.free >> 20
-            return gpu._replace(used_mib=used, total_mib=total, free_mib=free, processes=processes)
-        if error == pynvml.NVML_ERROR_NOT_SUPPORTED and not gpu.split and gpu.instance is None:
+            fields.update(used_mib=used, total_mib=memory.total >> 20, free_mib=memory.free >> 20)
+        elif error == pynvml.NVML_ERROR_NOT_SUPPORTED and not gpu.split and gpu.instance is None:
             total, free = procfs.host_memory()
             sizes = [process.used_mib for process in processes]
             used = None if None in sizes else sum(filter(None, sizes))
-            return gpu._replace(used_mib=used, total_mib=total, free_mib=free, processes=processes, unified=True)
-        return gpu._replace(processes=processes)
+            fields.update(used_mib=used, total_mib=total, free_mib=free, unified=True)
+        return fields
 
     def _with_details(self, gpu: Gpu, handle: Any) -> Gpu:
         samples, error = self._attempt("shares", handle)
@@ -217,20 +174,16 @@ class Nvml:
             memory_max_mhz=self._ask("highest memory clock", handle),
         )
 
-    def _processes(self, handle: Any) -> tuple[tuple[GpuProcess, ...], bool]:
-        """Those listed, and whether the list of compute processes failed."""
-        sizes: dict[int, int | None] = {}
-        computing, failed = set(), False
-        for kind in ("compute", "mps", "graphics"):  # one pid can be in several lists, with the same memory
-            entries = self._ask(kind, handle)
-            failed |= entries is None and kind == "compute"
-            for entry in entries or ():
-                size = None if entry.usedGpuMemory is None else entry.usedGpuMemory >> 20
-                known = sizes.get(pid := entry.pid)
-                sizes[pid] = known if size is None else max(size, known or 0)
-                if kind != "graphics":
-                    computing.add(pid)
-        return tuple(identify(pid, sizes[pid], pid in computing) for pid in sorted(sizes)), failed
+    def _processes(self, kept: _Card, computing: Listed, used_mib: int | None) -> tuple[GpuProcess, ...]:
+        """Most cards have only compute processes. One of another kind shows in the memory that those don't explain."""
+        unlisted = None if used_mib is None else used_mib - sum([size or 0 for _, size in computing])
+        drawing: Listed = []
+        if unlisted is None or unlisted != kept.unlisted_mib:
+            served, drawing = self._ask("mps", kept.handle) or [], self._ask("graphics", kept.handle) or []
+            kept.unlisted_mib, computing = None if served or drawing else unlisted, computing + served
+        if kept.listed != (computing, drawing):
+            kept.listed, kept.processes = (computing, drawing), identified(computing, drawing)
+        return kept.processes
 
     def _ask(self, what: str, handle: Any) -> Any:
         return self._attempt(what, handle)[0]

@@ -23,16 +23,16 @@ _MOST_SILENT_CARDS = 2
 class _Sweep:
     """One pass over the cards."""
 
-    def __init__(self, began: float, only: Collection[str], detailed: bool) -> None:
-        self.began, self.only, self.detailed = began, only, detailed
+    def __init__(self, began: float, only: Collection[str], detailed: bool, routine: bool) -> None:
+        self.began, self.only, self.detailed, self.routine = began, only, detailed, routine
         self.position: tuple[int, float] | None = None  # the card being read, and since when
         self.abandoned = False
         self.ended = float("inf")
         self.done = threading.Event()
         self.reading = Reading(Driver("error"), fresh=False)
 
-    def covers(self, only: Collection[str]) -> bool:
-        return not self.only or (bool(only) and set(only) <= set(self.only))
+    def covers(self, only: Collection[str], routine: bool) -> bool:
+        return (routine or not self.routine) and (not self.only or (bool(only) and set(only) <= set(self.only)))
 
 
 _under_way: set[_Sweep] = set()
@@ -77,24 +77,25 @@ class NvmlSource:
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
         detailed: bool = False,
+        routine: bool = False,
     ) -> Reading:
         if self._pid != os.getpid():
             self._start_session()
         sweep = self._sweep
         if sweep is None or sweep.done.is_set():
             self._previous = sweep
-            sweep = self._begin(_Sweep(time.monotonic(), () if self._late(patience) else only, detailed))
+            sweep = self._begin(_Sweep(time.monotonic(), () if self._late(patience) else only, detailed, routine))
         # Counted from the sweep's start, so a wedged driver is waited for once and not at every call.
         while not sweep.done.wait(min(0.25, max(0.0, self._deadline(sweep, patience) - time.monotonic()))):
             if (index := self._stuck_card(sweep)) is not None and len(self._silent) < _MOST_SILENT_CARDS:
                 sweep.abandoned, self._silent[index] = True, sweep
-                sweep = self._begin(_Sweep(sweep.began, only, detailed))
+                sweep = self._begin(_Sweep(sweep.began, only, detailed, routine))
             elif time.monotonic() >= self._deadline(sweep, patience):
                 late = self._late(patience) if patience < PATIENCE_SECONDS else None
-                return late.reading if late and late.covers(only) else self._unanswered(sweep)
+                return late.reading if late and late.covers(only, routine) else self._unanswered(sweep)
             if meanwhile:
                 meanwhile()
-        return sweep.reading if sweep.covers(only) else self.read(patience, only, meanwhile, detailed)
+        return sweep.reading if sweep.covers(only, routine) else self.read(patience, only, meanwhile, detailed, routine)
 
     def _deadline(self, sweep: _Sweep, patience: float) -> float:
         return patience + (sweep.began if patience < PATIENCE_SECONDS else max(sweep.began, self._nvml.answered_at))
@@ -153,7 +154,7 @@ class NvmlSource:
             if sweep.only and known[0].uuid and not any(gpu.uuid in sweep.only for gpu in known):
                 continue
             sweep.position = index, time.monotonic()
-            gpus += known if index in silent else self._nvml.read_card(index, sweep.detailed)
+            gpus += known if index in silent else self._nvml.read_card(index, sweep.detailed, sweep.routine)
         sweep.position = None
         if not sweep.only and not sweep.abandoned:
             self._last_gpus = tuple(gpus)

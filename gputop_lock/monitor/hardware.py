@@ -33,6 +33,7 @@ class Hardware:
         only: Collection[str] = (),
         meanwhile: Callable[[], object] | None = None,
         detailed: bool = False,
+        routine: bool = False,
     ) -> Reading:
         if self._source is None:
             from gputop_lock.gpu.watchdog import NvmlSource  # late, so that a dashboard draws while pynvml loads
@@ -47,7 +48,7 @@ class Hardware:
             if meanwhile:
                 meanwhile()
 
-        reading = self._source.read(patience, only, while_slow, detailed)
+        reading = self._source.read(patience, only, while_slow, detailed, routine)
         if not reading.gpus or not all(gpu.uuid for gpu in reading.gpus):
             reading = self._completed(reading)
         if reading.driver.state == "ok" and not only:

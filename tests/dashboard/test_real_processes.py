@@ -37,7 +37,7 @@ def feed(machine, monkeypatch):
         uid = procfs.owner(pid)
         return GpuProcess(pid, 2048, True, uid, procfs.user_name(uid), procfs.command(pid), procfs.start_of(pid))
 
-    def read(patience, only=(), meanwhile=None, detailed=False):
+    def read(patience, only=(), meanwhile=None, detailed=False, routine=False):
         processes = tuple(listed(pid) for pid in feed.on_gpu if is_alive(pid))
         cards = (gpu(0, processes=processes, fan_percent=61 if detailed else None), gpu(1))
         return Reading(Driver(), tuple(card._replace(uuid=uuid(card.index)) for card in cards))

@@ -64,7 +64,7 @@ class Tap:
 
 
 def repeat_calls(uuid):
-    from gputop_lock.gpu.nvml import _CALLS
+    from gputop_lock.gpu.calls import CALLS
 
     pynvml.nvmlInit()
     handles = []
@@ -72,7 +72,7 @@ def repeat_calls(uuid):
         with contextlib.suppress(pynvml.NVMLError):
             if pynvml.nvmlDeviceGetUUID(handle := pynvml.nvmlDeviceGetHandleByIndex(index)) == uuid:
                 handles.append(handle)
-    for call in (call for versions in _CALLS.values() for call in versions):
+    for call in (call for versions in CALLS.values() for call in versions):
         began = time.monotonic()
         for done in range(1, _REPEATS + 1):
             with contextlib.suppress(pynvml.NVMLError):
