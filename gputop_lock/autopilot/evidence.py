@@ -20,10 +20,19 @@ class Evidence:
         self._standing = last.alerts if last and self.now - last.at < LONGEST_GAP_SECONDS else {}
         self._means: dict[tuple[str, float], float] = {}
         self._windows: dict[float, list[Sample]] = {}
+        self._pasts: dict[tuple[str, float], list[GpuSample]] = {}
+        self._gpus: dict[tuple[str, ...], list[Gpu]] = {}
+
+    def gpus_of(self, job: Job) -> list[Gpu]:
+        if job.gpus not in self._gpus:
+            self._gpus[job.gpus] = self.snapshot.gpus_of(job)
+        return self._gpus[job.gpus]
 
     def passes(self, value: float | None, threshold: float, slack: float, key: str, severity: int) -> bool:
         """With hysteresis, which rests on the shared history so that every viewer agrees."""
-        return value is not None and value >= threshold - (slack if self.stands(key, severity) else 0)
+        if value is None or value < threshold - slack:
+            return False
+        return value >= threshold or self.stands(key, severity)
 
     def stands(self, key: str, severity: int = 1) -> bool:
         return self._standing.get(key, 0) >= severity
@@ -31,7 +40,10 @@ class Evidence:
     def past(self, gpu: Gpu, seconds: float) -> list[GpuSample]:
         """Newest first, as far back as the history has no gap."""
         label = gpu.label
-        return [each for sample in self._window(seconds) if (each := sample.gpus.get(label)) and each.total_mib]
+        if (past := self._pasts.get((label, seconds))) is None:
+            past = [each for sample in self._window(seconds) if (each := sample.gpus.get(label)) and each.total_mib]
+            self._pasts[label, seconds] = past
+        return past
 
     def covers(self, gpu: Gpu, seconds: float) -> float:
         """The age of the oldest sample in `past`."""

@@ -33,16 +33,18 @@ def gpu_alerts(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> Iterator[
 _Found = Iterator[tuple[str, int, str, str]]  # kind, severity, message, key of the advice if not the kind's
 
 
-def _recent_reasons(gpu: Gpu, evidence: Evidence) -> list[int]:
-    """A slowdown comes and goes from one reading to the next."""
-    past = [sample.clock_reasons or 0 for sample in evidence.past(gpu, _FLICKER_SECONDS)]
-    return [gpu.clock_reasons or 0, *past]
+def _recent_reasons(gpu: Gpu, evidence: Evidence) -> int:
+    """Together, since a slowdown comes and goes from one reading to the next."""
+    reasons = gpu.clock_reasons or 0
+    for sample in evidence.past(gpu, _FLICKER_SECONDS):
+        reasons |= sample.clock_reasons or 0
+    return reasons
 
 
 def _thermal(gpu: Gpu, evidence: Evidence, limits: AlertSettings) -> _Found:
     heat, key = gpu.temp_c, f"thermal:{gpu.label}"
     at = "" if heat is None else f" at {heat}°C"
-    if any(reasons & (SOFTWARE_THERMAL | HARDWARE_THERMAL) for reasons in _recent_reasons(gpu, evidence)):
+    if _recent_reasons(gpu, evidence) & (SOFTWARE_THERMAL | HARDWARE_THERMAL):
         yield "thermal", 90, f"is slowed down by heat{at}", ""
     elif evidence.passes(heat, limits.thermal_critical_c, 2, key, 85):
         yield "thermal", 85, f"is overheating{at}", ""
@@ -86,7 +88,7 @@ def _fault(gpu: Gpu, evidence: Evidence, _limits: AlertSettings) -> _Found:
             yield "fault", OUTAGE, f"is {gpu.withheld}", ""
     elif new_errors := _new_ecc_errors(gpu, evidence):
         yield "fault", 95, f"has {new_errors} new uncorrected ECC error{'s' * (new_errors > 1)}", ""
-    elif any(reasons & POWER_BRAKE for reasons in _recent_reasons(gpu, evidence)) or _stays_slowed(gpu, evidence):
+    elif _recent_reasons(gpu, evidence) & POWER_BRAKE or _stays_slowed(gpu, evidence):
         yield "fault", 85, "is in hardware slowdown: check its power supply", ""
 
 
@@ -97,7 +99,9 @@ def _stays_slowed(gpu: Gpu, evidence: Evidence) -> bool:
         return (reasons or 0) & (HARDWARE_SLOWDOWN | HARDWARE_THERMAL) == HARDWARE_SLOWDOWN
 
     if evidence.stands(f"fault:{gpu.label}:85"):
-        return any(map(slowed, _recent_reasons(gpu, evidence)))
+        return slowed(gpu.clock_reasons) or any(
+            slowed(each.clock_reasons) for each in evidence.past(gpu, _FLICKER_SECONDS)
+        )
     return (
         slowed(gpu.clock_reasons) and evidence.lasted(gpu, lambda each: slowed(each.clock_reasons)) >= _FLICKER_SECONDS
     )
@@ -124,11 +128,11 @@ def _is_another_person(uid: int | None, holders: Sequence[Job]) -> bool:
 
 def _trespass(gpu: Gpu, holders: Sequence[Job], evidence: Evidence) -> Iterator[Alert]:
     minded = [job for job in holders if job.uid is not None and (job.kind == "reserve" or not job.ignore_busy)]
-    strays = set()
+    ids, strays = [job.id for job in holders], set()
     for process in gpu.processes:
         if not process.compute:
             continue
-        if process.job and all(job.id != process.job for job in holders):
+        if process.job and process.job not in ids:
             strays.add(process.job)
         elif minded and not process.job and _is_another_person(process.uid, holders):
             message = f"{named_process(process)} is on GPU {gpu.label}, which {named(minded[0])} holds"

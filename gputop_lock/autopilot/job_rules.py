@@ -21,7 +21,7 @@ def finding_alert(finding: Finding, job: Job | None = None, gpu: Gpu | None = No
 
 
 def job_alerts(job: Job, evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
-    gpus = evidence.snapshot.gpus_of(job)
+    gpus = evidence.gpus_of(job)
     for finding in job.progress.findings:
         yield finding_alert(finding, job, gpus[0] if gpus else None)
     yield from _overuse(job, gpus, evidence, limits)
@@ -111,9 +111,9 @@ def _overrun(job: Job, gpus: Sequence[Gpu], evidence: Evidence) -> Iterator[Aler
 
 def _overuse(job: Job, gpus: Sequence[Gpu], evidence: Evidence, limits: AlertSettings) -> Iterator[Alert]:
     if job.shared and job.need_mib and gpus:
-        fullest = max(gpus, key=lambda gpu: gpu.used_by(job.id))
+        fullest = max(gpus, key=lambda gpu: gpu.used_by(job.id)) if len(gpus) > 1 else gpus[0]
         # A process that can't be traced is only guessed to be the job's.
-        used = sum(each.used_mib or 0 for each in fullest.processes if each.job == job.id and each.uid is not None)
+        used = sum([each.used_mib or 0 for each in fullest.processes if each.job == job.id and each.uid is not None])
         key = f"overuse:{job.id}"
         threshold = max(job.need_mib * limits.overuse_percent / 100, job.need_mib + _OVERUSE_MARGIN_MIB)
         if evidence.passes(used, threshold, 0.05 * threshold, key, 55):

@@ -185,12 +185,19 @@ class Folder:
         return found is not None and os.path.samestat(found, os.fstat(fd))
 
 
-@contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+class closing:
+    """Closes a descriptor at the end of a `with`. A class, since a generator costs several times as much."""
+
+    __slots__ = ("_fd",)
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
 
 
 @contextmanager

@@ -4,18 +4,21 @@ import fcntl
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import Folder, try_lock, unlock
 from gputop_lock.base.folders import Folders
 from gputop_lock.locks import amendments, presence, tickets
-from gputop_lock.locks.live import decode_live, joined
+from gputop_lock.locks.live import LiveReader
 from gputop_lock.locks.owned_ticket import is_beating, is_cancelled, is_deferring
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Job
 from gputop_lock.scheduling.likeness import shape_of
 from gputop_lock.scheduling.turns import Turn
+
+_start_of = attrgetter("job.since", "job.uptime")
 
 
 class TicketFolder:
@@ -101,7 +104,7 @@ class Board:
         self._shapes: dict[str, int] = {}  # by the name of a waiting ticket
         self._listed: list[str] = []
         self._amended_ids: set[str] = set()
-        self._lives: dict[str, tuple[bytes, Ticket, Ticket]] = {}  # by id: the live file, the claim, both joined
+        self._lives: dict[str, LiveReader] = {}  # by id
 
     def claims(self, but: str = "") -> list[Ticket]:
         """Oldest first, without the file `but`."""
@@ -112,8 +115,9 @@ class Board:
             for name in self._listed
             if name != but and (read := self._claims.read(name))
         ]
-        self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
-        return sorted(found, key=lambda ticket: (ticket.job.since, ticket.job.uptime))
+        if len(self._lives) > len(found):
+            self._lives = {each.job.id: self._lives[each.job.id] for each in found if each.job.id in self._lives}
+        return sorted(found, key=_start_of)
 
     def _list_jobs(self) -> list[str]:
         names = self.folders.jobs.names()
@@ -216,8 +220,9 @@ class Board:
 
     def _named_turns(self) -> list[tuple[Turn, str]]:
         known = self._turns
-        self._list_jobs()
         self._turns = {name: known.get(name) or _turn_in(name) for name in self._waiting.names()}
+        if self._turns:
+            self._list_jobs()  # for the waiters' amendments
         return [(turn, name) for name, turn in self._turns.items() if turn]
 
     def _read_waiters(self, turns: list[tuple[Turn, str]]) -> Iterator[Ticket]:
@@ -228,10 +233,10 @@ class Board:
         read = self.folders.jobs.read(f"{claim.job.id}.live", tickets.MAX_READ_BYTES)
         if read is None or read[1].st_uid != claim.job.uid:
             return claim
-        known = self._lives.get(claim.job.id)
-        if known is None or known[0] != read[0] or known[1] is not claim:
-            known = self._lives[claim.job.id] = read[0], claim, joined(claim, decode_live(Fields.parse(read[0])))
-        return known[2]
+        reader = self._lives.get(claim.job.id)
+        if reader is None or reader.claim is not claim:
+            reader = self._lives[claim.job.id] = LiveReader(claim)
+        return reader.read(read[0])
 
 
 def _as_it_is(claim: Ticket, found: os.stat_result) -> Ticket:

@@ -38,18 +38,19 @@ def read_early() -> None:
         _early[:] = [(time.monotonic(), answer)]
 
 
-def _table(may_be_early: bool) -> bytes:
+def lock_table(may_be_early: bool = False) -> bytes:
+    """All locks of the machine. Empty where the kernel does not list them."""
     began, answer = _early.pop() if may_be_early and _early else (0.0, None)
     return answer.get() if answer and time.monotonic() < began + _EARLY_SECONDS else procfs.read("locks", 0)
 
 
-def kernel_locks(state: Folder, names: Iterable[str], *, may_be_early: bool = False) -> list[KernelLock]:
+def kernel_locks(state: Folder, names: Iterable[str], table: bytes | None = None) -> list[KernelLock]:
     found = {name: each for name in names if (each := state.stat(name))}
     try:
         files = {f"{_device(state, each.st_dev)}:{each.st_ino}": name for name, each in found.items()}
     except OSError:
         return []
-    return parse_locks(_table(may_be_early).decode(), files)
+    return parse_locks((lock_table() if table is None else table).decode(), files)
 
 
 def parse_locks(table: str, files: dict[str, str]) -> list[KernelLock]:

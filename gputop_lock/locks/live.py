@@ -1,10 +1,10 @@
 """The format of a job's live file, in which its keeper adds to the claim."""
 
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gputop_lock.base.fields import Fields, compact
+from gputop_lock.base.tuples import replaced
 from gputop_lock.locks.tickets import FORMAT, Pid, Ticket, decode_pid
 from gputop_lock.model import Finding, Progress
 
@@ -12,6 +12,7 @@ _MOST_SURVIVORS = 64
 # Fields of Progress that are stored under their own names, with the highest value of each.
 _NUMBERS = {"fraction": 1.0, "ends_at": 2.0**33, "tasks_end_at": 2.0**33}
 _COUNTS = "tasks_done", "tasks_failed", "tasks_total"
+_MOVING = "step", "loss", "curve", "steppedAt", "outputAt", *_NUMBERS
 
 
 class SoFar(NamedTuple):
@@ -84,35 +85,66 @@ def _rounded(loss: float) -> float:
     return float(f"{loss:.5g}")
 
 
-def decode_live(fields: Fields) -> Live:
+class LiveReader:
+    """Joins one job's live file to its claim. A running job changes only a few fields from second to second."""
+
+    def __init__(self, claim: Ticket) -> None:
+        self.claim = self._steady = self._latest = claim
+        self._content: bytes | None = None
+        self._steady_fields: object = None
+
+    def read(self, content: bytes) -> Ticket:
+        if content != self._content:
+            fields = Fields.parse(content)
+            moving = _moving(fields)
+            for key in _MOVING:
+                fields.raw.pop(key, None)
+            if fields.raw != self._steady_fields:
+                self._steady_fields, self._steady = fields.raw, joined(self.claim, _steady(fields))
+            job = replaced(self._steady.job, progress=replaced(self._steady.job.progress, **moving))
+            self._content, self._latest = content, replaced(self._steady, job=job)
+        return self._latest
+
+
+def _moving(fields: Fields) -> dict[str, Any]:
+    """The fields of Progress that are stored under the keys in _MOVING."""
+    moving = {
+        "step": fields.whole("step"),
+        "loss": fields.signed("loss"),
+        "curve": _curve(fields.items("curve", 120)),
+        "stepped_at": fields.number("steppedAt"),
+        "output_at": fields.number("outputAt"),
+    }
+    for key, most in _NUMBERS.items():
+        if key in fields.raw and (value := fields.number(key)) is not None:
+            moving[key] = min(value, most)
+    return moving
+
+
+def _steady(fields: Fields) -> Live:
     findings = fields.table("findings")
+    counts: dict[str, Any] = {key: fields.whole(key) for key in _COUNTS}
     progress = Progress(
-        step=fields.whole("step"),
-        loss=fields.signed("loss"),
         first_loss=fields.signed("firstLoss"),
-        curve=_curve(fields.items("curve", 120)),
         findings=tuple(
             Finding(kind, findings.text(kind, 200))
             for kind in ("nan", "diverging", "oom", "crash")
             if kind in findings.raw and findings.text(kind)
         ),
         first_step_at=fields.number("firstStepAt"),
-        stepped_at=fields.number("steppedAt"),
-        output_at=fields.number("outputAt"),
         note=fields.text("note", 100),
+        **counts,
     )
-    more: dict[str, Any] = {key: fields.whole(key) for key in _COUNTS}
-    more |= {key: min(value, most) for key, most in _NUMBERS.items() if (value := fields.number(key)) is not None}
     use = fields.table("soFar")
     so_far = SoFar(use.number("waited"), use.whole("peak_mib"), use.number("mean_util"), use.number("idle_seconds"))
     command, keeper = decode_pid(fields.raw.get("command")), decode_pid(fields.raw.get("keeper"))
     survivors = tuple(filter(None, map(decode_pid, fields.items("survivors", _MOST_SURVIVORS))))
     lingering, stopped, yielding = map(fields.flag, ("lingering", "stopped", "yielding"))
-    return Live(command, keeper, lingering, progress._replace(**more), so_far, stopped, survivors, yielding)
+    return Live(command, keeper, lingering, progress, so_far, stopped, survivors, yielding)
 
 
 def _curve(values: list[Any]) -> tuple[float, ...]:
-    with suppress(TypeError, OverflowError):
-        if sum(map(abs, values)) < 1e300:
-            return tuple(map(float, values))
-    return ()
+    try:
+        return tuple(map(float, values)) if sum(map(abs, values)) < 1e300 else ()
+    except (TypeError, OverflowError):
+        return ()

@@ -8,18 +8,40 @@ from gputop_lock.base.fields import Fields
 from gputop_lock.base.folders import MACHINE_LOCK
 from gputop_lock.locks.board import Board, plugin_ticket
 from gputop_lock.locks.held_locks import gpu_lock_name
-from gputop_lock.locks.kernel import KernelLock, kernel_locks
+from gputop_lock.locks.kernel import KernelLock, kernel_locks, lock_table
 from gputop_lock.locks.tickets import MAX_READ_BYTES, Pid, Ticket
 from gputop_lock.model import Job
 
 
+class Unticketed:
+    """Finds who uses the GPUs without a ticket of ours. Most often nobody does, and only a new lock can change that."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._nobody_with: object = None
+
+    def find(
+        self, uuids: Sequence[str], claims: Sequence[Ticket], waiting: Sequence[Ticket]
+    ) -> tuple[list[Ticket], list[Ticket]]:
+        """Holders, then waiters. Jobs that have lost their claims are the first holders."""
+        table, board = lock_table(), self._board
+        grounds = table, uuids, [claim.file for claim in claims], [waiter.file for waiter in waiting]
+        if table and grounds == self._nobody_with:
+            return [], board.plugin_waiters()
+        lost = board.unclaimed(claims, uuids)
+        holders, waiters = plain_users(board, uuids, [*claims, *lost], waiting, table)
+        self._nobody_with = None if lost or holders or waiters else grounds
+        return lost + holders, waiters
+
+
 def plain_users(
-    board: Board, uuids: Sequence[str], claims: Sequence[Ticket], waiting: Sequence[Ticket]
+    board: Board, uuids: Sequence[str], claims: Sequence[Ticket], waiting: Sequence[Ticket], table: bytes | None = None
 ) -> tuple[list[Ticket], list[Ticket]]:
     """Holders, then waiters."""
     files: dict[str, tuple[str, ...]] = {MACHINE_LOCK: ()}
-    files |= {gpu_lock_name(uuid): (uuid,) for uuid in uuids}
-    locks = [lock for lock in kernel_locks(board.folders.state, files) if lock.exclusive or files[lock.file]]
+    claimed = {uuid for claim in claims for uuid in claim.job.gpus}
+    files |= {gpu_lock_name(uuid): (uuid,) for uuid in uuids if uuid not in claimed}
+    locks = [lock for lock in kernel_locks(board.folders.state, files, table) if lock.exclusive or files[lock.file]]
     held = _unexplained([lock for lock in locks if not lock.waiting], files, claims)
     if held:  # a job may have started since the claims were listed
         held = _unexplained(held, files, board.claims())
@@ -38,7 +60,7 @@ def plain_users(
 
 def writers_to_yield_to(board: Board, claims: Sequence[Ticket]) -> set[int]:
     """Plain flocks that wait for the machine. Overlapping jobs would starve them, since they hold `lock` shared."""
-    locks = kernel_locks(board.folders.state, [MACHINE_LOCK], may_be_early=True)
+    locks = kernel_locks(board.folders.state, [MACHINE_LOCK], lock_table(may_be_early=True))
     pids = {lock.pid for lock in locks if lock.waiting and lock.exclusive and lock.pid != os.getpid()}
     if not pids:
         return pids

@@ -3,19 +3,42 @@
 import os
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from gputop_lock.base import procfs
+from gputop_lock.base.tuples import replaced
 from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import Gpu, GpuProcess
 
+_what_decides = attrgetter("namespace", "roots", "earlier_pids", "job.id", "job.uid", "job.gpus", "job.need_mib")
+_Processes = tuple[GpuProcess, ...]
+
+
+class Attribution:
+    """Traces a GPU's processes again when the claims have changed, or the driver's reader has listed them anew."""
+
+    def __init__(self) -> None:
+        self._claims: object = None
+        self._roots: dict[Pid, list[Ticket]] = {}
+        self._traced: dict[str, tuple[_Processes, _Processes]] = {}  # by label: as listed, and with their jobs
+
+    def of(self, gpus: Sequence[Gpu], claims: Sequence[Ticket]) -> tuple[Gpu, ...]:
+        if (deciding := list(map(_what_decides, claims))) != self._claims:
+            self._claims, self._roots, self._traced = deciding, {}, {}
+            for claim in claims:
+                for root in claim.roots if claim.namespace == procfs.pid_namespace() else ():
+                    self._roots.setdefault(root, []).append(claim)
+        return tuple([self._of_one(gpu, claims) if gpu.processes and claims else gpu for gpu in gpus])
+
+    def _of_one(self, gpu: Gpu, claims: Sequence[Ticket]) -> Gpu:
+        known = self._traced.get(label := gpu.label)
+        if known is None or known[0] is not gpu.processes:
+            known = self._traced[label] = gpu.processes, _attributed(gpu, self._roots, claims).processes
+        return replaced(gpu, processes=known[1])
+
 
 def attribute(gpus: Sequence[Gpu], claims: Sequence[Ticket]) -> tuple[Gpu, ...]:
-    roots: dict[Pid, list[Ticket]] = {}
-    for claim in claims:
-        if claim.namespace == procfs.pid_namespace():
-            for root in claim.roots:
-                roots.setdefault(root, []).append(claim)
-    return tuple(_attributed(gpu, roots, claims) if gpu.processes and claims else gpu for gpu in gpus)
+    return Attribution().of(gpus, claims)
 
 
 def _attributed(gpu: Gpu, roots: dict[Pid, list[Ticket]], claims: Sequence[Ticket]) -> Gpu:

@@ -11,11 +11,11 @@ from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.plain import plain_users
+from gputop_lock.locks.plain import Unticketed
 from gputop_lock.locks.start_attempt import SETTLING_SECONDS
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
-from gputop_lock.monitor.attribution import attribute
+from gputop_lock.monitor.attribution import Attribution
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.monitor.outlook import Outlook
@@ -44,6 +44,8 @@ class Monitor:
         self.settings, self.folders, self._simulated = settings, folders, simulated
         self.hardware, self.board = Hardware(folders, source), Board(folders)
         self.terms, self._outlook = TermsReader(folders), Outlook()
+        self._attribution, self._own_attribution = Attribution(), Attribution()
+        self._unticketed = Unticketed(self.board)
         self._history = HistoryReader(folders.state)
         self._writer = HistoryWriter(folders.state)
         self._events = ledger.RecentEvents(folders)
@@ -55,8 +57,11 @@ class Monitor:
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
-        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts."""
-        snapshot = self._present(patience) if events else self._look(patience, forecast=False)
+        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts.
+
+        After a Monitor's first reading, these are routine ones: see GpuSource.read.
+        """
+        snapshot = self._present(patience) if events else self._look(patience, forecast=False, routine=True)
         history = self._history.read(snapshot.at, _labels(snapshot))
         if events:
             snapshot = snapshot._replace(free_at=self._outlook.free_at(self.settings))
@@ -64,7 +69,7 @@ class Monitor:
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
         """For a single print-out: no events, and only as much history as the alerts need."""
-        snapshot = self._present(patience)
+        snapshot = self._look(patience, forecast=True)
         span = lookback(snapshot, self.settings.alerts)
         return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
 
@@ -73,9 +78,9 @@ class Monitor:
         return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
 
     def _present(self, patience: float) -> Snapshot:
-        return self._look(patience, forecast=True)
+        return self._look(patience, forecast=True, routine=True)
 
-    def _look(self, patience: float, *, forecast: bool) -> Snapshot:
+    def _look(self, patience: float, *, forecast: bool, routine: bool = False) -> Snapshot:
         problems = self._pattern_problems
         try:
             if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
@@ -84,23 +89,24 @@ class Monitor:
                 self._prepared = True
         except GpulockError as error:
             problems = (str(error), *problems)
-        reading = self._reading = self.hardware.read(patience, detailed=self.detailed)
+        routine = routine and self._reading.fresh
+        reading = self._reading = self.hardware.read(patience, detailed=self.detailed, routine=routine)
         now = time.time()
 
         waiting = self.board.waiting()
         claims = self.board.live_claims()
         record_killed_jobs(self.board)
         uuids = [gpu.uuid for gpu in reading.gpus]
-        claims += self.board.unclaimed(claims, uuids)
-        holders, others = plain_users(self.board, uuids, claims, waiting)
+        holders, others = self._unticketed.find(uuids, claims, waiting)
+        claims += holders
         snapshot = Snapshot(
             now,
             host_name(),
             os.geteuid(),
             switch.is_enabled(self.folders),
             reading.driver,
-            attribute(reading.gpus, [*claims, *holders]),
-            tuple(each.job for each in (*claims, *holders)),
+            self._attribution.of(reading.gpus, claims),
+            tuple([each.job for each in claims]),
             cap_percent=self.settings.max_memory_percent,
             problems=problems,
             simulated=self._simulated,
@@ -121,7 +127,7 @@ class Monitor:
         """
         reading = None
         if claim.job.gpus:
-            reading = self._reading if just_read else self.hardware.read(patience, only=claim.job.gpus)
+            reading = self._reading if just_read else self.hardware.read(patience, only=claim.job.gpus, routine=True)
         own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
         claims = [claim, *self._neighbours(claim, own)]
         waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)
@@ -129,7 +135,7 @@ class Monitor:
             time.time(),
             host_name(),
             os.geteuid(),
-            gpus=attribute(own, claims),
+            gpus=self._own_attribution.of(own, claims),
             running=tuple(each.job for each in claims),
             waiting=tuple(each.job for each in waiters),
             history=history,

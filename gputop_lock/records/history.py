@@ -3,8 +3,10 @@
 import fcntl
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from contextlib import suppress
+from operator import attrgetter
 
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import Folder, append_line, closing, tail, try_lock, unlock
@@ -20,6 +22,7 @@ _MAX_BYTES = 16 << 20
 _TAIL_BYTES = 1 << 17
 _AT = re.compile(rb'\{"at":([0-9]{1,15})[,.]')
 _AT_AFTER_NEWLINE = re.compile(b"\n" + _AT.pattern)  # found many times faster than with ^
+_time = attrgetter("at")
 
 
 class HistoryWriter:
@@ -124,17 +127,24 @@ class HistoryReader:
         oldest, newest = now - min(span, SPAN_SECONDS) - 2 * STEP_SECONDS, now + _FUTURE_SECONDS
         samples = self._samples
         if lines := self._new_lines():
-            by_time = {sample.at: sample for sample in samples}
-            for line in lines[-2 * _MOST_LINES :]:
-                at = int(found[1]) / 1000 if (found := _AT.match(line)) else None
-                wanted = at is None or (oldest <= at <= newest and at not in by_time)
-                if wanted and len(line) <= _TAIL_BYTES and (sample := self._decoder.decode(line)):
-                    by_time[sample.at] = sample
-            samples = tuple(by_time[at] for at in sorted(by_time)[-2 * _MOST_LINES :])
+            samples = self._merged(lines[-2 * _MOST_LINES :], oldest, newest)[-2 * _MOST_LINES :]
         if samples and (samples[-1].at > newest or samples[0].at < oldest - (0 if lines else 2 * STEP_SECONDS)):
-            samples = tuple(sample for sample in samples if oldest <= sample.at <= newest)
+            samples = samples[bisect_left(samples, oldest, key=_time) : bisect_right(samples, newest, key=_time)]
         self._samples = samples
         return samples
+
+    def _merged(self, lines: list[bytes], oldest: float, newest: float) -> tuple[Sample, ...]:
+        """The samples so far and those of the lines, in order of time, and one for each time."""
+        samples = list(self._samples)
+        for line in lines:
+            if found := _AT.match(line):  # spares the decoding of what is known, or not wanted
+                place = bisect_left(samples, at := int(found[1]) / 1000, key=_time)
+                if not oldest <= at <= newest or (place < len(samples) and samples[place].at == at):
+                    continue
+            if len(line) <= _TAIL_BYTES and (sample := self._decoder.decode(line)):
+                place = bisect_left(samples, sample.at, key=_time)
+                samples[place : bisect_right(samples, sample.at, place, key=_time)] = [sample]
+        return tuple(samples)
 
     def _new_lines(self) -> list[bytes]:
         try:

@@ -2,6 +2,7 @@
 
 import math
 from binascii import crc32
+from functools import lru_cache
 from typing import NamedTuple
 
 _LAST_RUNS = 5
@@ -20,6 +21,7 @@ class Run(NamedTuple):
     is_typical: bool = True  # False where its length says nothing of its user's jobs: a reservation, an attempt
 
 
+@lru_cache(maxsize=1024)
 def command_key(cmd: str, cwd: str, count: int) -> str:
     return format(crc32(f"{count} {cwd} {cmd}".encode(errors="replace")), "x")
 
