@@ -9,8 +9,8 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gputop_lock.render.dashboard.changes import patches
-from gputop_lock.render.dashboard.rows import Row
+from gputop_lock.render.dashboard.patches import Patcher
+from gputop_lock.render.dashboard.rows import Row, row_width
 from gputop_lock.render.dashboard.style import ACCENT, BAD, GOOD, WARN
 from gputop_lock.tui.styles import Styles
 
@@ -34,6 +34,7 @@ class Canvas(Widget):
         self.rows: list[Row] = []
         self.terminal: Driver | None = None  # set by the driver, if there is a real terminal
         self._forgotten = False
+        self._patcher = Patcher()
 
     @cached_property
     def _cell_styles(self) -> Styles:
@@ -60,9 +61,8 @@ class Canvas(Widget):
             return
         if self.terminal and self._is_uncovered():
             # Textual resends a line from its left edge for any change, which is several times the bytes and the work.
-            self.terminal.write(
-                self._cell_styles.written((y, *each) for y in changed for each in patches(old[y], rows[y]))
-            )
+            patches = self._patcher.patches(old, rows, changed)
+            self.terminal.write(self._cell_styles.written(patches, row_width(rows[0])))
         else:
             self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
 

@@ -24,6 +24,16 @@ def exit_on_signals() -> None:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
+def import_asyncio_without_tls() -> None:
+    """It would load OpenSSL, a tenth of the dashboard's memory, for connections that are never made."""
+    if "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        try:
+            import asyncio  # noqa: F401
+        finally:
+            del sys.modules["ssl"]
+
+
 def run(app: App[None], clean_up: Callable[[], object]) -> int:
     """The exit status. `clean_up` is called here only if the terminal vanishes, and then on another thread."""
     import asyncio  # not before the opening frame

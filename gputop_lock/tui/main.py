@@ -124,6 +124,7 @@ def _show(demo: bool, hosts: list[str] | None, interval: float) -> int:
 
         lifetime.exit_on_signals()
         with opening_frame(feed, interval) as opening:
+            lifetime.import_asyncio_without_tls()
             from gputop_lock.tui.app import Dashboard
 
             gc.freeze()

@@ -6,7 +6,12 @@ from rich.color import Color
 from rich.console import COLOR_SYSTEMS
 from rich.style import Style
 
-from gputop_lock.render.dashboard.style import AMONG_SIXTEEN, GREY, CellStyle
+from gputop_lock.render.dashboard.patches import Patch
+from gputop_lock.render.dashboard.style import AMONG_SIXTEEN, GREY, PLAIN, CellStyle
+
+_UNKNOWN = -2  # the cursor's line
+_DOWN = "\x1bD"  # a line feed that the terminal's driver adds no carriage return to
+_MOST_BACKSPACES = 5  # more would be longer than naming the place
 
 
 class Styles(dict[CellStyle, Style]):
@@ -35,15 +40,26 @@ class Styles(dict[CellStyle, Style]):
         )
         return self[style]
 
-    def written(self, pieces: Iterable[tuple[int, int, str, CellStyle]]) -> str:
-        """What puts each text at its line and column. At column -1 it follows the one before."""
-        output, current = [], None
+    def written(self, pieces: Iterable[Patch], width: int = 0) -> str:
+        """What puts each text at its line and column, on a screen of that width."""
+        output, current, line, column = [], None, _UNKNOWN, 0
         for y, x, text, style in pieces:
-            if x >= 0:
+            if x < 0:
+                line = _UNKNOWN  # the text may hold wide characters
+            elif y == line + 1 and 0 <= column - x <= _MOST_BACKSPACES and column < width:
+                output.append("\b" * (column - x) + _DOWN)
+                line = y
+            elif y != line or x < column:
                 output.append(f"\x1b[{y + 1};{x + 1}H")
+                line = y
+            elif x > column:
+                output.append(f"\x1b[{x - column}C")
             if style != current:
-                output.append(self._codes.get(current := style) or self._code(style))
+                code = self._codes.get(style) or self._code(style)
+                output.append(code.replace("[0;", "[") if current == PLAIN and not self._background else code)
+                current = style
             output.append(text)
+            column = x + len(text)
         return "".join(output) + "\x1b[m"
 
     def _code(self, style: CellStyle) -> str:

@@ -25,8 +25,8 @@ from gputop_lock.model import (
 from gputop_lock.monitor.details import Details, ProcessFacts
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
-from gputop_lock.render.dashboard.changes import patches
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
+from gputop_lock.render.dashboard.patches import Patcher
 from gputop_lock.render.dashboard.process_table import SORTS
 from gputop_lock.render.dashboard.rows import row_text, row_width
 from gputop_lock.render.dashboard.scene import Extras, Memo
@@ -186,29 +186,32 @@ def test_the_header_keeps_every_alarm_at_the_smallest_size():
     assert screen_of(snapshot, 24, 8).splitlines()[0].split() == ["SIMULATED", "◆1", "42s", "off"]
 
 
+def cells_of(rows):
+    return [[(glyph, style) for text, style in row for glyph in text] for row in rows]
+
+
 @pytest.mark.parametrize(
     ("whole", "chart", "size"),
     [(busy_machine(), "charts", (120, 36)), (planned_machine(), "timeline", (160, 50))],
     ids=["memory", "timeline"],
 )
 def test_a_kept_memo_changes_nothing_and_patches_rebuild_each_frame(whole, chart, size):
-    memo, view = Memo(), View(chart=chart)
+    memo, view, patcher = Memo(), View(chart=chart), Patcher()
     shown = None
     for at in range(int(NOW) - 330, int(NOW) - 290):
         snapshot = whole._replace(at=at, history=tuple(each for each in whole.history if each.at <= at))
         view = view._replace(job_colours=colours.assign(view.job_colours, snapshot))
         rows = draw(snapshot, view, *size, memo).rows
         assert rows == draw(snapshot, view, *size).rows
-        for old, new in zip(shown or rows, rows, strict=True):
-            cells = [(glyph, style) for text, style in old for glyph in text]
-            for x, text, style in patches(old, new):
-                cells[x : x + len(text)] = [(glyph, style) for glyph in text]
-            assert cells == [(glyph, style) for text, style in new for glyph in text]
+        cells = cells_of(shown or rows)
+        for y, x, text, style in patcher.patches(shown or rows, rows, range(len(rows))):
+            cells[y][x : x + len(text)] = [(glyph, style) for glyph in text]
+        assert cells == cells_of(rows)
         shown = rows
 
 
 def test_a_second_on_a_steady_machine_repaints_only_the_clocks():
     before = busy_machine()
     old, new = (frame_of(snapshot).rows for snapshot in (before, before._replace(at=NOW + 1)))
-    written = [text for pair in zip(old, new, strict=True) for _, text, _ in patches(*pair)]
+    written = [text for _, _, text, _ in Patcher().patches(old, new, range(len(new)))]
     assert written and all(text.isdigit() for text in written)

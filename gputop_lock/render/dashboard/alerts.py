@@ -14,6 +14,7 @@ from gputop_lock.render.dashboard.stretches import drained
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, severity_mark
 
 _OF_A_GPU = re.compile(r"GPU ([0-9:]+) (.*)")
+_NONE = Pane("alerts", "Autopilot", 1, lambda _: [("✓ ", GOOD), ("No warnings", MUTED)])
 
 
 def shown_alerts(scene: Scene) -> list[Alert]:
@@ -54,8 +55,12 @@ def full_length(alerts: list[Alert], width: int) -> int:
 def alerts_pane(scene: Scene, alerts: list[Alert], width: int, lines: int) -> Pane:
     """Every alert gets a line. With the focus, all is spelled out and the pane scrolls."""
     if not alerts:
-        return Pane("alerts", "Autopilot", 1, lambda _: [("✓ ", GOOD), ("No warnings", MUTED)])
+        return _NONE
     room = full_length(alerts, width) if scene.view.focus == "alerts" else lines
+    return scene.memo.get("alerts", (alerts, width, room), lambda: _pane(alerts, width, room))
+
+
+def _pane(alerts: list[Alert], width: int, room: int) -> Pane:
     rows: list[Row] = []
     for alert, (message_lines, advice_lines) in zip(alerts, _allot(alerts, width - 2, room), strict=True):
         mark, style = severity_mark(alert.severity)

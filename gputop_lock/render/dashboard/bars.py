@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from gputop_lock.model import Gpu, Sample
 from gputop_lock.render.dashboard.measures import largest
-from gputop_lock.render.dashboard.rows import Row, fit, gap
+from gputop_lock.render.dashboard.rows import Row, Span, fit, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import FAINT, MUTED
 from gputop_lock.render.wording import EIGHTHS
@@ -38,12 +38,15 @@ def memory_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
     return [*row, (TRACK * (width - filled), FAINT)]
 
 
-def util_bar(scene: Scene, gpu: Gpu, width: int) -> Row:
-    if gpu.util is None:
+def util_swatch(scene: Scene, gpu: Gpu) -> Span:
+    return scene.swatch(largest(scene.shares(gpu)), BAR)
+
+
+def util_bar(util: int | None, swatch: Span, width: int) -> Row:
+    if util is None:
         return [gap(width)]
-    filled = round(width * min(100, gpu.util) / 100) or int(bool(gpu.util))
-    glyph, style = scene.swatch(largest(scene.shares(gpu)), BAR)
-    return [(glyph * filled, style), (TRACK * (width - filled), FAINT)]
+    filled = round(width * min(100, util) / 100) or int(bool(util))
+    return [(swatch[0] * filled, swatch[1]), (TRACK * (width - filled), FAINT)]
 
 
 def trends(scene: Scene) -> dict[str, Row]:

@@ -77,10 +77,8 @@ def wanted_lines(count: int, width: int) -> tuple[int, int, int, int]:
 
 def charts_pane(scene: Scene, measure: Measure, width: int, lines: int, chrome: Chrome) -> Pane:
     snapshot, grid = scene.snapshot, best_grid(len(scene.usable), width, lines, chrome)
-    step, view = scene.span / _plot_size(scene, grid)[0], scene.view
-    holders = [(job.id, job.gpus, job.shared, job.cap_percent) for job in snapshot.running]
-    jobs = holders, snapshot.events, snapshot.cap_percent, snapshot.driver.state
-    inputs = _drawn_from(scene, measure, step), jobs, view, grid, width, chrome
+    step = scene.span / _plot_size(scene, grid)[0]
+    inputs = _drawn_from(scene, measure, step), scene.roster, snapshot.driver.state, grid, width, chrome
     pane = scene.memo.get((measure.pane, "pane"), inputs, lambda: _pane(scene, measure, grid, width, chrome))
     return pane if pane.note or not (young := _young(scene)) else pane._replace(note=young)
 

@@ -27,11 +27,9 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     if gpu.drain is not None:
         return clip([(f"⊘ {drained(gpu) if width >= 16 else 'drained'}", WARN)], width)
     if holders:
-        named = [(job.id, job.title, job.shared, job.stalled) for job in holders]
-        inputs = named, scene.owner(holders[0]), width, scene.view.job_colours, scene.logins
         return scene.memo.get(
             ("holder", gpu.label),
-            inputs,
+            (scene.holdings, width),
             lambda: _sharers(scene, holders, width) if holders[1:] else _sole_holder(scene, holders[0], width),
         )
     if gpu.withheld:

@@ -31,8 +31,8 @@ def legend(scene: Scene, measure: Measure, charts: Sequence[Plot], width: int) -
             sizes[job] += mib
     if (unowned := sum(gpu.used_mib or 0 for gpu in scene.usable) - sum(sizes.values())) >= _LEAST_UNOWNED_MIB:
         sizes[None] = unowned
-    live, view = [job for job, mib in sizes.items() if mib], scene.view
-    inputs = [(chart.jobs, chart.areas) for chart in charts], live, width, view.job_colours, view.colour
+    live = [job for job, mib in sizes.items() if mib]
+    inputs = [(chart.jobs, chart.areas) for chart in charts], live, width, scene.roster
     entries, with_sizes, hidden = scene.memo.get(
         (measure.pane, "legend"), inputs, lambda: _fitting(_entries(scene, charts, live), width)
     )

@@ -7,7 +7,7 @@ from gputop_lock.base.text import pad
 from gputop_lock.base.titles import short_title
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import WARNING, Event
-from gputop_lock.render.dashboard.pane import Pane
+from gputop_lock.render.dashboard.pane import Pane, remark
 from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, gap, spread
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, GOOD, MUTED, PLAIN, WARN, severity_mark
@@ -58,9 +58,7 @@ def _passes(scene: Scene, event: Event) -> bool:
 def log_pane(scene: Scene, events: list[Logged], width: int) -> Pane:
     title = scene.titled("Session log")
     if not events:
-        return Pane(
-            "log", title, 1, lambda _: [("Nothing matches" if scene.view.filter else "Nothing has ended yet", MUTED)]
-        )
+        return remark("log", title, "Nothing matches" if scene.view.filter else "Nothing has ended yet", width)
 
     def layout() -> tuple[int, list[str]]:
         names = (scene.person(event.uid, event.user)[0] for event, _ in events if event.kind != "alert")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gputop_lock.base.text import pad, plural
 from gputop_lock.base.units import format_span
 from gputop_lock.model import WARNING, Alert, Gpu, Snapshot
-from gputop_lock.render.dashboard.bars import TREND_CELLS, TREND_STEP, memory_bar, trends, util_bar
+from gputop_lock.render.dashboard.bars import TREND_CELLS, TREND_STEP, memory_bar, trends, util_bar, util_swatch
 from gputop_lock.render.dashboard.holders import holder_of
 from gputop_lock.render.dashboard.pane import COLUMN_GAP, Pane, column_width, listing
-from gputop_lock.render.dashboard.rows import Row, cells, fit, fold, gap
+from gputop_lock.render.dashboard.rows import Row, Span, cells, fit, fold, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, MUTED, PLAIN, STRONG, CellStyle, severity_mark
 from gputop_lock.render.dashboard.targets import gpu_key
@@ -38,7 +38,14 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
     gpus = scene.snapshot.gpus
     if not gpus:
         return listing("gpus", "GPUs", _no_readings(scene, inner))
-    width = column_width(inner, columns)
+    pane, plan = scene.memo.get("meters", (scene.holdings, inner, columns), lambda: _laid_out(scene, inner, columns))
+    recent = trends(scene) if plan.trend else {}
+    return pane._replace(line=lambda at: _line(scene, gpus[at], plan, recent))
+
+
+def _laid_out(scene: Scene, inner: int, columns: int) -> tuple[Pane, Columns]:
+    """The pane without its lines, and its columns."""
+    gpus, width = scene.snapshot.gpus, column_width(inner, columns)
     common = common_model(scene.snapshot)
     plan = _plan(width, scene.label_width, min(12, max([cells(short_model(gpu.name)) for gpu in gpus])), bool(common))
     captions = [
@@ -48,10 +55,7 @@ def meters_pane(scene: Scene, inner: int, columns: int) -> Pane:
     ]
     model = "" if plan.model else common
     title = f"{sum(gpu.instance is None for gpu in gpus)}× {model}" if model else "GPUs"
-    keys, recent = [gpu_key(gpu) for gpu in gpus], trends(scene) if plan.trend else {}
-    return Pane(
-        "gpus", title, len(gpus), lambda at: _line(scene, gpus[at], plan, recent), keys, columns, captions=captions
-    )
+    return Pane("gpus", title, len(gpus), lambda _: [], [*map(gpu_key, gpus)], columns, captions=captions), plan
 
 
 def common_model(snapshot: Snapshot) -> str:
@@ -68,7 +72,6 @@ def _no_readings(scene: Scene, width: int) -> list[Row]:
     return [[(line, style)] for prose, style in paragraphs for line in fold(prose, width)]
 
 
-@lru_cache(maxsize=8)
 def _plan(width: int, label_width: int, model: int, alike: bool) -> Columns:
     """The bars of memory and utilisation share alike what the rest leaves."""
     if width >= 104:
@@ -109,33 +112,38 @@ def _line(scene: Scene, gpu: Gpu, plan: Columns, recent: dict[str, Row]) -> Row:
         return [*_name(scene, gpu, plan), (f"✗ {gpu.error}", BAD)]
     live, space = snapshot.driver.state == "ok", " " * plan.space
     alerts = [each for each in snapshot.alerts if each.gpu == gpu.index and each.severity >= WARNING]
+    usual = PLAIN if live else MUTED
 
-    def figure(text: str, size: int, lead: str, *kinds: str) -> Row:
-        style = MUTED if not live or text == DASH else _alert_style(alerts, kinds) if alerts else PLAIN
-        return _figure(text, size, lead, style)
+    def style(*kinds: str) -> CellStyle:
+        return _alert_style(alerts, kinds) if live and alerts else usual
 
     def memory() -> Row:
         if not gpu.split:
-            return memory_bar(scene, gpu, plan.bar) + figure(_used(gpu, plan), plan.memory, space, "memory")
+            return memory_bar(scene, gpu, plan.bar) + _figure(_used(gpu, plan), plan.memory, space, style("memory"))
         instances = sum(other.index == gpu.index for other in scene.usable)
         return fit([(f"MIG · {plural(instances, 'instance')}", MUTED)], plan.bar + plan.space + plan.memory)
 
+    def steady() -> tuple[Row, Span]:
+        return _name(scene, gpu, plan) + memory(), util_swatch(scene, gpu)
+
     # Memory seldom moves, unlike the readings that follow it.
-    holders = [(job.id, job.shared, job.cap_percent) for job in scene.holders[gpu.uuid]]
-    card = gpu.name, gpu.used_mib, gpu.total_mib, gpu.processes, gpu.split and len(scene.usable), scene.label_width
-    inputs = card, holders, live, alerts, plan, scene.view
-    row = [*scene.memo.get(("meter", label), inputs, lambda: _name(scene, gpu, plan) + memory())]
-    if plan.util_bar:
-        row += [gap(plan.space), *util_bar(scene, gpu, plan.util_bar)]
-    row += figure(reading(gpu.util, "%"), 4, " " if plan.util_bar else space, "idle", "starved", "hang")
+    start, swatch = scene.memo.get(("meter", label), (scene.holdings, live, alerts, plan), steady)
+    row = start + _utilisation(gpu.util, swatch, style("idle", "starved", "hang"), plan)
     if plan.trend:
         row += [gap(plan.space), *recent[label]]
-    row += figure(reading(gpu.temp_c, "°"), plan.temp, space, "thermal")
+    row += _figure(reading(gpu.temp_c, "°"), plan.temp, space, style("thermal"))
     if plan.power >= 8 and gpu.power_w is not None and gpu.power_limit_w and gpu.power_limit_w < 999.5:
-        row += figure(f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W", plan.power, space, "power")
+        row += _figure(f"{gpu.power_w:.0f}/{gpu.power_limit_w:.0f}W", plan.power, space, style("power"))
     else:
-        row += figure(reading(gpu.power_w, "W"), plan.power, space, "power")
+        row += _figure(reading(gpu.power_w, "W"), plan.power, space, style("power"))
     return row if gpu.split else [*row, gap(plan.space + bool(plan.power)), *holder_of(scene, gpu, plan.holder)]
+
+
+@lru_cache(maxsize=512)
+def _utilisation(util: int | None, swatch: Span, style: CellStyle, plan: Columns) -> Row:
+    if not plan.util_bar:
+        return _figure(reading(util, "%"), 4, " " * plan.space, style)
+    return [gap(plan.space), *util_bar(util, swatch, plan.util_bar), *_figure(reading(util, "%"), 4, " ", style)]
 
 
 def _name(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
@@ -147,6 +155,7 @@ def _name(scene: Scene, gpu: Gpu, plan: Columns) -> Row:
 def _figure(text: str, size: int, lead: str, style: CellStyle) -> Row:
     """In 'reading/limit', the limit steps back."""
     now, slash, limit = text.rjust(size).partition("/")
+    style = MUTED if text == DASH else style
     return [] if not size else [(lead + now, style), (slash + limit, MUTED)] if slash else [(lead + now, style)]
 
 

@@ -59,6 +59,7 @@ def listing(name: PaneName, title: str, rows: Sequence[Row]) -> Pane:
     return Pane(name, title, len(rows), rows.__getitem__)
 
 
+@lru_cache(maxsize=8)
 def remark(name: PaneName, title: str, words: str, width: int) -> Pane:
     """A pane that only says why it has nothing to show."""
     return listing(name, title, [[(line, MUTED)] for line in fold(words, width)])
@@ -104,7 +105,7 @@ def frame(pane: Pane, area: Area, chrome: Chrome, view: View, focused: bool) -> 
         rows = [
             [("╭", FAINT), *heading, ("╮", FAINT)],
             *rows,
-            [("╰", FAINT), *_rule([(0, [*pane.foot])], more, area.width - 2), ("╯", FAINT)],
+            [("╰", FAINT), *_steady_foot(tuple(pane.foot), tuple(more), area.width - 2), ("╯", FAINT)],
         ]
     elif chrome is Chrome.RULE:
         rows.insert(0, _heading(pane, title, more or pane.note, area.width))
@@ -125,6 +126,11 @@ def _heading(pane: Pane, title: Span, note: Sequence[Span], width: int) -> Row:
 @lru_cache(maxsize=32)
 def _steady_heading(title: Span, captions: tuple[tuple[int, str], ...], note: tuple[Span, ...], width: int) -> Row:
     return _rule([(0, [title]), *((at, [(caption, MUTED)]) for at, caption in captions)], [*note], width)
+
+
+@lru_cache(maxsize=32)
+def _steady_foot(foot: tuple[Span, ...], more: tuple[Span, ...], width: int) -> Row:
+    return _rule([(0, [*foot])], [*more], width)
 
 
 def _rule(labels: Sequence[tuple[int, Row]], note: Row, width: int) -> Row:

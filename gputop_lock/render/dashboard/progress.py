@@ -64,19 +64,18 @@ def curve_of(progress: Progress, width: int, style: CellStyle) -> Row:
 
 def flag_of(scene: Scene, job: Job, workers: Sequence[Job] = ()) -> Row:
     """The worst trouble of the job, or of any worker of its batch: a mark, and a word or two."""
-    troubles = [("stopped", WARNING)] * job.stalled  # first, as it explains idling and silence
-    troubles += [("giving way", WARNING)] * job.yielding
+    if job.stalled or job.yielding:  # first, as they explain idling and silence
+        return _flag("stopped" if job.stalled else "giving way", WARNING)
     for each in workers or (job,):
-        troubles += [
-            (_kind_of(alert, each), alert.severity)
-            for alert in scene.warnings.get(each.id, ())
-            if alert.kind not in _HARDWARE
-        ]
-    troubles += [(finding.kind, CRITICAL) for finding in job.progress.findings]
-    troubles += [("lingering", 0)] * job.lingering
-    if not troubles:
-        return []
-    kind, severity = troubles[0]
+        for alert in scene.warnings.get(each.id, ()):
+            if alert.kind not in _HARDWARE:
+                return _flag(_kind_of(alert, each), alert.severity)
+    if job.progress.findings:
+        return _flag(job.progress.findings[0].kind, CRITICAL)
+    return _flag("lingering", 0) if job.lingering else []
+
+
+def _flag(kind: str, severity: int) -> Row:
     mark, style = severity_mark(severity)
     return [(mark, style), (f" {_TROUBLES.get(kind, kind)}", style)]
 
@@ -88,12 +87,15 @@ def _kind_of(alert: Alert, job: Job) -> str:
 
 def notes_of(job: Job, waiting_workers: int = 0) -> list[Row]:
     """What else there is to say of a holder, most telling first."""
-    progress = job.progress
-    notes = [
-        (f"{progress.tasks_failed:,} failed" if progress.tasks_failed else "", BAD),
-        ("" if progress.tasks_total or progress.loss is not None else progress.note, MUTED),
-        (KINDS.get(job.kind, "") if job.title else "", MUTED),
-        ("preemptible" * job.preemptible, MUTED),
-        (f"{waiting_workers} waiting" if waiting_workers else "", MUTED),
-    ]
-    return [[note] for note in notes if note[0]]
+    progress, notes = job.progress, list[Row]()
+    if progress.tasks_failed:
+        notes.append([(f"{progress.tasks_failed:,} failed", BAD)])
+    if progress.note and not progress.tasks_total and progress.loss is None:
+        notes.append([(progress.note, MUTED)])
+    if (kind := KINDS.get(job.kind)) and job.title:
+        notes.append([(kind, MUTED)])
+    if job.preemptible:
+        notes.append([("preemptible", MUTED)])
+    if waiting_workers:
+        notes.append([(f"{waiting_workers} waiting", MUTED)])
+    return notes

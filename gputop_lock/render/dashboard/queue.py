@@ -46,7 +46,7 @@ def _laid_out(
     made: dict[int, Line] = {}
 
     def line(at: int) -> Line:
-        return made.get(at) or made.setdefault(at, queue_line(scene, shown[at], plan, whens[at]))
+        return made.get(at) or made.setdefault(at, queue_line(scene, at, shown[at], plan, whens[at]))
 
     return Pane("queue", title, len(shown), lambda _: [], keys, order=order, note=note, captions=headings), plan, line
 
@@ -64,20 +64,30 @@ def _note(entries: list[Entry], shown: list[Entry], free: Row, room: int) -> Row
 
 
 def _contents(scene: Scene, entries: list[Entry], whens: list[Row], width: int) -> Contents:
+    progress = [entry.job.progress for entry in entries if entry.job]
+    figures = [len(done[1]) for each in progress if (done := share_done(each))]
+    listed = [(entry.key, entry.place, len(entry.workers)) for entry in entries]
+    named = scene.memo.get("names", (scene.holdings, listed, width), lambda: _names(scene, entries, width))
+    return Contents(
+        **named,
+        loaded=bool(scene.snapshot.job_ram_mib),
+        when=max(_USUAL_WHEN, *map(row_width, whens)) if any(whens) else 0,
+        done=max(4, *figures) if figures else 0,
+        stepped=any(each.step is not None for each in progress),
+        worded=bool(scene.snapshot.waiting or scene.warnings),
+    )
+
+
+def _names(scene: Scene, entries: list[Entry], width: int) -> dict[str, int]:
+    """The fields of Contents that no progress changes."""
     jobs = [entry.job for entry in entries if entry.job]
     owners = {(job.user, job.session): job for job in jobs}.values()
     names = [scene.owner(job) if width >= 90 else scene.person(job.uid, job.user) for job in owners]
     names += [scene.person(entry.uses[0][1].uid, entry.uses[0][1].user) for entry in entries if entry.uses]
-    figures = [len(done[1]) for job in jobs if (done := share_done(job.progress))]
-    return Contents(
-        mark=len(f"#{len(scene.snapshot.waiting)}"),
-        id=min(8, max([cells(job.id) for job in jobs], default=0)),
-        who=max([cells(name) for name, _ in names]),
-        gpus=max(3, *[len(gpus_named(scene, entry)) for entry in entries]),
-        loaded=bool(scene.snapshot.job_ram_mib),
-        name=max(3, *[cells(name_of(entry, _LONGEST_NAME)) for entry in entries]),
-        when=max(_USUAL_WHEN, *map(row_width, whens)) if any(whens) else 0,
-        done=max(4, *figures) if figures else 0,
-        stepped=any(job.progress.step is not None for job in jobs),
-        worded=bool(scene.snapshot.waiting or scene.warnings),
-    )
+    return {
+        "mark": len(f"#{len(scene.snapshot.waiting)}"),
+        "id": min(8, max([cells(job.id) for job in jobs], default=0)),
+        "who": max([cells(name) for name, _ in names]),
+        "gpus": max(3, *[len(gpus_named(scene, entry)) for entry in entries]),
+        "name": max(3, *[cells(name_of(entry, _LONGEST_NAME)) for entry in entries]),
+    }

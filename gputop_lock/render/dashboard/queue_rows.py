@@ -71,7 +71,7 @@ class Line(NamedTuple):
         return [*self.before, (cut(elapsed, plan.time).rjust(plan.time) + " " * plan.space, PLAIN), *self.after]
 
 
-def queue_line(scene: Scene, entry: Entry, plan: Columns, when: Row) -> Line:
+def queue_line(scene: Scene, at: int, entry: Entry, plan: Columns, when: Row) -> Line:
     if (job := entry.job) is None:
         return Line(_outsider(scene, entry, plan), None, [])
     style = scene.style(job.id) if not entry.place else MUTED if job.stalled else PLAIN
@@ -79,7 +79,10 @@ def queue_line(scene: Scene, entry: Entry, plan: Columns, when: Row) -> Line:
         room = sum(size + plan.space for size in plan[1:8] if size) + plan.title
         below = [("└ ", MUTED), *_why(scene, job, room - 2)] if entry.place else _below(scene, entry, job, room)
         return Line([gap(plan.mark + plan.space)], None, below)
-    return Line(_figures(scene, entry, job, plan, style), job.since, _words(scene, entry, job, plan, style, when))
+    # A running job's progress moves every second, and what comes before it seldom does.
+    inputs = scene.holdings, job.id, job.uid, entry.place, entry.workers, plan
+    figures = scene.memo.get(("figures", at), inputs, lambda: _figures(scene, entry, job, plan, style))
+    return Line(figures, job.since, _words(scene, entry, job, plan, style, when))
 
 
 def _words(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellStyle, when: Row) -> Row:
@@ -197,7 +200,7 @@ def _doing(scene: Scene, entry: Entry, job: Job, plan: Columns, room: int, style
 
 def _later_limit(scene: Scene, job: Job) -> Row:
     """The limit, where the expected end has taken its place."""
-    limit, end = limit_at(job), expected_end(job)
+    end = expected_end(job) if (limit := limit_at(job)) else None
     return [(f"limit {moment(limit, scene.roughly_now)}", MUTED)] if limit and end and end <= limit else []
 
 

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from gputop_lock.base.logins import short_logins
@@ -27,6 +28,11 @@ from gputop_lock.render.wording import LOGIN_CELLS, addressed, logins_in, short_
 T = TypeVar("T")
 
 _YOUNG_SPANS = (60.0, 120.0, 180.0, 240.0, 360.0)
+_identity = attrgetter(
+    *("id", "uid", "user", "session", "name", "cmd", "kind", "batch", "stalled"),
+    *("gpus", "count", "shared", "cap_percent", "need_mib", "declared"),
+)
+_memory = attrgetter("uuid", "index", "instance", "name", "split", "used_mib", "total_mib", "unified", "processes")
 _JOB_STYLES = [CellStyle(colour) for colour in JOB_COLOURS]
 
 
@@ -37,10 +43,15 @@ class Memo:
         self._slots: dict[Hashable, tuple[object, Any]] = {}
 
     def get(self, slot: Hashable, inputs: object, make: Callable[[], T]) -> T:
-        if slot not in self._slots or self._slots[slot][0] != inputs:
-            self._slots[slot] = (inputs, make())
-        value: T = self._slots[slot][1]
+        kept = self._slots.get(slot)
+        if kept is None or kept[0] != inputs:
+            kept = self._slots[slot] = (inputs, make())
+        value: T = kept[1]
         return value
+
+    def stamp(self, slot: Hashable, inputs: object) -> object:
+        """The same object for as long as the inputs stay equal. It is quicker to compare than they are."""
+        return self.get(slot, inputs, object)
 
 
 class Extras(NamedTuple):
@@ -69,10 +80,14 @@ class Scene:
         for alert in snapshot.alerts:
             if alert.severity >= WARNING:
                 self.warnings.setdefault(alert.job, []).append(alert)
-        self._sessions: defaultdict[str, set[str]] = defaultdict(set)
-        for job in (*snapshot.running, *snapshot.waiting):
+
+    @cached_property
+    def _sessions(self) -> defaultdict[str, set[str]]:
+        sessions = defaultdict(set)
+        for job in (*self.snapshot.running, *self.snapshot.waiting):
             if job.session:
-                self._sessions[job.user].add(job.session)
+                sessions[job.user].add(job.session)
+        return sessions
 
     @cached_property
     def span(self) -> float:
@@ -89,22 +104,29 @@ class Scene:
         waiters = enumerate(self.snapshot.waiting, 1)
         return [(job.starts_at, place, job.starts_on) for place, job in waiters if job.starts_at is not None]
 
+    # For the Memo, three stamps. Each changes with all that changes the one before.
+
+    @cached_property
+    def roster(self) -> object:
+        """Changes with which jobs there are and have been, and with the View."""
+        snapshot = self.snapshot
+        jobs = [*map(_identity, snapshot.running)], [*map(_identity, snapshot.waiting)], snapshot.events
+        return self.memo.stamp("roster", (jobs, snapshot.viewer_uid, snapshot.cap_percent, self.view))
+
+    @cached_property
+    def holdings(self) -> object:
+        """Changes with the memory and the CPU that each uses, but not with progress or the other meters."""
+        snapshot = self.snapshot
+        use = [*map(_memory, snapshot.gpus)], snapshot.job_cpu_percent, snapshot.job_ram_mib
+        return self.memo.stamp("holdings", (self.roster, use))
+
     @cached_property
     def jobs_state(self) -> object:
-        """Differs whenever something differs that is said about jobs. For the Memo."""
+        """Changes with anything that is said about jobs."""
         snapshot = self.snapshot
-        cards = [(gpu.uuid, gpu.index, gpu.instance, gpu.processes, gpu.drain, gpu.withheld) for gpu in self.usable]
-        rest = snapshot.alerts, snapshot.events, snapshot.bookings, snapshot.job_cpu_percent, snapshot.job_ram_mib
-        return (
-            self.roughly_now,
-            snapshot.cap_percent,
-            snapshot.running,
-            snapshot.waiting,
-            cards,
-            rest,
-            snapshot.viewer_uid,
-            self.view,
-        )
+        cards = [(gpu.drain, gpu.withheld) for gpu in self.usable]
+        jobs = snapshot.running, snapshot.waiting, snapshot.alerts, snapshot.bookings
+        return self.memo.stamp("jobs", (self.holdings, self.roughly_now, cards, jobs))
 
     def gpus_of(self, job: Job) -> list[Gpu]:
         if job.gpus not in self._gpus:

@@ -46,12 +46,12 @@ class Bar(NamedTuple):
 
 
 def timeline_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
-    snapshot, view = scene.snapshot, scene.view
+    snapshot = scene.snapshot
     # Progress moves far more often than anything that is drawn here, so only what follows from it counts.
     holders = [(job.id, job.since, job.gpus, expected_end(job), limit_at(job)) for job in snapshot.running]
     cards = [(gpu.label, gpu.drain, gpu.withheld, is_used_outside(scene, gpu)) for gpu in scene.usable]
-    use = holders, snapshot.waiting, snapshot.bookings, snapshot.events, cards, _samples_read(scene)
-    inputs = scene.roughly_now, use, view, width, lines, chrome
+    use = holders, snapshot.waiting, snapshot.bookings, cards, _samples_read(scene)
+    inputs = scene.roughly_now, use, scene.roster, width, lines, chrome
     return scene.memo.get("timeline pane", inputs, lambda: _pane(scene, width, lines, chrome))
 
 
@@ -70,7 +70,7 @@ def _pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
         return _drawn([_past_bar(scene, each, scale) for each in stretches], labels, 0, scale.now)
 
     began = [(job.id, job.since, job.gpus) for job in snapshot.running]
-    left = scene.memo.get("past", (scale, labels, began, snapshot.events, _samples_read(scene), view.job_colours), past)
+    left = scene.memo.get("past", (scale, labels, began, scene.roster, _samples_read(scene)), past)
     bars = [_coming_bar(scene, each, scale) for each in coming]
     right = _drawn(bars, labels, scale.now + 1, scale.width, left)
     rows = [

@@ -4,7 +4,7 @@ from gputop_lock.autopilot.gpu_rules import HARDWARE_SLOWDOWN, HARDWARE_THERMAL,
 from gputop_lock.base.text import plural
 from gputop_lock.base.units import format_size, format_span
 from gputop_lock.model import Booking, Gpu
-from gputop_lock.render.dashboard.bars import memory_bar, util_bar
+from gputop_lock.render.dashboard.bars import memory_bar, util_bar, util_swatch
 from gputop_lock.render.dashboard.clock import clock
 from gputop_lock.render.dashboard.figures import history_pane
 from gputop_lock.render.dashboard.holders import holder_of
@@ -77,7 +77,7 @@ def _use(scene: Scene, gpu: Gpu, instances: list[Gpu], width: int) -> Facts:
         ("Memory", [(format_size(gpu.used_mib), PLAIN), (total + free, MUTED)]),
         ("", memory_bar(scene, gpu, max(0, min(40, width - 10))) if gpu.used_mib is not None and gpu.total_mib else ""),
         ("Util", _of(reading(gpu.util, "%"), None, "")),
-        ("", util_bar(scene, gpu, max(0, min(40, width - 10))) if gpu.util is not None else ""),
+        ("", util_bar(gpu.util, util_swatch(scene, gpu), max(0, min(40, width - 10))) if gpu.util is not None else ""),
         ("Power", _of(reading(gpu.power_w, "W"), gpu.power_limit_w, " of {:.0f}W")),
         ("UUID", gpu.uuid),
     ]
