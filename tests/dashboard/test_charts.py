@@ -96,8 +96,20 @@ def test_the_legend_names_the_largest_areas_and_each_name_once():
     card = gpu(0, *((each.id, 4096 if each.name == "tasks.jsonl" else 512) for each in running))
     history += [sample(age, **{each.job: each.used_mib for each in card.processes}) for age in range(40, 0, -2)]
     for size in ((120, 36), (80, 24), (44, 40)):
-        legend = line_with(screen_of(machine(gpus=(card,), running=running, history=tuple(history)), *size), "■")
-        assert "■ ended" in legend and "■ tasks.jsonl" in legend and legend.count("tasks") == 1 and "+" in legend
+        legend = line_with(screen_of(machine(gpus=(card,), running=running, history=tuple(history)), *size), " +")
+        assert "ended" in legend and legend.count("tasks.jsonl") == 1
+
+
+def test_a_crowded_legend_gives_up_its_swatches_for_more_names_unless_there_is_no_colour():
+    running = tuple(job(f"j{at}", 0, name=f"run-{at}") for at in range(6))
+    snapshot = machine(gpus=(gpu(0, *((each.id, 4096) for each in running)),), running=running)
+    assert "run-0 run-1 run-2 run-3 run-4 run-5" in screen_of(snapshot, 40, 40)
+    assert line_with(screen_of(snapshot, 40, 40, colour=False), " +").count("run-") == 4
+
+
+def test_the_smallest_charts_have_their_names_beside_them_and_keep_every_row():
+    lines = screen_of(planned_machine(), 80, 24).split("Memory by job")[1].splitlines()
+    assert lines[1].startswith(" 0▕▄▄▄▄▄▄  1▕") and lines[2].startswith("  ▕██████")
 
 
 def test_a_job_that_has_ended_stays_in_the_legend():
@@ -107,7 +119,7 @@ def test_a_job_that_has_ended_stays_in_the_legend():
 def test_the_legend_of_a_side_pane_names_the_only_running_job():
     history = tuple(sample(age, **{f"ended-job-{age // 100}": 7 * EIGHTH}) for age in range(599, 0, -2))
     snapshot = machine(gpus=(gpu(0, ("new", 900)),), running=(job("new", 0, name="newcomer"),), history=history)
-    assert "newcomer" in line_with(screen_of(snapshot, 44, 40), "■")
+    assert "newcomer" in line_with(screen_of(snapshot, 44, 40), " +")
 
 
 def test_the_legend_tells_two_peoples_scripts_apart():

@@ -21,6 +21,7 @@ from gputop_lock.render.wording import gib, reading
 TILE_GAP = 2
 NARROWEST_TILE = 8
 TALLEST_TILE = 9
+_SMALL_TILE = 10
 SCALE_WIDTH = 5
 EDGE = ("▕", FAINT)  # shows where a chart is while it is still empty
 
@@ -35,8 +36,8 @@ class Grid(NamedTuple):
 
     @property
     def titled(self) -> bool:
-        """A chart's name is above it, unless it has its line to itself."""
-        return self.tile_height > 1
+        """A chart's name is above it, unless it has its line to itself, or is too small to spare a row."""
+        return self.tile_height > (3 if self.tile_width < _SMALL_TILE else 1)
 
     @property
     def lines(self) -> int:
@@ -56,7 +57,7 @@ def best_grid(count: int, width: int, lines: int, chrome: Chrome) -> Grid:
         grids.append(Grid(columns, rows, tile_width, height, axis, keyed))
 
     def worth(grid: Grid) -> tuple[int, float]:
-        shape = (grid.tile_height - 0.6 * grid.titled) ** 0.8 * min(grid.tile_width, 90) ** 0.7
+        shape = (grid.tile_height - 0.6 * (grid.tile_height > 1)) ** 0.8 * min(grid.tile_width, 90) ** 0.7
         shape *= 1.3 if _scale_width(grid) else 0.7 if grid.tile_height <= 2 else 1  # one row can't show a stack
         return min(0, lines - grid.lines), shape * (count / (grid.columns * grid.rows)) ** 2
 
@@ -194,7 +195,10 @@ def _tile(tile: Tile, grid: Grid, label_width: int) -> list[Row]:
     label, rows, figures, (cap_at, cap) = tile
     if not grid.titled:
         overall = [(f" {figures.word}{figures.overall:>5}", MUTED)] if _figure_width(grid) else []
-        return [[(label.rjust(label_width), STRONG), EDGE, *rows[0], *overall]]
+        names = [label, *[""] * (len(rows) - 1)]
+        return [
+            [(name.rjust(label_width), STRONG), EDGE, *row, *overall] for name, row in zip(names, rows, strict=True)
+        ]
     if margin := _scale_width(grid):
         marks = {0: "100%", len(rows) - 1: "0%", cap_at: cap}
         rows = [[(f"{marks.get(y, ''):>4}", MUTED), EDGE, *row] for y, row in enumerate(rows)]

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     """All jobs of one name and owner."""
 
     label: Row
+    brief: Row  # the name in its colour, where that can stand for the swatch
     live: list[str | None]  # those that hold memory now; None is memory that no job owns
 
 
@@ -33,15 +34,15 @@ def legend(scene: Scene, measure: Measure, charts: Sequence[Plot], width: int) -
         sizes[None] = unowned
     live = [job for job, mib in sizes.items() if mib]
     inputs = [(chart.jobs, chart.areas) for chart in charts], live, width, scene.roster
-    entries, with_sizes, hidden = scene.memo.get(
+    entries, between, with_sizes, hidden = scene.memo.get(
         (measure.pane, "legend"), inputs, lambda: _fitting(_entries(scene, charts, live), width)
     )
     row: Row = []
     for entry in entries:
-        row += [gap(2), *entry.label] if row else entry.label
+        row += [gap(between), *entry.label] if row else entry.label
         if entry.live and with_sizes and measure is MEMORY:
             row.append((f" {format_size(sum(sizes[job] for job in entry.live))}", MUTED))
-    return [*row, (f"  +{hidden}", MUTED)] if row and hidden else row
+    return [*row, gap(between), (f"+{hidden}", MUTED)] if row and hidden else row
 
 
 def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> list[Entry]:
@@ -66,16 +67,30 @@ def _entries(scene: Scene, charts: Sequence[Plot], live: list[str | None]) -> li
             name = f"{'you' if user == scene.login else scene.person(None, user)[0]} {name}"
         swatches = [*dict.fromkeys(scene.swatch(job, "■") for job in alike)][:_MOST_SWATCHES]
         holding = [job for job in alike if job in live]
-        entries.append(Entry([*swatches, (f" {name}", PLAIN if holding else MUTED)], holding))
+        label = [*swatches, (f" {name}", PLAIN if holding else MUTED)]
+        is_told_by_colour = scene.view.colour and len(swatches) == 1
+        brief = [(name, swatches[0][1]._replace(dim=not holding))]
+        entries.append(Entry(label, brief if is_told_by_colour else label, holding))
     lead = next((entry for entry in entries if entry.live), None)
     return sorted(entries, key=lambda entry: entry is not lead)
 
 
-def _fitting(entries: list[Entry], width: int) -> tuple[list[Entry], bool, int]:
-    """Those to show, with the running first; whether their sizes fit too; and how many are left out."""
-    widths = [row_width(entry.label) + 2 for entry in entries]
-    count = len(entries)
-    while count and sum(widths[:count]) - 2 + len(f"  +{len(entries)}") * (count < len(entries)) > width:
+def _fitting(entries: list[Entry], width: int) -> tuple[list[Entry], int, bool, int]:
+    """Those to show, with the running first; the gap between them; whether sizes fit too; how many are left out."""
+    briefly = [entry._replace(label=entry.brief) for entry in entries]
+    forms = (
+        (each, between, _count(each, between, width)) for each, between in ((entries, 2), (briefly, 2), (briefly, 1))
+    )
+    chosen, between, count = max(forms, key=lambda form: form[2])
+    in_full = sum(row_width(entry.label) + 2 + _SIZE_WIDTH * bool(entry.live) for entry in entries) - 2
+    return sorted(chosen[:count], key=lambda entry: not entry.live), between, in_full <= width, len(entries) - count
+
+
+def _count(entries: list[Entry], between: int, width: int) -> int:
+    """How many fit, beside the number of the rest."""
+    widths, count = [row_width(entry.label) + between for entry in entries], len(entries)
+    while (
+        count and sum(widths[:count]) + (len(f"+{len(entries) - count}") if count < len(entries) else -between) > width
+    ):
         count -= 1
-    with_sizes = sum(widths) - 2 + sum(_SIZE_WIDTH for entry in entries if entry.live) <= width
-    return sorted(entries[:count], key=lambda entry: not entry.live), with_sizes, len(entries) - count
+    return count
