@@ -52,6 +52,13 @@ def _memory(snapshot: Snapshot, severity: int) -> Iterable[Sample]:
     return snapshot.history[-1:] if severity == OUTAGE else reversed(snapshot.history)
 
 
+def disputes_an_outage(snapshot: Snapshot) -> bool:
+    """Whether the Snapshot and the last sample differ on what is out of service."""
+    before = snapshot.history[-1].alerts if snapshot.history else {}
+    now = {alert.key for alert in snapshot.alerts if alert.severity == OUTAGE}
+    return now != {key for key, severity in before.items() if severity == OUTAGE}
+
+
 def recoveries(snapshot: Snapshot) -> list[Alert]:
     """A notice for each outage that the last sample had, and that is over."""
     before = snapshot.history[-1].alerts if snapshot.history and snapshot.driver.state == "ok" else {}

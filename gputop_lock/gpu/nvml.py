@@ -22,7 +22,7 @@ _NO_DRIVER = {
 }
 
 # For how long a routine reading goes by the last answers about what seldom changes.
-SETTLED_SECONDS = 10.0
+SETTLED_SECONDS = 15.0
 
 
 class _Card:

@@ -30,7 +30,7 @@ class GpuSource(Protocol):
         silent: one whose calls keep returning is slow, and not dead.
         Where `only` names UUIDs, other GPUs may be left out. `meanwhile` is called while the answer is slow.
         `detailed` adds fan, clocks and each process's share, which cost more and are seldom looked at.
-        A `routine` reading is one of a series, and no grant may rest on it. It may repeat what was read up to ten
+        A `routine` reading is one of a series, and no grant may rest on it. It may repeat what was read up to 15
         seconds ago of the power limit, ECC errors, MIG mode, compute mode and recovery, and of a process's command.
         """
         ...

@@ -220,9 +220,8 @@ class Board:
 
     def _named_turns(self) -> list[tuple[Turn, str]]:
         known = self._turns
+        self._list_jobs()
         self._turns = {name: known.get(name) or _turn_in(name) for name in self._waiting.names()}
-        if self._turns:
-            self._list_jobs()  # for the waiters' amendments
         return [(turn, name) for name, turn in self._turns.items() if turn]
 
     def _read_waiters(self, turns: list[tuple[Turn, str]]) -> Iterator[Ticket]:

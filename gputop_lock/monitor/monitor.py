@@ -2,10 +2,10 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
-from gputop_lock.autopilot.rules import judge, lookback, news, recoveries
+from gputop_lock.autopilot.rules import disputes_an_outage, judge, lookback, news, recoveries
 from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
@@ -51,6 +51,7 @@ class Monitor:
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
         self._reading = Reading(Driver(), fresh=False)
+        self._is_routine = False  # whether the next reading for a Snapshot may be
         self._prepared = False
         self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
         self._held_at: dict[str, float] = {}  # by UUID: when `preemptor` last saw it held
@@ -61,15 +62,26 @@ class Monitor:
 
         After a Monitor's first reading, these are routine ones: see GpuSource.read.
         """
-        snapshot = self._present(patience) if events else self._look(patience, forecast=False, routine=True)
+        if events:
+            return self._in_series(lambda: self._present(patience), events=True)
+        return self._in_series(lambda: self._look(patience, forecast=False), events=False)
+
+    def _in_series(self, look: Callable[[], Snapshot], events: bool) -> Snapshot:
+        was_routine, snapshot = self._is_routine, look()
         history = self._history.read(snapshot.at, _labels(snapshot))
         if events:
             snapshot = snapshot._replace(free_at=self._outlook.free_at(self.settings))
-        return self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
+        snapshot = self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
+        # Another reader may know better whether a card needs a reset, and the log would have it fail and mend in turn.
+        if was_routine and self._reading.fresh and disputes_an_outage(snapshot):
+            self._is_routine = False
+            return self._in_series(look, events)
+        return snapshot
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
         """For a single print-out: no events, and only as much history as the alerts need."""
-        snapshot = self._look(patience, forecast=True)
+        self._is_routine = False
+        snapshot = self._present(patience)
         span = lookback(snapshot, self.settings.alerts)
         return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
 
@@ -78,9 +90,9 @@ class Monitor:
         return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
 
     def _present(self, patience: float) -> Snapshot:
-        return self._look(patience, forecast=True, routine=True)
+        return self._look(patience, forecast=True)
 
-    def _look(self, patience: float, *, forecast: bool, routine: bool = False) -> Snapshot:
+    def _look(self, patience: float, *, forecast: bool) -> Snapshot:
         problems = self._pattern_problems
         try:
             if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
@@ -89,9 +101,8 @@ class Monitor:
                 self._prepared = True
         except GpulockError as error:
             problems = (str(error), *problems)
-        routine = routine and self._reading.fresh
-        reading = self._reading = self.hardware.read(patience, detailed=self.detailed, routine=routine)
-        now = time.time()
+        reading = self._reading = self.hardware.read(patience, detailed=self.detailed, routine=self._is_routine)
+        self._is_routine, now = reading.fresh, time.time()
 
         waiting = self.board.waiting()
         claims = self.board.live_claims()
@@ -152,6 +163,7 @@ class Monitor:
         if not any(not job.gpus or len(set(job.gpus) - taken) >= job.count for job in waiters):
             return None  # as for the hours in which GPUs are kept, with no look at the whole machine
         blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        self._is_routine = False
         machine = self.machine_of(self._look(1, forecast=False))
         # A job's memory outlasts it for a moment, and is no reason to preempt another.
         freed = {uuid for uuid, at in self._held_at.items() if now - at < SETTLING_SECONDS}

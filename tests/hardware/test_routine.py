@@ -70,3 +70,24 @@ def test_mig_mode_and_a_lost_card_show_at_once(machine, ask):
 def test_a_card_with_more_processes_than_usual_lists_them_all(machine, ask):
     machine.outsider(*(f"gpu=0 mem=10 as={4_000_000 + number}" for number in range(150)))
     assert ask("len(read()[0].processes)") == "150"
+
+
+TWO_READERS = """import sys
+from gputop_lock.base.folders import Folders
+from gputop_lock.config import Settings
+from gputop_lock.gpu import nvml
+from gputop_lock.monitor.monitor import Monitor
+nvml.SETTLED_SECONDS = 3600
+early, late = (Monitor(Settings(), Folders.locate()) for _ in range(2))
+print(early.snapshot().gpus[0].recovery, flush=True)
+input()
+late.record(late.snapshot())
+print(early.snapshot().gpus[0].recovery, flush=True)"""
+
+
+def test_a_reader_does_not_call_a_card_mended_that_another_has_found_in_need_of_a_reset(machine):
+    machine.driver.gpus("limit=700")
+    readers = machine.spawn(sys.executable, "-c", TWO_READERS, stdin=subprocess.PIPE)
+    assert readers.stdout.readline() == "None\n"
+    machine.driver.gpus("recovery=1")
+    assert readers.communicate("\n")[0] == "reset\n"
