@@ -15,11 +15,11 @@ from pathlib import Path
 
 import gputop_lock
 from tests.bench import handoff
-from tests.bench.peers import commands, driver_calls, load, screen
+from tests.bench.peers import commands, driver_calls, load, long_queue, screen
 from tests.support import driver
 from tests.support.machine import Machine, open_folder
 
-PARTS = ("screen", "calls", "commands", "upkeep", "handoff", "scale", "soak")
+PARTS = ("screen", "calls", "commands", "upkeep", "queue", "handoff", "scale", "soak")
 
 
 def report(measure, ours, peer=None):
@@ -72,6 +72,8 @@ def main():
             on_a_new_machine(lambda machine: driver_calls.compare(machine, args.seconds, report))
         if "upkeep" in parts:
             on_a_new_machine(lambda machine: load.lone_upkeep(machine, args.seconds, report))
+        if "queue" in parts:
+            on_a_new_machine(lambda machine: long_queue.keeper_cost(machine, args.seconds, report))
         if "handoff" in parts:
             report("hand-off, ms", *(handoff.measure(library, tool, 10)["median_ms"] for tool in ("gpulock", "flock")))
         for part in sorted(parts & {"scale", "soak"}):
