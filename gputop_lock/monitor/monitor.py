@@ -17,6 +17,7 @@ from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import Attribution
 from gputop_lock.monitor.hardware import Hardware
+from gputop_lock.monitor.long_queue import KeptVerdicts, grounds
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.monitor.outlook import Outlook
 from gputop_lock.records import ledger, switch
@@ -24,9 +25,9 @@ from gputop_lock.records.archive import Archive
 from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWriter
 from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.terms import TermsReader
-from gputop_lock.scheduling.admission import decisions
+from gputop_lock.scheduling.admission import Admission, decisions
 from gputop_lock.scheduling.machine import Machine, machine_of
-from gputop_lock.scheduling.overview import with_bookings, with_queue
+from gputop_lock.scheduling.overview import Decide, with_bookings, with_queue
 
 _MOST_WAITERS_SEEN = 50
 
@@ -55,6 +56,8 @@ class Monitor:
         self._prepared = False
         self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
         self._held_at: dict[str, float] = {}  # by UUID: when `preemptor` last saw it held
+        self._spared_on: object = None  # the grounds on which it last found nobody
+        self._kept = KeptVerdicts()
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
@@ -92,7 +95,7 @@ class Monitor:
     def _present(self, patience: float) -> Snapshot:
         return self._look(patience, forecast=True)
 
-    def _look(self, patience: float, *, forecast: bool) -> Snapshot:
+    def _look(self, patience: float, *, forecast: bool, decide: Decide = decisions) -> Snapshot:
         problems = self._pattern_problems
         try:
             if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
@@ -126,7 +129,7 @@ class Monitor:
         snapshot = snapshot._replace(problems=(*problems, *self.terms.policy_file.faults))
         queue = [each.job for each in waiting], [each.job for each in others]
         starts = self._outlook.starts if forecast else lambda _machine: ()
-        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts)
+        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts, decide)
 
     def machine_of(self, snapshot: Snapshot) -> Machine:
         return machine_of(snapshot, self.settings.busy_memory, self.terms.read())
@@ -162,12 +165,19 @@ class Monitor:
         taken = {uuid for job in held if not (job.shared or job.preemptible) for uuid in job.gpus}
         if not any(not job.gpus or len(set(job.gpus) - taken) >= job.count for job in waiters):
             return None  # as for the hours in which GPUs are kept, with no look at the whole machine
-        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
-        self._is_routine = False
-        machine = self.machine_of(self._look(1, forecast=False))
         # A job's memory outlasts it for a moment, and is no reason to preempt another.
         freed = {uuid for uuid, at in self._held_at.items() if now - at < SETTLING_SECONDS}
-        freed -= {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
+        if (asked_on := (job_id, grounds(waiters, held, self.terms.read()), freed)) == self._spared_on:
+            return None
+        preemptor = self._preemptor_by_a_reading(job_id, freed)
+        self._spared_on = asked_on if self._reading.fresh and not preemptor else None
+        return preemptor
+
+    def _preemptor_by_a_reading(self, job_id: str, freed: set[str]) -> Job | None:
+        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        self._is_routine = False
+        machine = self.machine_of(self._look(1, forecast=False, decide=_undecided))
+        freed = freed - {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
         machine = machine._replace(
             gpus={uuid: gpu.without_readings() if uuid in freed else gpu for uuid, gpu in machine.gpus.items()},
             queue=[job for job in machine.queue if (job.uid, job.id) not in blocked],
@@ -195,7 +205,8 @@ class Monitor:
         """Takes and records a sample, unless someone else has just done so."""
         if not self._writer.is_due(time.time()):
             return None
-        self.record(snapshot := self.snapshot(patience, events=False))
+        snapshot = self._in_series(lambda: self._look(patience, forecast=False, decide=self._kept.decisions), False)
+        self.record(snapshot)
         return snapshot
 
     def record(self, snapshot: Snapshot) -> None:
@@ -218,6 +229,10 @@ class Monitor:
 
     def set_enabled(self, enabled: bool) -> None:
         switch.set_enabled(self.folders, enabled)
+
+
+def _undecided(machine: Machine) -> list[tuple[Job, Admission]]:
+    return [(job, Admission(None)) for job in machine.queue]
 
 
 def _labels(snapshot: Snapshot) -> dict[str, str]:

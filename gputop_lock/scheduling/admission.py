@@ -131,6 +131,7 @@ class _Planner:
         self._machine = machine  # with the claims of those who start
         self._preemptible = {job.id for job in machine.claims if job.preemptible}
         self._leaving = {job.id for job in machine.claims if job.preemptible and job.yielding}
+        self._last_regular: tuple[Machine | None, Machine] = None, machine  # a machine, and its `_regular`
         self._standing = standing
         self._starting: list[tuple[Job, tuple[str, ...]]] = []
         self._kept_for: list[Job] = []
@@ -235,7 +236,7 @@ class _Planner:
         return self._started(job, self._choice(job, evicted), evicted)
 
     def _choice(self, job: Job, evicted: Collection[str]) -> Choice:
-        machine = self._machine.without(evicted)
+        machine = self._regular() if evicted is self._preemptible else self._machine.without(evicted)
         open_gpus = room_for(job, machine).open
         if job.preemptible or len(open_gpus) < job.count:
             return Choice(open_gpus[: job.count])
@@ -253,7 +254,9 @@ class _Planner:
 
     def _regular(self) -> Machine:
         """The machine as regular jobs can count on it."""
-        return self._machine.without(self._preemptible)
+        if self._last_regular[0] is not self._machine:
+            self._last_regular = self._machine, self._machine.without(self._preemptible)
+        return self._last_regular[1]
 
     def _current_keeps(self) -> list[Keep]:
         if self._keeps is None:

@@ -9,6 +9,8 @@ from gputop_lock.scheduling.guesses import NEVER, guess, known_end
 from gputop_lock.scheduling.machine import Machine, Terms, machine_of
 from gputop_lock.scheduling.order import coming_use, in_order, recent_use
 
+Decide = Callable[[Machine], Iterable[tuple[Job, Admission]]]
+
 
 def with_queue(
     snapshot: Snapshot,
@@ -17,6 +19,7 @@ def with_queue(
     busy_mib: int,
     terms: Terms,
     forecast: Callable[[Machine], Iterable[Start]] = starts,
+    decide: Decide = decisions,
 ) -> Snapshot:
     """Adds the waiters in order, each with its obstacles. `others` wait by plain flock or the plugin."""
     queue = list(ours)
@@ -27,7 +30,7 @@ def with_queue(
         gpus=tuple(map(terms.drained, snapshot.gpus)), waiting=tuple(queue), bookings=tuple(terms.bookings)
     )
     machine = machine_of(snapshot, busy_mib, terms)
-    verdicts = list(decisions(machine))
+    verdicts = list(decide(machine))
     expected = {(each.job.uid, each.job.id): each for each in forecast(machine)}
     places = _places(verdicts, machine)
     uses = {uid: recent_use(uid, machine) for uid in {job.uid for job in machine.queue}}
