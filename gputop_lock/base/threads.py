@@ -1,5 +1,6 @@
 """Background threads that neither delay the exit nor take signals away from the main thread."""
 
+import importlib  # noqa: F401  (if one thread first imports it while another imports a part of it, it breaks for good)
 import os
 import signal
 import threading

@@ -28,3 +28,8 @@ def test_a_jobs_cpu_and_ram_include_its_workers():
     assert found.job_cpu_percent.keys() == found.job_ram_mib.keys() == {"a"}
     assert 0 < found.job_cpu_percent["a"] < 110 and 200 < found.job_ram_mib["a"] < 260
     assert found.load_average is not None and found.swap_total_mib is not None
+
+
+def test_importlib_is_loaded_before_the_sampler_and_the_screen_can_race_for_it():
+    check = "import sys, gputop_lock.base.threads; sys.exit('importlib' not in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -22,7 +22,10 @@ def read(terminal, seconds, until=None):
     seen, deadline = b"", time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0 and not (until is not None and until in seen and seen):
         if select.select([terminal], [], [], left)[0]:
-            seen += os.read(terminal, 1 << 16)
+            try:
+                seen += os.read(terminal, 1 << 16)
+            except OSError as error:
+                raise AssertionError(f"the program closed its terminal after {seen[-3000:]!r}") from error
     assert until is None or until in seen, f"never drew {until}"
     return seen
 
