@@ -2,21 +2,22 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
-from gputop_lock.autopilot.rules import judge, lookback, news, recoveries
+from gputop_lock.autopilot.rules import disputes_an_outage, judge, lookback, news, recoveries
 from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.plain import plain_users
+from gputop_lock.locks.plain import Unticketed
 from gputop_lock.locks.start_attempt import SETTLING_SECONDS
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
-from gputop_lock.monitor.attribution import attribute
+from gputop_lock.monitor.attribution import Attribution
 from gputop_lock.monitor.hardware import Hardware
+from gputop_lock.monitor.long_queue import KeptVerdicts, grounds
 from gputop_lock.monitor.offline import host_name
 from gputop_lock.monitor.outlook import Outlook
 from gputop_lock.records import ledger, switch
@@ -25,9 +26,9 @@ from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWrit
 from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.terms import TermsReader
-from gputop_lock.scheduling.admission import decisions
+from gputop_lock.scheduling.admission import Admission, decisions
 from gputop_lock.scheduling.machine import Machine, machine_of
-from gputop_lock.scheduling.overview import with_bookings, with_queue
+from gputop_lock.scheduling.overview import Decide, with_bookings, with_queue
 
 _MOST_WAITERS_SEEN = 50
 
@@ -45,27 +46,46 @@ class Monitor:
         self.settings, self.folders, self._simulated = settings, folders, simulated
         self.hardware, self.board = Hardware(folders, source), Board(folders)
         self.terms, self._outlook = TermsReader(folders), Outlook()
+        self._attribution, self._own_attribution = Attribution(), Attribution()
+        self._unticketed = Unticketed(self.board)
         self._history = HistoryReader(folders.state)
         self._writer = HistoryWriter(folders.state)
         self._sample_log = SampleLog(folders)
         self._events = ledger.RecentEvents(folders)
         self._pattern_problems = tuple(settings.guard.invalid_patterns())
         self._reading = Reading(Driver(), fresh=False)
+        self._is_routine = False  # whether the next reading for a Snapshot may be
         self._prepared = False
         self._last_neighbours: tuple[set[int], list[Ticket]] = set(), []
         self._held_at: dict[str, float] = {}  # by UUID: when `preemptor` last saw it held
+        self._spared_on: object = None  # the grounds on which it last found nobody
+        self._kept = KeptVerdicts()
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
-        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts."""
-        snapshot = self._present(patience) if events else self._look(patience, forecast=False)
+        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts.
+
+        After a Monitor's first reading, these are routine ones: see GpuSource.read.
+        """
+        if events:
+            return self._in_series(lambda: self._present(patience), events=True)
+        return self._in_series(lambda: self._look(patience, forecast=False), events=False)
+
+    def _in_series(self, look: Callable[[], Snapshot], events: bool) -> Snapshot:
+        was_routine, snapshot = self._is_routine, look()
         history = self._history.read(snapshot.at, _labels(snapshot))
         if events:
             snapshot = snapshot._replace(free_at=self._outlook.free_at(self.settings))
-        return self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
+        snapshot = self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
+        # Another reader may know better whether a card needs a reset, and the log would have it fail and mend in turn.
+        if was_routine and self._reading.fresh and disputes_an_outage(snapshot):
+            self._is_routine = False
+            return self._in_series(look, events)
+        return snapshot
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
         """For a single print-out: no events, and only as much history as the alerts need."""
+        self._is_routine = False
         snapshot = self._present(patience)
         span = lookback(snapshot, self.settings.alerts)
         return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
@@ -77,7 +97,7 @@ class Monitor:
     def _present(self, patience: float) -> Snapshot:
         return self._look(patience, forecast=True)
 
-    def _look(self, patience: float, *, forecast: bool) -> Snapshot:
+    def _look(self, patience: float, *, forecast: bool, decide: Decide = decisions) -> Snapshot:
         problems = self._pattern_problems
         try:
             if not self._prepared or not self.folders.state.stat(MACHINE_LOCK):
@@ -86,23 +106,23 @@ class Monitor:
                 self._prepared = True
         except GpulockError as error:
             problems = (str(error), *problems)
-        reading = self._reading = self.hardware.read(patience, detailed=self.detailed)
-        now = time.time()
+        reading = self._reading = self.hardware.read(patience, detailed=self.detailed, routine=self._is_routine)
+        self._is_routine, now = reading.fresh, time.time()
 
         waiting = self.board.waiting()
         claims = self.board.live_claims()
         record_killed_jobs(self.board)
         uuids = [gpu.uuid for gpu in reading.gpus]
-        claims += self.board.unclaimed(claims, uuids)
-        holders, others = plain_users(self.board, uuids, claims, waiting)
+        holders, others = self._unticketed.find(uuids, claims, waiting)
+        claims += holders
         snapshot = Snapshot(
             now,
             host_name(),
             os.geteuid(),
             switch.is_enabled(self.folders),
             reading.driver,
-            attribute(reading.gpus, [*claims, *holders]),
-            tuple(each.job for each in (*claims, *holders)),
+            self._attribution.of(reading.gpus, claims),
+            tuple([each.job for each in claims]),
             cap_percent=self.settings.max_memory_percent,
             problems=problems,
             simulated=self._simulated,
@@ -113,7 +133,7 @@ class Monitor:
         snapshot = snapshot._replace(more_waiting=more)
         queue = [*(each.job for each in waiting), *stored], [each.job for each in others]
         starts = self._outlook.starts if forecast else lambda _machine: ()
-        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts)
+        return with_queue(snapshot, *queue, self.settings.busy_memory, terms, starts, decide)
 
     def machine_of(self, snapshot: Snapshot) -> Machine:
         return machine_of(snapshot, self.settings.busy_memory, self.terms.read())
@@ -125,7 +145,7 @@ class Monitor:
         """
         reading = None
         if claim.job.gpus:
-            reading = self._reading if just_read else self.hardware.read(patience, only=claim.job.gpus)
+            reading = self._reading if just_read else self.hardware.read(patience, only=claim.job.gpus, routine=True)
         own = [gpu for gpu in reading.gpus if claim.job.covers(gpu)] if reading and reading.fresh else []
         claims = [claim, *self._neighbours(claim, own)]
         waiters = islice(self.board.from_the_head(), _MOST_WAITERS_SEEN if any(gpu.util == 0 for gpu in own) else 0)
@@ -133,7 +153,7 @@ class Monitor:
             time.time(),
             host_name(),
             os.geteuid(),
-            gpus=attribute(own, claims),
+            gpus=self._own_attribution.of(own, claims),
             running=tuple(each.job for each in claims),
             waiting=tuple(each.job for each in waiters),
             history=history,
@@ -149,11 +169,19 @@ class Monitor:
         taken = {uuid for job in held if not (job.shared or job.preemptible) for uuid in job.gpus}
         if not any(not job.gpus or len(set(job.gpus) - taken) >= job.count for job in waiters):
             return None  # as for the hours in which GPUs are kept, with no look at the whole machine
-        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
-        machine = self.machine_of(self._look(1, forecast=False))
         # A job's memory outlasts it for a moment, and is no reason to preempt another.
         freed = {uuid for uuid, at in self._held_at.items() if now - at < SETTLING_SECONDS}
-        freed -= {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
+        if (asked_on := (job_id, grounds(waiters, held, self.terms.read()), freed)) == self._spared_on:
+            return None
+        preemptor = self._preemptor_by_a_reading(job_id, freed)
+        self._spared_on = asked_on if self._reading.fresh and not preemptor else None
+        return preemptor
+
+    def _preemptor_by_a_reading(self, job_id: str, freed: set[str]) -> Job | None:
+        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        self._is_routine = False
+        machine = self.machine_of(self._look(1, forecast=False, decide=_undecided))
+        freed = freed - {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
         machine = machine._replace(
             gpus={uuid: gpu.without_readings() if uuid in freed else gpu for uuid, gpu in machine.gpus.items()},
             queue=[job for job in machine.queue if (job.uid, job.id) not in blocked],
@@ -181,7 +209,8 @@ class Monitor:
         """Takes and records a sample, unless someone else has just done so."""
         if not self._writer.is_due(time.time()):
             return None
-        self.record(snapshot := self.snapshot(patience, events=False))
+        snapshot = self._in_series(lambda: self._look(patience, forecast=False, decide=self._kept.decisions), False)
+        self.record(snapshot)
         return snapshot
 
     def record(self, snapshot: Snapshot) -> None:
@@ -206,6 +235,10 @@ class Monitor:
 
     def set_enabled(self, enabled: bool) -> None:
         switch.set_enabled(self.folders, enabled)
+
+
+def _undecided(machine: Machine) -> list[tuple[Job, Admission]]:
+    return [(job, Admission(None)) for job in machine.queue]
 
 
 def _labels(snapshot: Snapshot) -> dict[str, str]:

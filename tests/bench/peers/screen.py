@@ -22,20 +22,23 @@ def read(terminal, seconds, until=None):
     seen, deadline = b"", time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0 and not (until is not None and until in seen and seen):
         if select.select([terminal], [], [], left)[0]:
-            seen += os.read(terminal, 1 << 16)
+            try:
+                seen += os.read(terminal, 1 << 16)
+            except OSError as error:
+                raise AssertionError(f"the program closed its terminal after {seen[-3000:]!r}") from error
     assert until is None or until in seen, f"never drew {until}"
     return seen
 
 
 @contextmanager
-def opened(machine, command):
+def opened(machine, command, **env):
     """The process, its terminal, and the seconds to its first frame with readings."""
     terminal, inner = os.openpty()
     termios.tcsetwinsize(inner, (ROWS, COLUMNS))
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
     began = time.monotonic()
     process = machine.spawn(
-        need("setsid"), "--ctty", *command, env={"TERM": "xterm-256color"}, start_new_session=False, **streams
+        need("setsid"), "--ctty", *command, env={"TERM": "xterm-256color"} | env, start_new_session=False, **streams
     )
     os.close(inner)
     try:
