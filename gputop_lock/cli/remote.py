@@ -126,6 +126,7 @@ def _job_of(request: Request) -> tuple[JobSpec, Conditions, Monitor]:
     if _missing_environments(request) != active_folders(request["environment"]):
         os.environ.update(merged(os.environ, request["environment"]))
     spec = run.spec_of(args, run.command_of(args), monitor)
+    spec = spec._replace(umask=request.get("umask", spec.umask))
     return spec, conditions_from(args, monitor.board)._replace(at=request["at"]), monitor
 
 

@@ -58,11 +58,13 @@ def _job_for(args: argparse.Namespace) -> dict[str, Any]:
     def bare(word: str) -> str:
         return parts[1] if (parts := host_and_id(word)) else word
 
+    os.umask(umask := os.umask(0o077))
     options = {"after": list(map(bare, args.after)), "after_any": list(map(bare, args.after_any)), "at": None}
     return {
         "argv": sys.argv[1:],
         "options": options | {"inside": args.inside and bare(args.inside), "session": args.session or host_name()},
         "at": None if args.at is None else parse_time(args.at, time.time()),  # here, for the user's own time zone
+        "umask": umask,
         "folders": _names_of_this_folder(),
         "environment": taken_along(os.environ),
     }

@@ -5,7 +5,6 @@ import sys
 
 from gputop_lock.errors import GpulockError
 from gputop_lock.hosts.submitting import FarJob
-from gputop_lock.jobs.notices import say
 
 _OURS = b"gpulock: "
 _LONGEST_NOTICE_BYTES = 1 << 14
@@ -37,7 +36,7 @@ class Follower:
             if line.startswith(_OURS) and not self._is_mid_line:
                 self._write(output)
                 output.clear()
-                say(f"{self._job.server.name}: {os.fsdecode(line[len(_OURS) :])}")
+                self._job.server.tell(os.fsdecode(line[len(_OURS) :]))
             else:
                 output += line + b"\n"
             self._is_mid_line = False

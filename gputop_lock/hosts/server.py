@@ -1,5 +1,6 @@
 """Another server, as the commands that act on jobs there see it."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from gputop_lock.monitor.remote.calls import Call, Reply
 _RECONNECTING_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
 _STEADY_SECONDS = 5.0  # after which the loss of a connection counts as a new outage
+_SUGGESTED = re.compile(r"`gpulock (logs|wait|cancel|update|rerun) (?=[a-z][0-9][a-z0-9]{4}\b)")
 
 
 class Server(NamedTuple):
@@ -19,7 +21,11 @@ class Server(NamedTuple):
 
     def call(self, on_output: Callable[[bytes], object] = lambda _: None) -> Call:
         """One whose notices go to the user."""
-        return Call(self.name, self.command, on_output, lambda line: say(f"{self.name}: {line}"))
+        return Call(self.name, self.command, on_output, self.tell)
+
+    def tell(self, notice: str) -> None:
+        """Passes on one of its notices. A command that it suggests then works from here."""
+        say(f"{self.name}: " + _SUGGESTED.sub(lambda found: f"{found[0]}{self.name}:", notice))
 
     def ask(self, request: dict[str, Any], is_wanted: Callable[[], bool]) -> Reply:
         """Drops its output and notices."""

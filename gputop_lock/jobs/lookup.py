@@ -1,6 +1,7 @@
 """Finds a job by the start of its id, or by its name."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 
@@ -82,6 +83,5 @@ def _ended_named(name: str, folders: Folders) -> dict[str, float]:
 
 
 def no_such_job(word: str, among: str, lister: str = "jobs") -> NoSuchJobError:
-    return NoSuchJobError(
-        f"no {among} has an id that starts with '{clean(word, 40)}', or that name; `gpulock {lister}` lists them"
-    )
+    hint = "for one on another host, add --host" if re.fullmatch(".+:.+", word) else f"`gpulock {lister}` lists them"
+    return NoSuchJobError(f"no {among} has an id that starts with '{clean(word, 40)}', or that name; {hint}")

@@ -225,3 +225,23 @@ def test_at_most_eight_hosts_are_dialled_at_a_time(here, client, words):
     assert process.wait(PATIENCE) == 125
     counts = list(map(int, (here.work / "counts").read_text().split()))
     assert (len(counts), max(counts)) == (20, 8)
+
+
+def test_gpulock_is_found_in_the_active_environment_or_in_the_users_own_bin(server, here):
+    node = server("node7")
+    (venv := here.work / "my venv").mkdir()
+    (venv / "bin").mkdir()
+    (node.bin / "gpulock").rename(venv / "bin/gpulock")
+    line = "run", "--host", "node7", "-c", "umask"
+    assert "set remote_command" in here.gpulock(*line, env={"VIRTUAL_ENV": "", "HOME": str(here.work)}).stderr
+    assert here.gpulock(*line, env={"VIRTUAL_ENV": str(venv)}, umask=0o027).stdout == "0027\n"
+    assert here.gpulock("status", "--host", "node7", env={"CONDA_PREFIX": str(venv)}).returncode == 0
+    venv.rename(node.machine.work / ".local")
+    assert here.gpulock(*line, env={"VIRTUAL_ENV": "", "HOME": str(node.machine.work)}).returncode == 0
+
+
+def test_hints_about_a_job_on_another_host_work_from_here(server, here):
+    server("node7")
+    job = submit(here, "--host", "node7", "--hold", "--", "true")
+    assert f"`gpulock update {job} --unhold`" in here.start("wait", job).stderr.readline()
+    assert "add --host" in here.gpulock("run", "--after", job, "--", "true").stderr

@@ -63,7 +63,7 @@ class Call:
 
     def make(self, request: dict[str, Any], is_wanted: Callable[[], bool] = lambda: True) -> Reply:
         try:
-            ssh = Ssh(self._host, f"{self._command} remote")
+            ssh = Ssh(self._host, self._command, "remote")
         except OSError as error:
             return Reply(Fields(None), Failure(str(error), "not set up"), False)
         with closing(ssh):

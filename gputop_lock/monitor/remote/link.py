@@ -87,7 +87,7 @@ class Link:
         try:
             if self._stopped:
                 return None
-            with closing(Ssh(self.host.name, f"{self._command} stream {option}")) as ssh:
+            with closing(Ssh(self.host.name, self._command, f"stream {option}")) as ssh:
                 self._wakeup = wakeup = os.eventfd(1)
                 return self._follow(ssh, wakeup)
         finally:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import shutil
 import signal
 from collections.abc import Callable, Iterator
@@ -21,16 +22,35 @@ _OPTIONS = (
 )
 # Descriptor 3 is a pipe from this process. However that ends, the pipe closes, and ssh and its proxies are killed.
 _TETHER = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+# A command that ssh runs has neither ~/.local/bin nor the active environment on its PATH. Arguments: a fallback, its
+# owner here, and gpulock's own. Under another owner that path would be someone else's program.
+_FINDER = (
+    'f=$1; u=$2; shift 2; command -v gpulock >/dev/null && exec gpulock "$@"; '
+    '[ -x "$f" ] && [ "$(stat -Lc %u "$f")" = "$u" ] && exec "$f" "$@"; '
+    '[ -x ~/.local/bin/gpulock ] && exec ~/.local/bin/gpulock "$@"; exec gpulock "$@"'
+)
+
+
+def _far_line(command: str, arguments: str) -> str:
+    """Unless `command` is set, the far end also looks where gpulock is installed here. Any login shell can read it."""
+    command, fallback, owner = command.strip() or "gpulock", "", -1
+    for folder in filter(None, map(os.environ.get, ("CONDA_PREFIX", "VIRTUAL_ENV"))):
+        with suppress(OSError):
+            owner, fallback = os.stat(path := f"{folder}/bin/gpulock").st_uid, path
+    if command == "gpulock" and (fallback or os.path.exists(os.path.expanduser("~/.local/bin/gpulock"))):
+        command = shlex.join(("sh", "-c", _FINDER, "gpulock", fallback, str(owner)))
+    return f"{command} {arguments}"
 
 
 class Ssh:
     """`requests`, `output` and `errors` are its stdin, stdout and stderr. Raises OSError if it can't start."""
 
-    def __init__(self, host: str, command: str) -> None:
+    def __init__(self, host: str, command: str, arguments: str) -> None:
         if not (program := shutil.which("ssh")):
             raise FileNotFoundError("ssh is not installed here")
         options = [word for option in _OPTIONS for word in ("-o", option)]
-        argv = ["setsid", "sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host, command]
+        argv = ["setsid", "sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host]
+        argv.append(_far_line(command, arguments))
         theirs: list[int] = []
         self._ours: list[int] = []
         try:
