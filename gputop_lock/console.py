@@ -79,7 +79,8 @@ class Console(Narrator):
         advice = advice_for(reason, bool(life.spec.request.share), limits.time is not None)
         snapshot = life.monitor.glance(1)
         start = life.asked and start_of(life.asked, life.monitor.machine_of(snapshot))
-        return in_words(reason), refusal(snapshot, in_words(reason), limits.wait, advice, start or None)
+        wait = round((limits.wait or 0) + life.waited_before, 1) if life.waited_before else limits.wait
+        return in_words(reason), refusal(snapshot, in_words(reason), wait, advice, start or None)
 
     def summary(self, life: Lifecycle, event: Event) -> list[str]:
         room = min((gpu.total_mib for gpu in life.lease.gpus if gpu.total_mib), default=None)

@@ -23,6 +23,7 @@ from gputop_lock.render.tables import table
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.listing import list_jobs
 from gputop_lock.stored.place import revive
+from gputop_lock.stored.waiting import keep_going
 
 _OLD_STATES = {"queued": "waiting", "done": "ran"}
 _CHUNK_BYTES = 1 << 16
@@ -41,7 +42,8 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     catalog = Catalog(Board(Folders.locate()))
-    revive(catalog.folders)
+    if not (args.follow and args.id):  # which resumes the queue, as `wait` does
+        revive(catalog.folders)
     if args.id is None:
         print("\n".join(table(("ID", "WRITTEN", "STATE", "JOB"), _listing(catalog))) or "You have no detached jobs.")
         return 0
@@ -54,8 +56,12 @@ def main(args: argparse.Namespace) -> int:
 def print_log(
     catalog: Catalog, job_id: str, path: Path, follow: bool, raw: bool, tail: int | None = None, start: int = 0
 ) -> None:
+    ring = keep_going(catalog)
+
     def goes_on() -> bool:
         if entry := catalog.entry(job_id):  # which may be between two fronts
+            if follow and entry.stage == "waiting":
+                ring()
             return entry.stage != "ended" or is_being_written(path)
         return is_being_written(path)
 

@@ -1,6 +1,7 @@
 """The options of `run` that say when a job is ready, in what order it goes, and how often it is tried."""
 
 import argparse
+import os
 import re
 import time
 from typing import TYPE_CHECKING
@@ -52,5 +53,12 @@ def conditions_from(args: argparse.Namespace, board: Board) -> "Conditions":
     if len(args.after) + len(args.after_any) > _MOST_AWAITED:
         raise UsageError(f"a job can come after at most {_MOST_AWAITED:,} others")
     catalog, at = Catalog(board), None if args.at is None else parse_time(args.at, time.time())
-    after, after_any = (tuple({catalog.find(word)[0]: 0 for word in words}) for words in (args.after, args.after_any))
+
+    def id_of(word: str) -> str:
+        job_id, uid = catalog.find(word)
+        if uid != os.geteuid() and (ticket := catalog.live.get(job_id)) and ticket.job.stored and not ticket.job.count:
+            raise UsageError(f"job {job_id} takes no GPU, so only {ticket.job.user} can learn how it ends")
+        return job_id
+
+    after, after_any = (tuple(dict.fromkeys(map(id_of, words))) for words in (args.after, args.after_any))
     return Conditions(at, after, after_any, args.hold)

@@ -16,6 +16,7 @@ from gputop_lock.jobs.lease import resolved
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.run.front import launch
 from gputop_lock.jobs.spec import JobSpec
+from gputop_lock.model import Job
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.stored.place import revive
 
@@ -92,13 +93,18 @@ def command_of(args: argparse.Namespace) -> Command:
 
 def spec_of(args: argparse.Namespace, command: Command, monitor: Monitor) -> JobSpec:
     spec = spec_from(args, command, "run", args.keep_visible)
+    request, host = spec.request, None if args.inside is None else _own_grant(args.inside, monitor)
+    if args.no_gpu:
+        request = request._replace(gpus=0)
+    elif host and request.gpus is None and not request.devices:  # as a nested job gets them
+        request = request._replace(gpus=len(host.gpus) or None)
     return spec._replace(
-        request=spec.request._replace(gpus=0) if args.no_gpu else spec.request,
+        request=request,
         stopping=stopping_from(args),
         retries=args.retries,
         priority=args.priority,
         separate=args.separate,
-        inside="" if args.inside is None else _own_grant(args.inside, monitor),
+        inside=host.id if host else "",
     )
 
 
@@ -117,15 +123,15 @@ def _require_agreement(args: argparse.Namespace, argv: list[str]) -> None:
         raise UsageError("--in runs at once, so it rules out --separate, --preemptible, --after, --at and --hold")
 
 
-def _own_grant(word: str, monitor: Monitor) -> str:
+def _own_grant(word: str, monitor: Monitor) -> Job:
     from gputop_lock.stored.catalog import Catalog
 
     job = Catalog(monitor.board).find_live(word)
     if job.uid != os.geteuid():
         raise UsageError(f"job {job.id} belongs to {job.user}; --in is for your own")
-    if monitor.board.claim(job.id) is None:
+    if (claim := monitor.board.claim(job.id)) is None:
         raise UsageError(f"job {job.id} holds no GPUs now")
-    return job.id
+    return claim.job
 
 
 def _detach(spec: JobSpec, args: argparse.Namespace, monitor: Monitor) -> int:

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from textwrap import TextWrapper
 from typing import Any
 
-from gputop_lock.base.text import cut, plural
+from gputop_lock.base.text import cut, plural, width
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import JobRecord
 from gputop_lock.render.reasons import reason_of
-from gputop_lock.render.tables import fitted_table
+from gputop_lock.render.tables import fitted_table, table
 from gputop_lock.render.when import clock, end_of, short_start
 
 VERSION = 1
 _MOST_ON_A_TERMINAL = 20  # of the ended jobs, and of the waiting ones
-_TITLE_CELLS = 50
+_TITLE_CELLS, _NOTE_LINES = 50, 3
 
 
 def jobs_json(by_host: Mapping[str, Sequence[JobRecord]]) -> dict[str, Any]:
@@ -61,11 +62,21 @@ def jobs_text(records: Sequence[JobRecord], now: float, columns: int | None, wit
     headings = "ID", "USER", "STATE", "SUBMITTED", "RAN", "GPU", "JOB", "NOTE"
     kept = [at for at, heading in enumerate(headings) if with_users or heading != "USER"]
     rows = [[row[at] for at in kept] for row in (_row(each, now) for each in shown)]
-    lines = fitted_table(columns, frozenset(), [headings[at] for at in kept], rows)
+    lines = _with_whole_notes([headings[at] for at in kept], rows, columns)
     if hidden := len(records) - len(shown):
         counts = ", ".join(f"{count:,} {state}" for state, count in Counter(each.state for each in records).items())
         lines += ["", f"{counts}; `gpulock jobs | less` shows the {hidden:,} that are left out here"]
     return "\n".join(lines)
+
+
+def _with_whole_notes(headings: list[str], rows: list[list[str]], columns: int | None) -> list[str]:
+    """Where the last column does not fit, each note goes under its job."""
+    lines = table(headings, rows)
+    if not columns or max(map(width, lines)) <= columns:
+        return lines
+    first, *others = fitted_table(columns, frozenset(), headings[:-1], [row[:-1] for row in rows])
+    wrap = TextWrapper(max(columns, 20), "  ", "  ", max_lines=_NOTE_LINES, placeholder="…").wrap
+    return [first, *(line for job, row in zip(others, rows, strict=True) for line in (job, *wrap(row[-1])))]
 
 
 def _row(record: JobRecord, now: float) -> tuple[str, ...]:

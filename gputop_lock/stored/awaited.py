@@ -2,9 +2,10 @@
 
 import time
 
+from gputop_lock.jobs.logs import logged_ids, saved_status
 from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.stored.catalog import Catalog
-from gputop_lock.stored.endings import LOST, recorded_end
+from gputop_lock.stored.endings import LOST, has_front, recorded_end
 from gputop_lock.stored.entry import Outcome, outcome_of
 
 _RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
@@ -36,5 +37,11 @@ class Awaited:
             return None
         if event := recorded_end(self._board, job_id, None):
             return outcome_of(event)
+        # Only its log tells of one that 0.1.0 has nested, or that runs on another host with this home.
+        if (status := saved_status(job_id)) is not None:
+            return Outcome("failed" if status else "done", time.time(), status)
+        if job_id in logged_ids() and has_front(job_id):
+            self._missed_since.pop(job_id, None)
+            return None
         missed_for = time.monotonic() - self._missed_since.setdefault(job_id, time.monotonic())
         return Outcome("lost", time.time(), None, LOST) if missed_for > _RECORD_LAG_SECONDS else None

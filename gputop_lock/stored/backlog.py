@@ -25,7 +25,7 @@ class Backlog:
         self.ordered: list[Job] = []  # the waiting ones, each with its delay
         self.ready_since: dict[str, float] = {}
         self.overdue: list[str] = []  # ready for longer than their --wait
-        self._troubles: dict[Hashable, tuple[Obstacle, float, float]] = {}  # by shape: why, until when, for how long
+        self._troubles: dict[Hashable, tuple[Obstacle, float, float]] = {}  # by kind: why, until when, for how long
         self._listed: tuple[int, int] | None = None
         self._elsewhere: set[str] = set()  # awaited jobs that go on, and are not stored here
         self._stale_at = 0.0
@@ -33,7 +33,11 @@ class Backlog:
     def refresh(self, ids: Iterable[str]) -> None:
         for job_id in ids:
             before = self.waiting.pop(job_id, None), self.started.pop(job_id, None)
-            if (entry := self._store.read(job_id)) and entry.stage != "ended":
+            if (entry := self._store.read(job_id)) is None:  # perhaps only for now, as on NFS
+                self._listed = None
+            elif entry.stage == "waiting" and entry.outcome:
+                end_waiting(self._store, entry, entry.outcome.state, entry.outcome.cause)
+            elif entry.stage != "ended":
                 (self.waiting if entry.stage == "waiting" else self.started)[job_id] = entry
             if before != (self.waiting.get(job_id), self.started.get(job_id)):
                 self._stale_at = 0.0
@@ -56,14 +60,14 @@ class Backlog:
     def note_trouble(self, job_id: str, message: str) -> None:
         """Rests the job and its like for a while, since each would fail in the same way."""
         if entry := self.waiting.get(job_id):
-            shape, (first, most) = shape_of(entry.job), _TROUBLE_SECONDS
-            seconds = min(most, 2 * self._troubles[shape][2]) if shape in self._troubles else first
-            self._troubles[shape] = Obstacle("trouble", detail=message), time.time() + seconds, seconds
+            kind, (first, most) = _kind_of(entry), _TROUBLE_SECONDS
+            seconds = min(most, 2 * self._troubles[kind][2]) if kind in self._troubles else first
+            self._troubles[kind] = Obstacle("trouble", detail=message), time.time() + seconds, seconds
             self._stale_at = 0.0
 
     def note_success(self, job_id: str) -> None:
         if entry := self.waiting.get(job_id) or self.started.get(job_id):
-            self._troubles.pop(shape_of(entry.job), None)
+            self._troubles.pop(_kind_of(entry), None)
 
     def seconds_until_stale(self) -> float:
         return self._stale_at - time.time()
@@ -72,7 +76,7 @@ class Backlog:
         """Judges every job's readiness if anything has changed, and then returns True."""
         if (now := time.time()) < self._stale_at:
             return False
-        troubles = {shape: each for shape, each in self._troubles.items() if each[1] > now}
+        troubles = {kind: each for kind, each in self._troubles.items() if each[1] > now}
         self._stale_at = min([float("inf"), *(until for _, until, _ in troubles.values())])
         self.ready_since, self.overdue, self._elsewhere, jobs = {}, [], set(), []
         # In the order of submission, so that a whole chain is skipped in one pass.
@@ -83,8 +87,8 @@ class Backlog:
                 if doomed and end_waiting(self._store, entry, "skipped", doomed, durably=False):
                     del self.waiting[job.id]
                     continue
-            if delay is None and troubles and shape_of(job) in troubles:
-                delay = troubles[shape_of(job)][0]
+            if delay is None and troubles and _kind_of(entry) in troubles:
+                delay = troubles[_kind_of(entry)][0]
             if delay is None:
                 self._note_ready(entry, since, now)
                 delay = None if job.count else _NO_GPU
@@ -108,6 +112,10 @@ class Backlog:
         if (end := self._awaited.end_of(job_id)) is None:
             self._elsewhere.add(job_id)
         return end
+
+
+def _kind_of(entry: Entry) -> Hashable:
+    return shape_of(entry.job), entry.setup
 
 
 _UNCONDITIONAL = Conditions()

@@ -40,7 +40,11 @@ class Catalog:
     def live(self) -> dict[str, Ticket]:
         """All jobs that wait or run, by id. Those that have no ticket get one without a file."""
         stored = {each.job.id: Ticket(each.job) for each in self.entries("waiting", "started") if each.stage != "ended"}
-        return stored | live_tickets(self.board, with_own_stored=False)
+        tickets = live_tickets(self.board, with_own_stored=False)
+        # A colleague's forged twin must not hide one of mine.
+        return stored | {
+            key: each for key, each in tickets.items() if key not in stored or each.job.uid == os.geteuid()
+        }
 
     def is_waiting(self, job_id: str) -> bool:
         if self.store and (stage := self.store.stage_of(job_id)):

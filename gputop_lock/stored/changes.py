@@ -55,6 +55,7 @@ class Update:
 
     def _checked(self, job: Job) -> _Changed:
         change, entry, ticket = self._change, self._catalog.entry(job.id), self._live.get(job.id)
+        ticket = ticket if ticket and ticket.job.uid == job.uid else None
         if job.uid != os.geteuid():
             raise UsageError(f"job {job.id} belongs to {job.user}; only they can change it")
         if entry.stage == "ended" if entry else ticket is None:

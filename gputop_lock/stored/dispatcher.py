@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Hashable
 from contextlib import suppress
@@ -31,7 +32,7 @@ from gputop_lock.stored.fronts import StartedFront
 from gputop_lock.stored.openings import Openings
 from gputop_lock.stored.recipe import decode_recipe
 from gputop_lock.stored.roots_orders import cancelled_by_root
-from gputop_lock.stored.store import Store
+from gputop_lock.stored.store import DAMAGED, Store
 
 _TICK_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0  # after which the next front starts all the same
@@ -52,7 +53,7 @@ class _Dispatcher:
         self._blocked: set[Hashable] = set()  # the shapes whose fronts keep no GPU
         self._due: list[str] = []  # without a front, and free to start
         self._ticked_at, self._has_to_go = float("-inf"), False
-        self.was_replaced = False  # by a caller that starts the next one
+        self.was_replaced = False  # a caller starts the next one
 
     def run(self) -> None:
         self._backlog.look_for_changes()
@@ -74,6 +75,8 @@ class _Dispatcher:
         self._ticked_at, folders = time.monotonic(), self._store.folders
         self._children = [child for child in self._children if child.poll() is None]
         self._has_to_go |= not os.fstat(self._lock).st_nlink  # its folder was deleted, and another may have started
+        if not (os.path.exists(sys.executable) and os.path.exists(__file__)):  # uninstalled, so it can start no front
+            self._has_to_go = self.was_replaced = True
         self._backlog.look_for_changes()
         self._find_fronts(set(self._fronts))
         listing = folders.jobs.names()
@@ -150,7 +153,7 @@ class _Dispatcher:
             self._backlog.note_trouble(job_id, describe(error) if isinstance(error, OSError) else str(error))
             return True
         except (ValueError, KeyError, TypeError):
-            end_waiting(self._store, self._backlog.waiting[job_id], "failed", "its stored file is damaged")
+            end_waiting(self._store, self._backlog.waiting[job_id], "failed", DAMAGED)
             self._backlog.refresh([job_id])
             return True
         self._fronts[job_id] = self._starting[front] = time.monotonic()
@@ -216,7 +219,8 @@ def main(lock: str, listener: str) -> None:
             dispatcher = _Dispatcher(store, int(lock), listening)
             dispatcher.run()
         os.close(int(lock))
-        if not dispatcher.was_replaced:  # a job may have come since its last look
+        # A job may have come since its last look. A file that it can't read would start one dispatcher after another.
+        if not dispatcher.was_replaced and any(map(store.read, store.ids("waiting"))):
             link.ring(store, patient=False)
     except Exception as error:
         log_failure("dispatching stored jobs", error)

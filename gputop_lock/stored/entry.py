@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     gpus: tuple[str, ...] = ()  # that attempt's labels
     inside: str = ""  # the job that it is nested in
     commit: str = ""
+    setup: str = ""  # the same for jobs whose environments give gpulock the same settings and libraries
     changed: tuple[str, ...] = ()  # scripts that changed while it waited
     dismissals: int = 0  # how often the dispatcher has told its waiter to leave the queue
     outcome: Outcome | None = None

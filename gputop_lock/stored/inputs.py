@@ -15,7 +15,8 @@ from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.process_tree import inherited_descriptors
 
 MAX_BYTES = 16 << 20
-_PATIENCE_SECONDS = 10.0
+_PATIENCE_SECONDS, _FIRST_BYTE_SECONDS = 10.0, 3.0
+_WRAPPERS = "timeout", "time", "uv", "pixi", "flock"  # which hand their stdin on, and read none of it
 _INTERPRETER = re.compile(r"(python[0-9.]*|ipython|perl|ruby|node|julia|Rscript|sh|bash|dash|zsh|ksh)")
 _INSTEAD = "save it to a file, and name that in the command"
 
@@ -59,32 +60,42 @@ def _standard_input(needed: bool) -> bytes:
             return _whole(0, "stdin")
     elif needed and shared:
         raise UsageError(f"the command reads its stdin, which the shell around it may be reading too: {_INSTEAD}")
-    elif needed or (not shared and _has_data(0)):  # an idle pipe, as from ssh, is no input
+    elif needed or (not shared and _brings_input()):
         return _whole(0, "stdin")
     return b""
 
 
+def _brings_input() -> bool:
+    """An idle pipe, as from ssh, brings none. One from the command before this in a pipeline may just be slow."""
+    if _is_ready(0):
+        return True
+    if not (stat.S_ISFIFO(os.fstat(0).st_mode) and any(_is_my_stdin(each.pid, 1) for each in procfs.own_processes())):
+        return _is_ready(0)  # that command may have ended meanwhile
+    if not (is_ready := _is_ready(_FIRST_BYTE_SECONDS)):
+        say(f"warning: nothing came on stdin within {_FIRST_BYTE_SECONDS:.0f} s, so the job gets no input")
+    return is_ready
+
+
+def _is_ready(seconds: float) -> bool:
+    return bool(select.select([0], [], [], seconds)[0])
+
+
+def _is_my_stdin(pid: int, fd: int) -> bool | None:
+    """None for a process that is closed to this one."""
+    try:
+        return os.path.samestat(os.stat(f"/proc/{pid}/fd/{fd}"), os.fstat(0))
+    except OSError as error:
+        return None if isinstance(error, PermissionError) else False
+
+
 def _is_shared(only_with_a_shell: bool) -> bool:
     """Whether an ancestor has the same stdin, as a `while read` loop has."""
-    mine = os.fstat(0)
     for place, ancestor in enumerate(procfs.lineage(os.getppid())):
-        if only_with_a_shell and ancestor.name not in POSIX_SHELLS:
-            continue
-        try:
-            if os.path.samestat(os.stat(f"/proc/{ancestor.pid}/fd/0"), mine):
+        if ancestor.name in POSIX_SHELLS or not (only_with_a_shell or ancestor.name in _WRAPPERS):
+            is_same = _is_my_stdin(ancestor.pid, 0)
+            if is_same or (is_same is None and place == 0):  # as under sudo
                 return True
-        except PermissionError:  # as under sudo
-            if place == 0:
-                return True
-        except OSError:
-            pass
     return False
-
-
-def _has_data(fd: int) -> bool:
-    poll = select.poll()
-    poll.register(fd, select.POLLIN)
-    return any(events & select.POLLIN for _, events in poll.poll(0))
 
 
 def _whole(fd: int, name: str) -> bytes:

@@ -1,14 +1,14 @@
 """Joins the store, the tickets and the ledger into one list of jobs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gputop_lock.config import Settings
 from gputop_lock.jobs.bridge import bridges
 from gputop_lock.jobs.verdict import LAST_KINDS
 from gputop_lock.locks.amendments import ON_HOLD
 from gputop_lock.locks.stored_index import PAUSED
-from gputop_lock.model import Event, Job, JobRecord, Snapshot
+from gputop_lock.model import Event, Job, JobRecord, Obstacle, Snapshot
 from gputop_lock.monitor.offline import offline_snapshot
 from gputop_lock.records.killed import killed_jobs
 from gputop_lock.records.ledger import events_since
@@ -42,10 +42,19 @@ def _live(catalog: Catalog, snapshot: Snapshot) -> Iterator[JobRecord]:
     for ticket in bridges(catalog.folders):
         yield JobRecord(ticket.job, "queued", ticket.job.since or snapshot.at)
     for job in snapshot.waiting:
+        job = job._replace(obstacles=tuple(_by_id(each, snapshot.waiting) for each in job.obstacles))
         yield JobRecord(job, "held" if job.delay == ON_HOLD else "queued", job.since)
     for job in snapshot.running:
         labels = tuple(gpu.label for gpu in snapshot.gpus_of(job))
         yield JobRecord(job, "running", job.since - (job.waited or 0), job.since, attempts=1, gpus=labels)
+
+
+def _by_id(obstacle: Obstacle, waiting: Sequence[Job]) -> Obstacle:
+    """Names the job that a waiter is behind, since this list has no places."""
+    if obstacle.kind not in ("behind", "share") or not 0 < obstacle.place <= len(waiting):
+        return obstacle
+    ahead = waiting[obstacle.place - 1]
+    return obstacle._replace(place=0, users=(ahead.user,), detail=ahead.id)
 
 
 def _of_event(event: Event, attempts: int) -> JobRecord:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from binascii import a2b_base64, b2a_base64
+from binascii import a2b_base64, b2a_base64, crc32
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from gputop_lock.stored.context import Context
 
 _OURS = "GPULOCK_JOB", "GPULOCK_GPU_UUIDS", ATTEMPT, NESTED, reports.VARIABLE
 _SET_FOR_A_GRANT = "CUDA_VISIBLE_DEVICES", JAX_FRACTIONS[0]
+_SETUP = "GPULOCK_CONFIG", "XDG_CONFIG_HOME", "HOME", "PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD"
 
 
 class Recipe(NamedTuple):
@@ -35,6 +36,11 @@ def decode_recipe(line: bytes) -> Recipe:
     stored = json.loads(line)
     inputs = {int(fd): a2b_base64(content) for fd, content in stored["inputs"].items()}
     return Recipe(decode_spec(json.dumps(stored["spec"])), Context.decode(stored["context"]), inputs, stored["scripts"])
+
+
+def setup_of(spec: JobSpec) -> str:
+    """A digest of the variables that can keep a job's front from joining the queue."""
+    return f"{crc32(json.dumps([*map(dict(spec.environment).get, _SETUP)]).encode()):x}"
 
 
 def apart_from(host: Ticket | None, environment: Mapping[str, str]) -> dict[str, str]:

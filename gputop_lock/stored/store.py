@@ -16,11 +16,15 @@ from typing import Any, BinaryIO, get_args
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import append_line, closing
 from gputop_lock.base.folders import Folders
+from gputop_lock.base.procfs import user_name
+from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.locks.tickets import OUR_ID, Ticket, decode_ticket, encode_ticket
-from gputop_lock.stored.entry import Entry, Outcome, Stage, with_facts
+from gputop_lock.model import Job
+from gputop_lock.stored.entry import Conditions, Entry, Outcome, Stage, with_facts
 from gputop_lock.stored.place import queue_folder
 
 FORMAT = 1
+DAMAGED = "its stored file is damaged"
 _STAGES: tuple[Stage, ...] = get_args(Stage)
 _STALE_DRAFT_SECONDS = 3600
 
@@ -36,7 +40,7 @@ class Store:
 
     def ids(self, stage: Stage) -> list[str]:
         try:
-            return os.listdir(f"{self.path}/{stage}")
+            return list(filter(OUR_ID.fullmatch, os.listdir(f"{self.path}/{stage}")))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
@@ -63,7 +67,7 @@ class Store:
                 _sync(os.path.dirname(folder))
         self._sweep_drafts()
         ticket = Fields.parse(encode_ticket(Ticket(entry.job))).raw | {"since": entry.job.since}
-        plain = {key: getattr(entry, key) for key in ("wait", "queued_at", "inside", "commit")}
+        plain = {key: getattr(entry, key) for key in ("wait", "queued_at", "inside", "commit", "setup")}
         facts = {"gpulock": FORMAT, "ticket": ticket, "recipe_bytes": len(recipe) + 1} | entry.conditions._asdict()
         draft, final = self._path("drafts", entry.job.id), self._path(entry.stage, entry.job.id)
         try:
@@ -91,12 +95,15 @@ class Store:
         raise FileNotFoundError(job_id)
 
     def read(self, job_id: str) -> Entry | None:
-        """None if there is no such job, or its file is damaged."""
+        """None if there is no such job, or its file can't be opened."""
         try:
             fd, stage = self._open(job_id)
             with open(fd, "rb") as file:
-                return _entry_in(file, job_id, stage)
-        except (OSError, ValueError, KeyError, TypeError):
+                with suppress(ValueError, KeyError, TypeError):
+                    if entry := _entry_in(file, job_id, stage):
+                        return entry
+                return _damaged(job_id, stage, os.fstat(fd).st_mtime)
+        except OSError:
             return None
 
     def entries(self, *stages: Stage) -> list[Entry]:
@@ -157,6 +164,13 @@ def _entry_in(file: BinaryIO, job_id: str, stage: Stage) -> Entry | None:
     for line in file:
         entry = with_facts(entry, Fields.parse(line).raw)  # a line that a full disk cut short is passed over
     return entry
+
+
+def _damaged(job_id: str, stage: Stage, written: float) -> Entry:
+    """It has its outcome already, and is on hold until the dispatcher has recorded that."""
+    job = Job(job_id, os.geteuid(), user_name(os.geteuid()), since=written)
+    outcome = Outcome("failed", written, EXIT_FAILED, DAMAGED)
+    return Entry(job, stage, Conditions(held=True), queued_at=written, outcome=outcome)
 
 
 @lru_cache(maxsize=64)

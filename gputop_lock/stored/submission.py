@@ -5,6 +5,7 @@ import random
 import time
 
 from gputop_lock.base.files import closing, describe
+from gputop_lock.base.text import plural
 from gputop_lock.base.times import in_full
 from gputop_lock.errors import EXIT_FAILED, GpulockError, UsageError
 from gputop_lock.jobs import logs
@@ -24,7 +25,7 @@ from gputop_lock.stored.choice import most_without_gpus
 from gputop_lock.stored.context import Context
 from gputop_lock.stored.entry import Conditions, Entry
 from gputop_lock.stored.fronts import StartedFront
-from gputop_lock.stored.recipe import Recipe, apart_from, encode_recipe
+from gputop_lock.stored.recipe import Recipe, apart_from, encode_recipe, setup_of
 from gputop_lock.stored.store import Store
 
 
@@ -95,8 +96,10 @@ class Submission:
             self._warn(typos.about_launchers(spec.command.argv, job.count))
         if conditions.at:
             say(f"it starts no sooner than {in_full(conditions.at)}")
-        if waiting and link.is_paused_by_a_reboot(store):
-            say(f"this also resumes your {waiting:,} stored from before the reboot")
+        if link.is_paused_by_a_reboot(store):
+            link.note_dispatcher(store)  # this job may need none until it queues for another attempt
+            if waiting:
+                say(f"this also resumes your {plural(waiting, 'stored job')} from before the reboot")
         entry, is_ready = Entry(job, conditions=conditions, wait=spec.limits.wait), conditions == Conditions()
         is_first = not waiting and (spec.needs_gpus or len(store.ids("started")) < most_without_gpus())
         if may_start_here and is_ready and (is_first or spec.limits.wait == 0):
@@ -127,7 +130,9 @@ class Submission:
     def _add(self, entry: Entry, recipe: Recipe) -> None:
         spec = recipe.spec
         recipe = recipe._replace(scripts=provenance.digests(typos.scripts_named(spec.command.argv, spec.folder)))
-        entry = entry._replace(queued_at=entry.job.since, commit=provenance.commit_in(spec.folder))
+        entry = entry._replace(
+            queued_at=entry.job.since, commit=provenance.commit_in(spec.folder), setup=setup_of(spec)
+        )
         self._prune()
         try:
             self._store.add(entry, encode_recipe(recipe))

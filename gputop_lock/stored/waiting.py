@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 from gputop_lock.errors import EXIT_FAILED, BusyError
 from gputop_lock.jobs import endings
@@ -19,10 +20,23 @@ from gputop_lock.stored.entry import Conditions, readiness
 _LONGEST_PAUSE_SECONDS, _REVIVING_SECONDS = 0.25, 2.0
 
 
+def keep_going(catalog: Catalog) -> Callable[[], None]:
+    """What a command calls again and again while it waits for a stored job, to replace a dispatcher that is killed."""
+    rung_at = float("-inf")
+
+    def ring() -> None:
+        nonlocal rung_at
+        if catalog.store and time.monotonic() > rung_at + _REVIVING_SECONDS:
+            rung_at = time.monotonic()
+            link.ring(catalog.store, patient=False)
+
+    return ring
+
+
 def await_end(catalog: Catalog, job_id: str, uid: int | None) -> int:
     """The job's exit status, as a shell would give it."""
-    began, rung_at, has_told = time.monotonic(), float("-inf"), False
-    while uid == os.geteuid() and catalog.store and (entry := catalog.entry(job_id)):
+    began, ring, has_told = time.monotonic(), keep_going(catalog), False
+    while uid == os.geteuid() and (entry := catalog.entry(job_id)):
         if entry.stage == "ended" and (outcome := entry.outcome):
             if outcome.state in ("lost", "skipped"):
                 say(f"{job_id} was {outcome.state}: {outcome.cause}")
@@ -30,9 +44,8 @@ def await_end(catalog: Catalog, job_id: str, uid: int | None) -> int:
         if entry.state == "held" and not has_told:
             has_told = True
             say(f"{job_id} is on hold, until `gpulock update {job_id} --unhold`")
-        if entry.stage == "waiting" and time.monotonic() > rung_at + _REVIVING_SECONDS:
-            rung_at = time.monotonic()
-            link.ring(catalog.store, patient=False)
+        if entry.stage == "waiting":
+            ring()
         time.sleep(min(_LONGEST_PAUSE_SECONDS, 0.01 + (time.monotonic() - began) / 20))
     return endings.await_end(catalog.board, job_id, uid)
 

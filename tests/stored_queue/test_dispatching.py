@@ -252,3 +252,59 @@ def test_every_job_ends_in_one_state_under_kills_and_a_reboot(machine):
     acts = {"dispatcher kills": 4, "waiter kills": 7, "submitter kills": 11, "cancels": 13, "reboots": 16}
     result = StoredChaos(machine, seed=1).run(30, acts)
     assert result["faults"] == {} and result["states"]["done"] and result["reboots"] == 1
+
+
+def test_a_damaged_or_stray_file_fails_one_job_and_keeps_no_dispatcher_busy(machine):
+    damaged, sound = (noting(machine, word, "--hold") for word in ("damaged", "sound"))
+    kill(dispatchers(machine))
+    (path,) = machine.work.glob(f"state/gpulock/queues/*/waiting/{damaged}")
+    path.write_bytes(path.read_bytes()[:40])
+    path.with_suffix(".swp").touch()
+    path.with_name("folder").mkdir()
+    assert machine.gpulock("update", sound, "--unhold").returncode == 0
+    assert [machine.gpulock("wait", job).returncode for job in (damaged, sound)] == [125, 0]
+    wait_for(lambda: not machine.processes() and not machine.processes(), "the dispatcher to leave for good")
+    assert "damaged" in machine.gpulock("logs", damaged).stdout and order(machine) == ["sound"]
+    assert state(machine, damaged) == "failed"
+
+
+def test_a_job_with_broken_settings_of_its_own_holds_up_no_other(one_gpu):
+    (own := one_gpu.work / "own.toml").touch()
+    first = noting(one_gpu, "first", "--hold", env={"GPULOCK_CONFIG": str(own)})
+    second = noting(one_gpu, "second", "--hold")
+    own.write_text("mod = 1")
+    one_gpu.gpulock("update", first, second, "--unhold")
+    assert one_gpu.gpulock("wait", second).returncode == 0 and state(one_gpu, first) == "queued"
+
+
+def test_following_a_log_replaces_a_killed_dispatcher(machine):
+    holder = machine.hold().running()
+    job = submit(machine, "--after", holder.id, "--", "echo", "ran")
+    (machine.work / "state/gpulock/logs").mkdir(exist_ok=True)
+    (machine.work / f"state/gpulock/logs/{job}.log").write_text("following\n")
+    follower = machine.start("logs", "-f", job)
+    assert follower.stdout.readline() == "following\n"
+    kill(dispatchers(machine))
+    holder.finish()
+    assert follower.communicate(timeout=PATIENCE)[0].endswith("ran\n")
+
+
+def test_the_first_job_after_a_reboot_is_not_paused_between_its_attempts(one_gpu):
+    one_gpu.gpulock("cancel", submit(one_gpu, "--hold", "--", "true"))
+    reboot(one_gpu)
+    submit(one_gpu, "--retries", "1", "-c", "until [ -e go ]; do sleep 0.02; done; false")
+    colleague = one_gpu.hold(uid=ML2).queued()
+    (one_gpu.work / "go").touch()
+    colleague.running()
+    wait_for(lambda: dispatchers(one_gpu))
+    assert "paused" not in one_gpu.gpulock("jobs").stderr
+
+
+def test_a_colleagues_forged_index_hides_no_job_of_mine(machine):
+    need_root()
+    job = submit(machine, "--hold", "--", "true")
+    (index,) = machine.dir.glob("jobs/*.queue")
+    (forged := index.with_name("forged.queue")).write_bytes(index.read_bytes())
+    os.chown(forged, ML2, ML2)
+    assert machine.gpulock("update", job, "--priority", "1").returncode == 0
+    assert machine.gpulock("cancel", "--all").returncode == 0 and state(machine, job) == "cancelled"

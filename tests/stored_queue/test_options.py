@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from gputop_lock.model import Job, JobRecord
+from gputop_lock.render.job_list import jobs_text
 from tests.stored_queue.steps import dispatchers, jobs, noting, order, state, submit
 from tests.support import PATIENCE, wait_for
 from tests.support.machine import ML1, ML2, is_alive
@@ -260,3 +262,31 @@ def test_a_sweep_runs_in_the_background(machine):
     (machine.work / "sweep.toml").write_text(spec)
     job = machine.gpulock("sweep", "sweep.toml", "--detach").stdout.strip()
     assert machine.gpulock("wait", job).returncode == 0 and sorted(order(machine)) == ["1", "2", "3"]
+
+
+def test_in_gets_all_of_the_jobs_gpus_unless_it_asks_for_fewer(machine):
+    host = machine.hold("--devices", "1,3").running()
+    for options, seen in (((), {"1,3"}), (("--gpus", "1"), {"1", "3"}), (("--devices", "3"), {"3"})):
+        done = machine.gpulock("run", "--in", host.id, *options, "--", "printenv", "CUDA_VISIBLE_DEVICES")
+        assert done.stdout.strip() in seen, done.stderr
+
+
+def test_after_follows_a_job_that_only_a_log_tells_of_and_refuses_one_that_it_cannot_follow(machine, released):
+    line = f'id=$({released} run --detach -- true); {released} wait "$id"; echo "$id"'
+    nested = machine.call(released, "run", "-c", line).stdout.strip()
+    job = submit(machine, "--after", nested, "--", "true")
+    assert machine.gpulock("wait", job).returncode == 0
+    theirs = submit(machine, "--no-gpu", "--hold", "--", "true", uid=ML2)
+    done = machine.gpulock("run", "--detach", "--after", theirs, "--", "true")
+    assert done.returncode == 2 and "takes no GPU" in done.stderr
+
+
+def test_jobs_names_the_job_ahead_and_cuts_no_note_on_a_narrow_terminal(one_gpu):
+    one_gpu.hold().running()
+    first, second = (submit(one_gpu, "--", "true") for _ in range(2))
+    assert f"({first})" in jobs(one_gpu)[second]["reason"]
+    cause = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+    record = JobRecord(Job("k3f2ab", cmd="python train.py --config configs/large.yaml"), "failed", 0, 0, 9, 1, 1, cause)
+    lines = jobs_text([record._replace(changed=("train.py",))], 9, 80, False).splitlines()
+    assert max(map(len, lines)) <= 80 and "configs/large" in lines[1]
+    assert " ".join(map(str.strip, lines[2:])) == f"{cause} (status 1) · train.py changed while it waited"

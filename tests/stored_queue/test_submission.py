@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from gputop_lock.jobs.commands.typos import about_launchers, about_missing_scripts
@@ -80,6 +82,7 @@ def test_which_commands_plainly_read_stdin(line, reads):
         "echo \"print('stored')\" | timeout 60 {} python -",
         "{} bash <(echo echo stored)",
         "echo stored | {} cat",
+        "echo stored | timeout 60 {} cat",
         "echo stored >input; {} cat <input; rm input",
     ],
 )
@@ -108,3 +111,10 @@ def test_the_input_of_a_loop_is_left_alone(machine, loop):
 def test_input_that_cannot_be_stored_is_refused(machine, line, said):
     done = machine.call("bash", "-c", line.format("gpulock run --detach --"))
     assert done.returncode == 2 and said in done.stderr and jobs(machine) == {}
+
+
+def test_a_pipeline_that_is_slow_to_write_is_named_and_an_idle_pipe_is_not(machine):
+    line = "(until [ -s id ]; do sleep 0.02; done) | gpulock run --detach --hold -- cat >id"
+    assert "the job gets no input" in machine.call("bash", "-c", line).stderr
+    idle = machine.start("run", "--detach", "--hold", "--", "cat", stdin=subprocess.PIPE)
+    assert idle.stderr.read() == "" and len(jobs(machine)) == 2
