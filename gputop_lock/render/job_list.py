@@ -96,7 +96,8 @@ def _notes(record: JobRecord, now: float) -> list[str]:
         notes += [progress.note, "" if progress.fraction is None else f"{int(100 * progress.fraction)}%"]
         notes.append(end_of(job, now))
     elif record.ended is None:
-        notes += [f"priority {job.priority}" * bool(job.priority), (at := short_start(job, now)) and f"starts {at}"]
+        at = short_start(job, now)
+        notes += [f"priority {job.priority}" * bool(job.priority), f"starts {at}" * (at not in ("", "now"))]
         notes.append(_reason(record))
     if record.attempts > (record.started is not None and record.state not in ("queued", "held")):
         notes.append(plural(record.attempts, "attempt"))

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 
 from gputop_lock.locks.stored_index import FIRST_IN_HEAD, MOST_IN_HEAD
 from gputop_lock.model import Job
-from gputop_lock.scheduling.likeness import shape_of
+from gputop_lock.scheduling.likeness import precedes, shape_of
 
 _IN_LINE = 2  # the second is there for the hand-off while the first starts
 _MOST_WITH_BLOCKED = 4
@@ -33,6 +33,22 @@ def to_wait_in_line(ordered: Sequence[Job], blocked: Container[Hashable]) -> lis
             seen.add(shape)
             in_line += shape not in blocked
     return chosen
+
+
+def out_of_turn(first: Sequence[Job], ticketed: Sequence[Job], fronts: Container[str]) -> list[str]:
+    """The ids of the tickets that stand before one of the `first` jobs, or would before its coming ticket.
+
+    That happens when an earlier job becomes ready or loses its front. `ticketed` is in the order of the tickets.
+    """
+    places = {job.id: place for place, job in enumerate(ticketed)}
+    ids = [job.id for job in first]
+
+    def passes(job: Job, earlier: Job) -> bool:
+        is_before = places[job.id] < places.get(earlier.id, -1) or earlier.id not in fronts
+        is_alike = (job.priority, job.preemptible) == (earlier.priority, earlier.preemptible)
+        return is_before and is_alike and job.since > earlier.since and (job.id in ids or precedes(earlier, job))
+
+    return [job.id for job in ticketed if any(passes(job, earlier) for earlier in first)]
 
 
 def split_for_index(ordered: Sequence[Job]) -> tuple[list[Job], list[Job]]:

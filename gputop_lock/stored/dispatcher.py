@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Hashable
 from contextlib import suppress
+from math import inf
 
 from gputop_lock.base import procfs
 from gputop_lock.base.failures import log_failure, surviving
@@ -23,10 +24,11 @@ from gputop_lock.jobs import logs, process_tree
 from gputop_lock.jobs.cancelled_by import cause_of_cancel
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.stored_index import OwnedIndex, encode_index
+from gputop_lock.model import Job
 from gputop_lock.scheduling.likeness import shape_of
 from gputop_lock.stored import link
 from gputop_lock.stored.backlog import Backlog
-from gputop_lock.stored.choice import most_without_gpus, split_for_index, to_wait_in_line
+from gputop_lock.stored.choice import most_without_gpus, out_of_turn, split_for_index, to_wait_in_line
 from gputop_lock.stored.endings import end_waiting, has_front
 from gputop_lock.stored.fronts import StartedFront
 from gputop_lock.stored.openings import Openings
@@ -37,6 +39,7 @@ from gputop_lock.stored.store import DAMAGED, Store
 _TICK_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0  # after which the next front starts all the same
 _TRIAL_SECONDS = 5.0  # for which a front that is not among the first may try to start
+_LEAVING_SECONDS = 2.0  # for which later jobs wait for a dismissed front to go
 _MAX_MESSAGE_BYTES = 1 << 20
 
 
@@ -48,11 +51,12 @@ class _Dispatcher:
         self._index, self._is_published = OwnedIndex(store.folders.jobs, store.key), False
         self._fronts: dict[str, float] = {}  # the waiting jobs that have one, and since when
         self._starting: dict[StartedFront, float] = {}  # those that have yet to answer
+        self._dismissed: dict[str, float] = {}  # the jobs whose fronts have been told to leave, and when
         self._children: list[subprocess.Popen[bytes]] = []
         self._callers: list[socket.socket] = []
         self._blocked: set[Hashable] = set()  # the shapes whose fronts keep no GPU
         self._due: list[str] = []  # without a front, and free to start
-        self._ticked_at, self._has_to_go = float("-inf"), False
+        self._ticked_at, self._has_to_go = -inf, False
         self.was_replaced = False  # a caller starts the next one
 
     def run(self) -> None:
@@ -63,8 +67,11 @@ class _Dispatcher:
                 self._tick()
             if self._backlog.reorder() or not self._is_published:
                 self._publish()
+            in_line = to_wait_in_line(self._backlog.ordered, self._blocked)
+            wanted = [*in_line, *self._due, *self._backlog.overdue[:1], *self._without_gpus()]
+            self._dismiss_fronts(in_line, wanted)
             self._answer_callers()
-            self._dispatch()
+            self._start_a_front([job_id for job_id in wanted if job_id in self._backlog.ready_since])
             if self._backlog.waiting:
                 self._listen()
         if not self._has_to_go:
@@ -98,6 +105,7 @@ class _Dispatcher:
                 self._fronts.setdefault(job_id, time.monotonic())
             else:
                 self._fronts.pop(job_id, None)
+                self._dismissed.pop(job_id, None)
 
     def _publish(self) -> None:
         """On a full disk jobs are started all the same."""
@@ -114,21 +122,36 @@ class _Dispatcher:
             with self._callers.pop() as caller, suppress(OSError):
                 caller.send(b"\n", socket.MSG_NOSIGNAL)
 
-    def _dispatch(self) -> None:
-        """Starts one front at a time, so that their tickets are in order."""
+    def _dismiss_fronts(self, in_line: list[str], wanted: list[str]) -> None:
+        """Those that are no longer wanted, and those that have to join the queue again behind an earlier job."""
         backlog, now = self._backlog, time.monotonic()
-        wanted = [*to_wait_in_line(backlog.ordered, self._blocked), *self._due, *backlog.overdue[:1]]
-        wanted = [job_id for job_id in (*wanted, *self._without_gpus()) if job_id in backlog.ready_since]
-        for job_id, since in self._fronts.items():
-            entry = backlog.waiting.get(job_id)
-            if entry and job_id not in wanted and now > since + _TRIAL_SECONDS and job_id not in backlog.overdue:
+        self._find_fronts(set(self._dismissed))
+        first = [backlog.waiting[job_id].job for job_id in in_line]
+        unwanted = [each for each, since in self._fronts.items() if each not in wanted and now > since + _TRIAL_SECONDS]
+        for job_id in (*unwanted, *out_of_turn(first, self._ticketed(), self._fronts)):
+            # Again after a while, since a front that is slow to start misses the first.
+            entry, is_told = backlog.waiting.get(job_id), now < self._dismissed.get(job_id, -inf) + _TRIAL_SECONDS
+            if entry and not is_told and job_id not in backlog.overdue:
                 with suppress(OSError):
                     self._store.note(job_id, dismissals=entry.dismissals + 1)
                     backlog.waiting[job_id] = entry._replace(dismissals=entry.dismissals + 1)
-                self._fronts[job_id] = now
-        if all(now > since + _ANSWER_SECONDS for since in self._starting.values()):
+                    self._dismissed[job_id] = now
+
+    def _ticketed(self) -> list[Job]:
+        """The waiting jobs that have tickets, in the order of those."""
+        waiting, files = self._backlog.waiting, tuple(f"-{job_id}.json" for job_id in self._fronts)
+        tickets = (self._board.waiter(name) for name in self._store.folders.waiting.names() if name.endswith(files))
+        own = (each.job for each in tickets if each and each.job.uid == os.geteuid() and each.job.id in waiting)
+        return [waiting[job.id].job for job in sorted(own, key=lambda job: job.turn)]
+
+    def _leaving(self) -> list[str]:
+        return [job_id for job_id, at in self._dismissed.items() if time.monotonic() < at + _LEAVING_SECONDS]
+
+    def _start_a_front(self, wanted: list[str]) -> None:
+        """One at a time, so that their tickets are in order."""
+        if all(time.monotonic() > since + _ANSWER_SECONDS for since in self._starting.values()):
             for job_id in wanted:
-                if job_id not in self._fronts and self._start_front(job_id):
+                if job_id in self._leaving() or (job_id not in self._fronts and self._start_front(job_id)):
                     break
 
     def _without_gpus(self) -> list[str]:
@@ -162,6 +185,7 @@ class _Dispatcher:
 
     def _listen(self) -> None:
         pause = min(self._ticked_at + _TICK_SECONDS - time.monotonic(), self._backlog.seconds_until_stale())
+        pause = min(pause, 0.05) if self._leaving() else pause
         sources: list[socket.socket | StartedFront] = [self._listener, *self._starting]
         for source in select.select(sources, [], [], max(0.0, pause))[0]:
             if isinstance(source, StartedFront):
@@ -176,10 +200,11 @@ class _Dispatcher:
         if answer.flag("trouble") or (not answer and front.process.wait()):
             self._backlog.note_trouble(job_id, answer.text("message", 200) or front.death())
             self._fronts.pop(job_id, None)
+            self._dismissed.pop(job_id, None)
         else:
             self._backlog.note_success(job_id)
         if job_id not in self._backlog.waiting and job_id in self._due:  # the next may fit too
-            self._ticked_at = float("-inf")
+            self._ticked_at = -inf
 
     def _hear_callers(self) -> None:
         while select.select([self._listener], [], [], 0)[0] and len(self._callers) < 64:

@@ -49,6 +49,7 @@ class _Front(Caller):
     def __init__(self, store: Store, entry: Entry, answers: int, by_submitter: bool) -> None:
         self._store, self._entry, self._id, self._answers = store, entry, entry.job.id, [answers]
         self._by_submitter, self._stage = by_submitter, entry.stage
+        self._dismissals = entry.dismissals
         self._recipe: Recipe
         self._life: Lifecycle | None = None
 
@@ -146,7 +147,7 @@ class _Front(Caller):
             raise Interrupted(signal.SIGTERM)
         if is_cancelled_by_root(self._store.folders, self._id):
             raise CancelledError("cancelled")
-        if stage == "waiting" and entry.dismissals != self._entry.dismissals:
+        if entry.dismissals != self._dismissals and not self._answers:  # a submitter would take silence for a refusal
             raise Interrupted(signal.SIGTERM)
         if (entry.job.time_limit, entry.job.priority) != (self._entry.job.time_limit, self._entry.job.priority):
             with suppress(OSError):
@@ -159,7 +160,7 @@ class _Front(Caller):
             if not self._store.move(self._id, "waiting", "started"):
                 raise Interrupted(signal.SIGTERM)
             try:
-                self._heed(life, "started")  # a hold may have come just before that step
+                self._heed(life, "started")  # a hold or a dismissal may have come just before that step
             except BaseException:
                 self._store.move(self._id, "started", "waiting")
                 raise

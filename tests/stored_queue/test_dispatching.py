@@ -308,3 +308,23 @@ def test_a_colleagues_forged_index_hides_no_job_of_mine(machine):
     os.chown(forged, ML2, ML2)
     assert machine.gpulock("update", job, "--priority", "1").returncode == 0
     assert machine.gpulock("cancel", "--all").returncode == 0 and state(machine, job) == "cancelled"
+
+
+@pytest.mark.parametrize("setback", ["hold", "priority", "kill"])
+def test_a_job_gets_its_place_among_my_own_back(one_gpu, setback):
+    def in_line():
+        return [each.job.id for each in one_gpu.board().waiting()]
+
+    holder = one_gpu.hold().running()
+    ids = [noting(one_gpu, f"j{at}") for at in range(4)]
+    wait_for(lambda: in_line() == ids[:2])
+    if setback == "kill":
+        os.kill(pid := one_gpu.board().waiting()[0].job.pid, signal.SIGKILL)
+        wait_for(lambda: not is_alive(pid) and ids[0] in in_line())
+    else:
+        away, back = ("--hold", "--unhold") if setback == "hold" else ("--priority=-1", "--priority=0")
+        one_gpu.gpulock("update", ids[0], away)
+        wait_for(lambda: ids[2] in in_line())
+        one_gpu.gpulock("update", ids[0], back)
+    holder.finish()
+    assert one_gpu.gpulock("wait", *ids).returncode == 0 and order(one_gpu) == ["j0", "j1", "j2", "j3"]

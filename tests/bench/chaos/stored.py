@@ -32,6 +32,7 @@ _ACTS = {
     "waiter kills": 12,
     "submitter kills": 25,
     "cancels": 25,
+    "updates": 7,
     "reboots": 60,
 }  # one in so many
 _WORK = f'echo "$1 $GPULOCK_ATTEMPT" >>starts; [ "$GPULOCK_ATTEMPT" -gt "$4" ] || exit 3\n{JOB}'
@@ -106,6 +107,15 @@ class StoredChaos:
             return False
         uid, job = self._chance.choice(list(self._accepted.values())[-20:])
         return self._machine.gpulock("cancel", job, uid=uid).returncode == 0
+
+    def _updates(self):
+        """Each makes the dispatcher dismiss waiters."""
+        if not self._accepted:
+            return False
+        uid, job = self._chance.choice(list(self._accepted.values())[-6:])
+        changes = self._chance.choice([("--hold", "--unhold"), ("--priority=3", "--priority=0")])
+        statuses = [self._machine.gpulock("update", job, change, uid=uid).returncode for change in changes]
+        return statuses == [0, 0]
 
     def _reboots(self):
         reboot(self._machine)
