@@ -7,6 +7,7 @@ from typing import Any
 
 from gputop_lock.base.text import cut, plural, width
 from gputop_lock.base.units import format_duration
+from gputop_lock.errors import EXIT_BUSY
 from gputop_lock.model import JobRecord
 from gputop_lock.render.reasons import reason_of
 from gputop_lock.render.tables import fitted_table, table
@@ -89,7 +90,9 @@ def _row(record: JobRecord, now: float) -> tuple[str, ...]:
 
 def _notes(record: JobRecord, now: float) -> list[str]:
     job, progress, cause = record.job, record.job.progress, record.cause
-    if record.state == "failed" and record.exit_status and "exit status" not in cause and "signal" not in cause:
+    if record.state == "failed" and record.exit_status == EXIT_BUSY and record.started is None:
+        cause = f"gave up waiting: {cause}"
+    elif record.state == "failed" and record.exit_status and "exit status" not in cause and "signal" not in cause:
         cause += f" (status {record.exit_status})"
     notes = [cause.removeprefix("cancelled").strip() if record.state == "cancelled" else cause]
     if record.state == "running":

@@ -67,6 +67,7 @@ class _Dispatcher:
                 self._tick()
             if self._backlog.reorder() or not self._is_published:
                 self._publish()
+            self._find_fronts(set(self._fronts))
             in_line = to_wait_in_line(self._backlog.ordered, self._blocked)
             wanted = [*in_line, *self._due, *self._backlog.overdue[:1], *self._without_gpus()]
             self._dismiss_fronts(in_line, wanted)
@@ -85,7 +86,6 @@ class _Dispatcher:
         if not (os.path.exists(sys.executable) and os.path.exists(__file__)):  # uninstalled, so it can start no front
             self._has_to_go = self.was_replaced = True
         self._backlog.look_for_changes()
-        self._find_fronts(set(self._fronts))
         listing = folders.jobs.names()
         for entry in filter(None, map(self._backlog.waiting.get, cancelled_by_root(folders, listing))):
             end_waiting(self._store, entry, "cancelled", f"{cause_of_cancel(folders, entry.job)} while waiting")
@@ -101,11 +101,15 @@ class _Dispatcher:
 
     def _find_fronts(self, ids: set[str]) -> None:
         for job_id in ids:
-            if job_id in self._backlog.waiting and has_front(job_id):
+            if job_id in self._backlog.waiting and (has_front(job_id) or self._has_lost_its_log(job_id)):
                 self._fronts.setdefault(job_id, time.monotonic())
             else:
                 self._fronts.pop(job_id, None)
                 self._dismissed.pop(job_id, None)
+
+    def _has_lost_its_log(self, job_id: str) -> bool:
+        """Whether its front still waits, though its user has deleted the files that tell so."""
+        return job_id in self._fronts and any(job.id == job_id for job in self._ticketed())
 
     def _publish(self) -> None:
         """On a full disk jobs are started all the same."""
@@ -125,7 +129,6 @@ class _Dispatcher:
     def _dismiss_fronts(self, in_line: list[str], wanted: list[str]) -> None:
         """Those that are no longer wanted, and those that have to join the queue again behind an earlier job."""
         backlog, now = self._backlog, time.monotonic()
-        self._find_fronts(set(self._dismissed))
         first = [backlog.waiting[job_id].job for job_id in in_line]
         unwanted = [each for each, since in self._fronts.items() if each not in wanted and now > since + _TRIAL_SECONDS]
         for job_id in (*unwanted, *out_of_turn(first, self._ticketed(), self._fronts)):
@@ -197,7 +200,9 @@ class _Dispatcher:
         del self._starting[front]
         answer, job_id = front.answer(), front.job_id
         self._backlog.refresh([job_id])
-        if answer.flag("trouble") or (not answer and front.process.wait()):
+        entry = self._backlog.waiting.get(job_id)
+        # Without a rest, a front that leaves in silence each time would be started again and again.
+        if answer.flag("trouble") or (not answer and entry and not entry.conditions.held):
             self._backlog.note_trouble(job_id, answer.text("message", 200) or front.death())
             self._fronts.pop(job_id, None)
             self._dismissed.pop(job_id, None)

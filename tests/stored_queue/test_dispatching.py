@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import stat
 
@@ -214,7 +215,7 @@ def test_a_stored_job_gives_up_after_its_wait(one_gpu):
     job = noting(one_gpu, "late", "--wait", "0.5")
     waiter = one_gpu.start("wait", job, uid=ML2)
     assert one_gpu.gpulock("wait", job).returncode == 75 and state(one_gpu, job) == "failed"
-    assert waiter.wait(PATIENCE) == 75
+    assert waiter.wait(PATIENCE) == 75 and "gave up waiting" in one_gpu.gpulock("jobs").stdout
 
 
 def test_a_job_whose_folder_has_gone_fails_and_says_why(machine):
@@ -320,7 +321,7 @@ def test_a_job_gets_its_place_among_my_own_back(one_gpu, setback):
     wait_for(lambda: in_line() == ids[:2])
     if setback == "kill":
         os.kill(pid := one_gpu.board().waiting()[0].job.pid, signal.SIGKILL)
-        wait_for(lambda: not is_alive(pid) and ids[0] in in_line())
+        wait_for(lambda: any(each.job.id == ids[0] and each.job.pid != pid for each in one_gpu.board().waiting()))
     else:
         away, back = ("--hold", "--unhold") if setback == "hold" else ("--priority=-1", "--priority=0")
         one_gpu.gpulock("update", ids[0], away)
@@ -328,3 +329,14 @@ def test_a_job_gets_its_place_among_my_own_back(one_gpu, setback):
         one_gpu.gpulock("update", ids[0], back)
     holder.finish()
     assert one_gpu.gpulock("wait", *ids).returncode == 0 and order(one_gpu) == ["j0", "j1", "j2", "j3"]
+
+
+def test_a_waiter_whose_log_is_deleted_gets_no_twin(one_gpu):
+    holder = one_gpu.hold().running()
+    first = noting(one_gpu, "first")
+    shutil.rmtree(one_gpu.work / "state/gpulock/logs")
+    one_gpu.gpulock("update", first, "--priority", "1")
+    second = noting(one_gpu, "second")
+    wait_for(lambda: second in [each.job.id for each in one_gpu.board().waiting()])
+    assert [each.job.id for each in one_gpu.board().waiting()] == [first, second]
+    assert holder.finish() == 0 and one_gpu.gpulock("wait", first, second).returncode == 0
