@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import stat
 
@@ -214,7 +215,7 @@ def test_a_stored_job_gives_up_after_its_wait(one_gpu):
     job = noting(one_gpu, "late", "--wait", "0.5")
     waiter = one_gpu.start("wait", job, uid=ML2)
     assert one_gpu.gpulock("wait", job).returncode == 75 and state(one_gpu, job) == "failed"
-    assert waiter.wait(PATIENCE) == 75
+    assert waiter.wait(PATIENCE) == 75 and "gave up waiting" in one_gpu.gpulock("jobs").stdout
 
 
 def test_a_job_whose_folder_has_gone_fails_and_says_why(machine):
@@ -252,3 +253,90 @@ def test_every_job_ends_in_one_state_under_kills_and_a_reboot(machine):
     acts = {"dispatcher kills": 4, "waiter kills": 7, "submitter kills": 11, "cancels": 13, "reboots": 16}
     result = StoredChaos(machine, seed=1).run(30, acts)
     assert result["faults"] == {} and result["states"]["done"] and result["reboots"] == 1
+
+
+def test_a_damaged_or_stray_file_fails_one_job_and_keeps_no_dispatcher_busy(machine):
+    damaged, sound = (noting(machine, word, "--hold") for word in ("damaged", "sound"))
+    kill(dispatchers(machine))
+    (path,) = machine.work.glob(f"state/gpulock/queues/*/waiting/{damaged}")
+    path.write_bytes(path.read_bytes()[:40])
+    path.with_suffix(".swp").touch()
+    path.with_name("folder").mkdir()
+    assert machine.gpulock("update", sound, "--unhold").returncode == 0
+    assert [machine.gpulock("wait", job).returncode for job in (damaged, sound)] == [125, 0]
+    wait_for(lambda: not machine.processes() and not machine.processes(), "the dispatcher to leave for good")
+    assert "damaged" in machine.gpulock("logs", damaged).stdout and order(machine) == ["sound"]
+    assert state(machine, damaged) == "failed"
+
+
+def test_a_job_with_broken_settings_of_its_own_holds_up_no_other(one_gpu):
+    (own := one_gpu.work / "own.toml").touch()
+    first = noting(one_gpu, "first", "--hold", env={"GPULOCK_CONFIG": str(own)})
+    second = noting(one_gpu, "second", "--hold")
+    own.write_text("mod = 1")
+    one_gpu.gpulock("update", first, second, "--unhold")
+    assert one_gpu.gpulock("wait", second).returncode == 0 and state(one_gpu, first) == "queued"
+
+
+def test_following_a_log_replaces_a_killed_dispatcher(machine):
+    holder = machine.hold().running()
+    job = submit(machine, "--after", holder.id, "--", "echo", "ran")
+    (machine.work / "state/gpulock/logs").mkdir(exist_ok=True)
+    (machine.work / f"state/gpulock/logs/{job}.log").write_text("following\n")
+    follower = machine.start("logs", "-f", job)
+    assert follower.stdout.readline() == "following\n"
+    kill(dispatchers(machine))
+    holder.finish()
+    assert follower.communicate(timeout=PATIENCE)[0].endswith("ran\n")
+
+
+def test_the_first_job_after_a_reboot_is_not_paused_between_its_attempts(one_gpu):
+    one_gpu.gpulock("cancel", submit(one_gpu, "--hold", "--", "true"))
+    reboot(one_gpu)
+    submit(one_gpu, "--retries", "1", "-c", "until [ -e go ]; do sleep 0.02; done; false")
+    colleague = one_gpu.hold(uid=ML2).queued()
+    (one_gpu.work / "go").touch()
+    colleague.running()
+    wait_for(lambda: dispatchers(one_gpu))
+    assert "paused" not in one_gpu.gpulock("jobs").stderr
+
+
+def test_a_colleagues_forged_index_hides_no_job_of_mine(machine):
+    need_root()
+    job = submit(machine, "--hold", "--", "true")
+    (index,) = machine.dir.glob("jobs/*.queue")
+    (forged := index.with_name("forged.queue")).write_bytes(index.read_bytes())
+    os.chown(forged, ML2, ML2)
+    assert machine.gpulock("update", job, "--priority", "1").returncode == 0
+    assert machine.gpulock("cancel", "--all").returncode == 0 and state(machine, job) == "cancelled"
+
+
+@pytest.mark.parametrize("setback", ["hold", "priority", "kill"])
+def test_a_job_gets_its_place_among_my_own_back(one_gpu, setback):
+    def in_line():
+        return [each.job.id for each in one_gpu.board().waiting()]
+
+    holder = one_gpu.hold().running()
+    ids = [noting(one_gpu, f"j{at}") for at in range(4)]
+    wait_for(lambda: in_line() == ids[:2])
+    if setback == "kill":
+        os.kill(pid := one_gpu.board().waiting()[0].job.pid, signal.SIGKILL)
+        wait_for(lambda: any(each.job.id == ids[0] and each.job.pid != pid for each in one_gpu.board().waiting()))
+    else:
+        away, back = ("--hold", "--unhold") if setback == "hold" else ("--priority=-1", "--priority=0")
+        one_gpu.gpulock("update", ids[0], away)
+        wait_for(lambda: ids[2] in in_line())
+        one_gpu.gpulock("update", ids[0], back)
+    holder.finish()
+    assert one_gpu.gpulock("wait", *ids).returncode == 0 and order(one_gpu) == ["j0", "j1", "j2", "j3"]
+
+
+def test_a_waiter_whose_log_is_deleted_gets_no_twin(one_gpu):
+    holder = one_gpu.hold().running()
+    first = noting(one_gpu, "first")
+    shutil.rmtree(one_gpu.work / "state/gpulock/logs")
+    one_gpu.gpulock("update", first, "--priority", "1")
+    second = noting(one_gpu, "second")
+    wait_for(lambda: second in [each.job.id for each in one_gpu.board().waiting()])
+    assert [each.job.id for each in one_gpu.board().waiting()] == [first, second]
+    assert holder.finish() == 0 and one_gpu.gpulock("wait", first, second).returncode == 0
