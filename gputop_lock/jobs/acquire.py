@@ -13,7 +13,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.files import fill_standard_descriptors
 from gputop_lock.base.procfs import Process
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.jobs import cuda, process_tree, reports
+from gputop_lock.jobs import conclusion, cuda, process_tree, reports
 from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.standby import Standby
@@ -186,7 +186,7 @@ class Grant:
         life.release()
         if self._standby:
             self._standby.close(dismiss=True)
-        for line in life.conclude(status, cause)[1]:
+        for line in conclusion.conclude(life, status, cause)[1]:
             say(line)
 
     def _after_tick(self) -> None:
@@ -232,7 +232,7 @@ class Grant:
             self._standby.tell(-number, "", exiting=True, grace_left=self._life.grace_left)
         else:
             process_tree.send(self._children(), signal.SIGKILL)
-            self._life.conclude(-number)  # the block will not get to do it
+            conclusion.conclude(self._life, -number)  # the block will not get to do it
             if self._standby:
                 self._standby.close(dismiss=True)
         os.kill(os.getpid(), number)

@@ -20,7 +20,7 @@ from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import clean
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.base.units import format_duration, format_span
-from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyError, GpulockError, shell_status
+from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyError, GpulockError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import process_tree
 from gputop_lock.jobs.cancelled_by import cause_of_cancel
@@ -33,7 +33,7 @@ from gputop_lock.jobs.termination import Termination
 from gputop_lock.jobs.tracker import Tracker, load_reader
 from gputop_lock.jobs.upkeep import JobUpkeep
 from gputop_lock.jobs.variables import ATTEMPT
-from gputop_lock.jobs.verdict import Stop, gave_way_to, kind_and_cause
+from gputop_lock.jobs.verdict import Stop
 from gputop_lock.locks import amendments, kernel
 from gputop_lock.locks.live import SoFar
 from gputop_lock.locks.queue import CancelledError, Place, WaitOverError
@@ -41,7 +41,6 @@ from gputop_lock.locks.tickets import Pid, Ticket
 from gputop_lock.model import CRITICAL, Alert, Event, EventKind, Job, Reason
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger, switch
-from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.scheduling.request import Request
 
 _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too early for the history
@@ -95,7 +94,7 @@ class Lifecycle:
     def __init__(
         self, spec: JobSpec, monitor: Monitor, narrator: Narrator, job_id: str | None = None, attempt: int = 1
     ) -> None:
-        self.spec, self.monitor, self._narrator, self.attempt = spec, monitor, narrator, attempt
+        self.spec, self.monitor, self.narrator, self.attempt = spec, monitor, narrator, attempt
         self.grace = spec.stopping.grace_under(monitor.settings.kill_grace)
         self.ticket = self._ticket_as(job_id)
         self.state, self.waited = State.NEW, 0.0
@@ -107,7 +106,7 @@ class Lifecycle:
         self._reading: Reading | None = None
         self._termination: Termination | None = None
         self._main_ended_at: float | None = None
-        self._held_at = self._released_at = self._tick_at = 0.0
+        self._held_at = self.released_at = self._tick_at = 0.0
         self._released = threading.Event()
         self._thread: threading.Thread | None = None
         self.has_survivors = False
@@ -132,7 +131,7 @@ class Lifecycle:
         if self.lease.grant:
             self.lease.grant.let_go()
         spec = self.spec._replace(limits=self.spec.limits._replace(wait=None))
-        life = Lifecycle(spec, self.monitor, self._narrator, self.ticket.job.id, self.attempt + 1)
+        life = Lifecycle(spec, self.monitor, self.narrator, self.ticket.job.id, self.attempt + 1)
         life.was_stopped_directly, life.failures = self.was_stopped_directly, self.failures + (not self.was_preempted)
         life._has_given_way = self.was_preempted
         return life
@@ -170,19 +169,19 @@ class Lifecycle:
             if while_waiting:
                 while_waiting()
             self.state = State.WAITING
-            self._narrator.waiting(self, reason, count_place)
+            self.narrator.waiting(self, reason, count_place)
 
         applicant, began = Applicant(self.spec, self.ticket, self.monitor, self.read_gpus(), tell), time.monotonic()
         try:
             lease = applicant.obtain(already_there, self.waited_before)
         except (Exception, KeyboardInterrupt) as error:
-            self._narrator.wait_ended()
+            self.narrator.wait_ended()
             self.asked = applicant.queued
             raise self.give_up(error, time.monotonic() - began) from None
-        self._narrator.wait_ended()
+        self.narrator.wait_ended()
         self.resume(lease, self.waited_before + (time.monotonic() - began) * (self.state is State.WAITING))
         with surviving("announcing a grant"):
-            self._narrator.granted(self)
+            self.narrator.granted(self)
         return self.lease
 
     def give_up(self, error: BaseException, waited: float = 0.0) -> BaseException:
@@ -194,7 +193,7 @@ class Lifecycle:
         elif isinstance(error, KeyboardInterrupt):
             kind, cause, status = "cancelled", "cancelled while waiting", BusyError.exit_status
         elif isinstance(error, WaitOverError):
-            cause, message = self._narrator.refusal(self, error.reason)
+            cause, message = self.narrator.refusal(self, error.reason)
             error, status = BusyError(message), BusyError.exit_status
         elif isinstance(error, GpulockError):
             cause, status = str(error), error.exit_status
@@ -213,7 +212,7 @@ class Lifecycle:
         if not lease.nested or self.spec.retries:  # else it has its host's attempt, as it has its id
             lease = lease._replace(variables=lease.variables | {ATTEMPT: str(self.attempt)})
         self.lease, self.waited, self.state = lease, waited, State.RUNNING
-        self._notifier = Notifier(lease, self.monitor.settings.notify_command)
+        self.notifier = Notifier(lease, self.monitor.settings.notify_command)
         return lease
 
     def start(
@@ -233,7 +232,7 @@ class Lifecycle:
         self._tick_at = time.monotonic() + _FIRST_TICK_SECONDS
         if self.waited and so_far is None:
             message = f"{self.lease.job.title} started after {format_duration(self.waited)}"
-            self._notifier.send("started", message, waited=self.waited)
+            self.notifier.send("started", message, waited=self.waited)
         with suppress(RuntimeError):
             self._thread = start_daemon("upkeep", lambda: self._keep_up(after_tick))
 
@@ -271,10 +270,10 @@ class Lifecycle:
         if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds and not excused:
             self.stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
         if alert.kind in _URGENT and before is None and self.holds:
-            self._narrator.warning(self, alert)
+            self.narrator.warning(self, alert)
         if alert.severity >= CRITICAL and (before is None or before.severity < CRITICAL):
             message = alert.message + ("" if alert.job else f" · {self.lease.job.title}")
-            self._notifier.send("alert", message, kind=alert.kind, severity=alert.severity, advice=alert.advice)
+            self.notifier.send("alert", message, kind=alert.kind, severity=alert.severity, advice=alert.advice)
 
     @property
     def holds(self) -> bool:
@@ -290,7 +289,7 @@ class Lifecycle:
 
     def own(self, processes: list[Process]) -> list[Process]:
         """Leaves out the user's `notify_command`."""
-        return self._notifier.without_own(processes)
+        return self.notifier.without_own(processes)
 
     def seconds_left(self) -> float:
         job = self.lease.job
@@ -379,80 +378,5 @@ class Lifecycle:
 
     def leave(self, state: State = State.ENDED) -> None:
         """Ends this process's part in the job, as when another has taken over."""
-        self.state, self._released_at = state, self._released_at or procfs.uptime()
+        self.state, self.released_at = state, self.released_at or procfs.uptime()
         self._released.set()
-
-    def conclude(self, status: int, cause: str = "") -> tuple[int, list[str]]:
-        """Records the end. `status` is negative for a signal. Returns gpulock's own, and what to tell the user."""
-        if self.stop is None and self.was_stopped_directly():
-            self.stop = Stop("cancelled", None)
-        if self.stop and self.stop.exit_status == EXIT_TIME_LIMIT and self.spec.kind == "reserve":
-            self.stop = None
-        if self.stop is None and self.preemptor and (self.was_preempted or self.told_pids):
-            why = "its gpulock had been killed" if self.was_preempted else "its command had ended"
-            self.stop = Stop(f"{gave_way_to(self.preemptor)}, and not run again because {why}", None)
-        stop = self.stop
-        if stop and stop.exit_status is not None:
-            status = stop.exit_status
-        elif stop and not status and self.spec.kind != "reserve":
-            status = shell_status(-signal.SIGTERM)  # or `wait ID && next` would go on
-        told = [f"{self.lease.job.id} stopped: {stop.cause}"] if stop else []
-        self._close(failed=bool(status))
-        amendments.forget(self.monitor.folders, self.ticket.job.id)
-        with surviving("recording a job's end"):
-            event = self._record(status, *kind_and_cause(status, stop, cause, self.upkeep.progress))
-            told += [] if self.lease.nested else self._narrator.summary(self, event)
-        return status, told
-
-    def conclude_attempt(self, status: int, cause: str = "") -> list[str]:
-        """Records the end of an attempt whose work is to run again, and returns what to tell the user."""
-        cause = cause or gave_way_to(self.preemptor or Job(""))
-        self._close(failed=False)
-        with surviving("recording an attempt's end"):
-            self._record(status, "preempted", cause)
-        return [f"{self.lease.job.id} was {cause}, and queues again for attempt {self.attempt + 1}"]
-
-    def is_to_retry(self, status: int) -> bool:
-        """Whether an attempt that ends with this status has failed by itself, and may be followed by another."""
-        if not status or self.failures >= self.spec.retries or self.was_preempted or self.stop:
-            return False
-        return status not in (-signal.SIGINT, shell_status(-signal.SIGINT)) and not self.was_stopped_directly()
-
-    def conclude_failure(self, status: int, cause: str) -> list[str]:
-        """Records the end of a failed attempt that is not the last, and returns what to tell the user."""
-        self._close(failed=True)
-        with surviving("recording an attempt's end"):
-            cause = kind_and_cause(status, None, cause, self.upkeep.progress)[1]
-            self._record(status, "retried", cause)
-        return [f"{self.lease.job.id} failed ({cause}); retry {self.failures + 1} of {self.spec.retries} follows"]
-
-    def _close(self, failed: bool) -> None:
-        self.leave()
-        self.upkeep.finish(failed)
-        if self.lease.grant:  # a process that is about to die with its locks must not be recorded as killed too
-            self.monitor.folders.jobs.remove(f"{self.lease.job.id}.live")
-
-    def _record(self, status: int, kind: EventKind, cause: str) -> Event:
-        lease, usage, seconds = self.lease, self.upkeep.usage, self._released_at - self.lease.job.uptime
-        event = ledger.event_for(lease.job, kind, cause)._replace(
-            gpus=tuple(gpu.label for gpu in lease.gpus),
-            exit_status=shell_status(status),
-            seconds=seconds,
-            waited=self.waited,
-            unlocked=lease.unlocked,
-            need_mib=lease.job.need_mib or None,
-            peak_mib=usage.peak_mib,
-            mean_util=usage.mean_util,
-            idle_seconds=usage.idle_seconds,
-            step=self.upkeep.progress.step,
-            loss=self.upkeep.progress.loss,
-        )
-        self.ending = event
-        if self.spec.needs_gpus and not lease.nested:  # or the ledger would count GPU time for it
-            ledger.record(self.monitor.folders, event)
-        record_killed_jobs(self.monitor.board)
-        name = "finished" if kind == "ran" else kind
-        message = f"{lease.job.title} {name} after {format_duration(seconds)}"
-        message += "" if cause in ("", name) else f": {cause}"
-        self._notifier.send(name, message, exit_status=event.exit_status, seconds=round(seconds, 3), cause=cause)
-        return event

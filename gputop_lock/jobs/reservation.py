@@ -8,7 +8,7 @@ from gputop_lock.base.failures import surviving
 from gputop_lock.base.threads import AWAITED
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
-from gputop_lock.jobs import process_tree
+from gputop_lock.jobs import conclusion, process_tree
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.tracker import Tracker
@@ -95,4 +95,4 @@ def _hold(life: Lifecycle, adopted: Pid | None, started_inlet: int) -> None:
         gone = adopted is not None and procfs.start_of(adopted.pid) != adopted.started
         over = bool(over or status or gone or life.reason_to_stop())
     life.release()
-    life.conclude(status)
+    conclusion.conclude(life, status)

@@ -20,7 +20,7 @@ from gputop_lock.base.procfs import Process
 from gputop_lock.base.threads import AWAITED
 from gputop_lock.config import Settings, load_settings
 from gputop_lock.errors import EXIT_FAILED, UsageError
-from gputop_lock.jobs import process_tree
+from gputop_lock.jobs import conclusion, process_tree
 from gputop_lock.jobs.lease import Lease
 from gputop_lock.jobs.lifecycle import Lifecycle, Narrator
 from gputop_lock.jobs.spec import decode_spec, encode_spec
@@ -159,7 +159,9 @@ def _keep(bequest: dict[str, Any], ending: dict[str, Any]) -> None:
     while life.advance(members, main_ended=True):
         signal.sigtimedwait(AWAITED, min(_LOOK_SECONDS, life.pause()))
     unknown = -signal.SIGTERM if life.stop else EXIT_FAILED
-    life.conclude(ending.get("status", unknown), ending.get("cause", "its process ended abruptly, as when killed"))
+    conclusion.conclude(
+        life, ending.get("status", unknown), ending.get("cause", "its process ended abruptly, as when killed")
+    )
 
 
 def _survivors(life: Lifecycle, bequest: dict[str, Any]) -> list[Process]:

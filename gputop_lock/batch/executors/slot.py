@@ -11,7 +11,7 @@ from gputop_lock.base.text import plural
 from gputop_lock.batch.executors.task_tracker import TaskTracker
 from gputop_lock.batch.outlook import has_time_for_more
 from gputop_lock.batch.tasks import Outcome, Task
-from gputop_lock.jobs import reports
+from gputop_lock.jobs import conclusion, reports
 from gputop_lock.jobs.commands import cautions, live_bars
 from gputop_lock.jobs.commands.command import Command
 from gputop_lock.jobs.lifecycle import Lifecycle
@@ -176,8 +176,8 @@ class GrantedSlot(TaskSlot):
             time.sleep(0.1)
         if failures := [each for each in outcomes if each.state == "failed"]:
             cause = f"{len(failures)} of {plural(len(outcomes), 'task')} failed: {failures[0].cause}"
-            self._life.conclude(failures[0].exit_status or 1, cause)
+            conclusion.conclude(self._life, failures[0].exit_status or 1, cause)
         elif outcomes and outcomes[-1].state == "preempted":
-            self._life.conclude_attempt(-self._life.spec.stopping.signal, outcomes[-1].cause)
+            conclusion.conclude_attempt(self._life, -self._life.spec.stopping.signal, outcomes[-1].cause)
         elif outcomes:
-            self._life.conclude(-signal.SIGINT if outcomes[-1].state == "stopped" else 0)
+            conclusion.conclude(self._life, -signal.SIGINT if outcomes[-1].state == "stopped" else 0)

@@ -13,7 +13,7 @@ from gputop_lock.base.failures import surviving
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.threads import AWAITED, RELAYED, WAKE, start_daemon
 from gputop_lock.errors import EXIT_FAILED
-from gputop_lock.jobs import process_tree
+from gputop_lock.jobs import conclusion, process_tree
 from gputop_lock.jobs.commands.log_pipe import LogPipe
 from gputop_lock.jobs.lifecycle import Lifecycle, State
 from gputop_lock.jobs.notices import say
@@ -115,7 +115,7 @@ class Keeper:
         delivered = self._impatient or all(channel.caught_up for channel in self._channels)
         if self._released_at and not self._result and (delivered or now > self._released_at + _LAST_WORDS_SECONDS):
             self._result = self._conclude(self._status)
-        lingers = self._life.state is State.LINGERING and not self._life.is_to_retry(self._status)
+        lingers = self._life.state is State.LINGERING and not conclusion.is_to_retry(self._life, self._status)
         if not self._answered and delivered and (self._result or lingers):
             self._answer(self._status)
 
@@ -125,14 +125,18 @@ class Keeper:
         # The job never saw a failed write, so it can't be left to say that all went well.
         loss = next((f"output was lost: {channel.loss}" for channel in self._channels if channel.loss), "")
         life, status = self._life, status or (EXIT_FAILED if loss else 0)
-        retries = life.is_to_retry(status) and not loss  # that would be lost again
+        retries = conclusion.is_to_retry(life, status) and not loss  # that would be lost again
         if (retries or (life.was_preempted and not life.stop)) and self._listeners.has_front():
-            told = life.conclude_failure(status, self._cause) if retries else life.conclude_attempt(status)
+            told = (
+                conclusion.conclude_failure(life, status, self._cause)
+                if retries
+                else conclusion.conclude_attempt(life, status)
+            )
             for pid in list(life.told_pids)[:_MOST_TOLD_PIDS]:
                 self._listeners.tell("told", pid)
             self._listeners.tell("again", 1)
         else:
-            status, told = life.conclude(status, self._cause or loss)
+            status, told = conclusion.conclude(life, status, self._cause or loss)
             self._listeners.on_end(status)
         return status, [*told, loss] if loss else told
 
