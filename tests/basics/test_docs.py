@@ -1,6 +1,7 @@
 """Keeps the manual true."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,20 @@ ROOT = Path(__file__).parent.parent.parent
 
 def block(page, language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def tour():
+    """Each command of the tour, with the output that is shown under it."""
+    for language, text in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/tour.md").read_text()):
+        if language == "console":
+            yield from re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text)
+        else:
+            yield from ((line, "") for line in text.splitlines())
+
+
+def words(text):
+    """Without ids, names and figures, which differ from run to run."""
+    return re.findall(r"\b[A-Za-z]{2,}\b", text)
 
 
 def keys(table):
@@ -38,13 +53,36 @@ def test_the_python_example_runs(machine):
     assert done.stdout.splitlines()[3] == "3 0 0" and "loss 1 → 0.01" in done.stderr
 
 
+@pytest.mark.parametrize("server", ["machine", "no_gpu"])
+def test_the_tour_goes_as_shown(server, request, terminal):
+    machine = request.getfixturevalue(server)
+    shutil.copytree(ROOT / "docs/examples", machine.work / "docs/examples")
+    shell = terminal(columns=160, rows=50)
+    steps = list(tour())
+    assert len(steps) > 10
+    for number, (command, shown) in enumerate(steps):
+        shell.type(f'clear; {command}; echo "step-{number}:$?."')
+        if command == "gpulock-tui":
+            shell.shows("first", "second", "q quit")
+            shell.press("q")
+        screen = shell.shows(f"step-{number}:0.")
+        if server == "machine":
+            printed = iter(words(screen))
+            assert all(word in printed for word in words(shown)), f"{command} printed:\n{screen}"
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
+    assert set(listed) == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
 def test_every_verb_is_in_the_reference():
     assert set(re.findall(r"`gpulock ([a-z]+)", (ROOT / "docs/commands.md").read_text())) == set(VERBS)
 
 
 def test_every_option_of_run_is_described(machine):
     options = set(re.findall(r"^  (--[a-z-]+)", machine.gpulock("run", "--help").stdout, re.MULTILINE))
-    page = (ROOT / "docs/running.md").read_text()
+    page = (ROOT / "docs/run-reference.md").read_text()
     assert len(options) > 10 and [option for option in options if f"`{option}" not in page] == []
 
 

@@ -100,8 +100,8 @@ def test_the_policys_limit_binds_a_run_inside_a_reservation(one_gpu):
 
 def test_the_manuals_cell_gives_a_bare_python_a_gpu_until_it_exits(machine):
     machine.hold().running()
-    page = (Path(__file__).parents[2] / "docs/running.md").read_text()
-    cell = re.search(r"(?s)## Notebooks.*?```python\n(.*?)```", page)[1]
+    page = (Path(__file__).parents[2] / "docs/notebooks.md").read_text()
+    cell = re.search(r"(?s)```python\n(.*?)```", page)[1]
     program = f"{cell}\n{cell}\nos.system('gpulock run --wait 0 -- printenv CUDA_VISIBLE_DEVICES || echo'); input()"
     kernel = machine.spawn(sys.executable, "-I", "-S", "-c", program, stdin=subprocess.PIPE)
     assert kernel.stdout.readline() == "1\n"
