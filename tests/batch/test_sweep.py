@@ -171,3 +171,9 @@ def test_the_hpl_example_on_real_hpcc(machine):
         said = {key: float(value) for key, value in re.findall(r"^HPL_(NB|nprow|npcol|Tflops)=(\S+)", summary, re.M)}
         assert (said["NB"], said["nprow"], said["npcol"]) == (*trial["params"].values(), trial["derived"]["Q"])
         assert abs(trial["value"] / said["Tflops"] - 1000) < 1
+
+
+def test_a_sweep_that_the_policy_rules_out_is_refused_before_its_setup(runs, machine):
+    machine.policy("max_gpus_per_user = 1")
+    runs.spec("command = 'true'\nsetup = 'touch built'\ngpus = 2\nparameters.x = [1, 2]").run(status=2)
+    assert "max_gpus_per_user is 1" in runs.stderr and not (runs.work / "built").exists()

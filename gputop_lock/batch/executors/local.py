@@ -57,7 +57,7 @@ class LocalExecutor:
 
     @cached_property
     def _policy_at_the_start(self) -> Policy:
-        return self._monitor.terms.policy_file.policy
+        return self._monitor.terms.read().policy
 
     def describe(self) -> dict[str, Any]:
         snapshot = self._at_the_start
