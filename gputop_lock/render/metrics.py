@@ -16,7 +16,7 @@ _OTHER_USERS = "(others)"
 _MIB = 2**20
 _ALERT_KINDS = (
     *("thermal", "memory", "power", "idle", "starved", "hang", "trespass", "overuse", "fault"),
-    *("nan", "diverging", "oom", "crash"),
+    *("nan", "diverging", "oom", "crash", "overrun", "booking", "blocked"),
 )
 _LEVELS = ("notice", "warning", "critical")
 _GPU_LABELS = ("gpu", "uuid")

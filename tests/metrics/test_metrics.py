@@ -93,3 +93,10 @@ def test_addresses():
     for wrong in ("node7", "70000", "::1:80", "http://a:80", ""):
         with pytest.raises(UsageError, match="not an address"):
             address(wrong)
+
+
+def test_every_kind_of_alert_in_the_manual_is_counted():
+    manual = (Path(__file__).parents[2] / "docs/autopilot.md").read_text()
+    rows = re.findall(r"^\| (`[a-z`, ]+`) \|", manual, re.MULTILINE)
+    kinds = set(re.findall("[a-z]+", " ".join(rows)))
+    assert "booking" in kinds and kinds <= values(metrics(MACHINE), "alerts", "kind").keys()
