@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-from gputop_lock.base.checks import device_names, guess, whole, wrong
+from gputop_lock.base.checks import device_names, guess, one_of, pattern, whole, wrong
 from gputop_lock.base.text import clean
 from gputop_lock.base.toml_file import read_toml
 from gputop_lock.base.units import parse_duration, parse_size
@@ -13,15 +13,6 @@ from gputop_lock.errors import UsageError
 
 SYSTEM_FILE = "/etc/gpulock.toml"
 DEFAULT_BACKFILL = 600.0
-
-
-def _one_of(*choices: str) -> Callable[[Any], str]:
-    def parse(value: Any) -> str:
-        if isinstance(value, str) and value.strip().lower() in choices:
-            return value.strip().lower()
-        raise wrong(value, " or ".join(f'"{choice}"' for choice in choices))
-
-    return parse
 
 
 def _text(value: Any) -> str:
@@ -37,11 +28,8 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 
 def _loss_pattern(value: Any) -> str:
-    try:
-        if not _text(value) or re.compile(value).groups:
-            return str(value)
-    except re.error as error:
-        raise UsageError(f"is not a regular expression: {error}") from None
+    if not _text(value) or pattern(value).groups:
+        return str(value)
     raise wrong(value, r"a regular expression with a group around the number, such as 'cost=(\S+)'")
 
 
@@ -56,11 +44,11 @@ class GuardSettings(NamedTuple):
         """One message for each pattern that the guard has to ignore."""
         messages = []
         for key in ("extra_patterns", "skip_patterns"):
-            for pattern in getattr(self, key):
+            for each in getattr(self, key):
                 try:
-                    re.compile(pattern)
+                    re.compile(each)
                 except (re.error, OverflowError, RecursionError) as error:
-                    messages.append(clean(f"guard.{key}: ignoring '{clean(pattern, 60)}': {error}"))
+                    messages.append(clean(f"guard.{key}: ignoring '{clean(each, 60)}': {error}"))
         return messages
 
 
@@ -86,7 +74,7 @@ class AlertSettings(NamedTuple):
 class Settings(NamedTuple):
     """Sizes are in MiB, and durations in seconds. Each key is annotated with what checks its value."""
 
-    mode: Annotated[str, _one_of("exclusive", "shared")] = "exclusive"
+    mode: Annotated[str, one_of("exclusive", "shared")] = "exclusive"
     max_memory_percent: Annotated[int, whole(10, 100, "%")] = 75
     min_free: Annotated[int, parse_size] = 1024
     busy_memory: Annotated[int, parse_size] = 1024
@@ -94,7 +82,7 @@ class Settings(NamedTuple):
     backfill: Annotated[float | None, parse_duration] = None
     leftover_grace: Annotated[float, parse_duration] = 120.0
     kill_grace: Annotated[float, parse_duration] = 10.0
-    band: Annotated[str, _one_of("auto", "always", "never")] = "auto"
+    band: Annotated[str, one_of("auto", "always", "never")] = "auto"
     notify_command: Annotated[str, _text] = ""
     remote_command: Annotated[str, _text] = "gpulock"
     guard: GuardSettings = GuardSettings()

@@ -32,6 +32,23 @@ def whole(low: int, high: int, unit: str = "") -> Callable[[Any], int]:
     return parse
 
 
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if isinstance(value, str) and value.strip().lower() in choices:
+            return value.strip().lower()
+        *others, last = (f'"{choice}"' for choice in choices)
+        raise wrong(value, f"{', '.join(others)} or {last}")
+
+    return parse
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"is not a regular expression: {error}") from None
+
+
 def time_limit(value: Any) -> float:
     if seconds := parse_duration(value):
         return seconds

@@ -47,6 +47,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load):
         ("guard = 1", "must be a table"),
         ("[alerts]\nloss_pattern = 'loss'", "alerts.loss_pattern: must be a regular expression with a group"),
         ("[alerts]\nloss_pattern = '('", "not a regular expression"),
+        ("[alerts]\nloss_pattern = '(a{99999999999999})'", "not a regular expression"),
         ('mode = "shared"\nMODE = "exclusive"', "set twice"),
         ('mode = "shared"'.encode("utf-16"), "save it as UTF-8"),
         pytest.param("#" * 2_000_000, "limit of 1 MiB", id="huge"),

@@ -188,17 +188,8 @@ def _direction(value: Any) -> str:
     raise checks.wrong(value, '"minimize" or "maximize"')
 
 
-def _search(value: Any) -> str:
-    if (name := str(value).strip().lower()) in ("tpe", "grid", "random"):
-        return name
-    raise checks.wrong(value, '"tpe", "grid" or "random"')
-
-
 def _pattern(value: Any) -> str:
-    try:
-        return re.compile(values.filled(value)).pattern
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"is not a regular expression: {error}") from None
+    return checks.pattern(values.filled(value)).pattern
 
 
 def _metric(table: Any) -> Metric:
@@ -211,7 +202,7 @@ _KEYS: values.Parsers = {
     "setup": values.text,
     "trials": checks.whole(1, MAX_TRIALS),
     "direction": _direction,
-    "search": _search,
+    "search": checks.one_of("tpe", "grid", "random"),
     "cwd": values.filled,
     "give_up_after": checks.whole(0, MAX_TRIALS),
     **values.RESOURCES,
