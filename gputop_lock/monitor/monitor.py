@@ -27,6 +27,7 @@ from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.terms import TermsReader
 from gputop_lock.scheduling.admission import Admission, decisions
+from gputop_lock.scheduling.likeness import predecessor
 from gputop_lock.scheduling.machine import Machine, machine_of
 from gputop_lock.scheduling.overview import Decide, with_bookings, with_queue
 
@@ -178,13 +179,18 @@ class Monitor:
         return preemptor
 
     def _preemptor_by_a_reading(self, job_id: str, freed: set[str]) -> Job | None:
-        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        blocked = {(each.job.uid, each.job.id): each.job for each in self.board.waiting() if each.job.blocked}
+
+        def could_start(job: Job) -> bool:
+            """A stored job has no process to say that it is behind a blocked one."""
+            return (job.uid, job.id) not in blocked and not (job.stored and predecessor(job, blocked.values()))
+
         self._is_routine = False
         machine = self.machine_of(self._look(1, forecast=False, decide=_undecided))
         freed = freed - {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
         machine = machine._replace(
             gpus={uuid: gpu.without_readings() if uuid in freed else gpu for uuid, gpu in machine.gpus.items()},
-            queue=[job for job in machine.queue if (job.uid, job.id) not in blocked],
+            queue=list(filter(could_start, machine.queue)),
         )
         return next((job for job, verdict in decisions(machine) if job_id in verdict.preempts), None)
 

@@ -340,3 +340,18 @@ def test_a_waiter_whose_log_is_deleted_gets_no_twin(one_gpu):
     wait_for(lambda: second in [each.job.id for each in one_gpu.board().waiting()])
     assert [each.job.id for each in one_gpu.board().waiting()] == [first, second]
     assert holder.finish() == 0 and one_gpu.gpulock("wait", first, second).returncode == 0
+
+
+def test_no_job_is_preempted_for_a_stored_job_behind_a_blocked_waiter(one_gpu):
+    """By the settings of the preemptible job's user, the outside process is in nobody's way."""
+    one_gpu.outsider("gpu=0 mem=2000 util=90", uid=ML2)
+    filler, board = one_gpu.hold("--preemptible", "--ignore-busy", uid=ML1).running(), one_gpu.board()
+    for gib in range(1, 6):  # one more than get a process
+        submit(one_gpu, "--mem", f"{gib}g", "--", "true")
+    wait_for(lambda: [each.job.blocked for each in board.waiting()] == [True] * 4)
+    script = (
+        "import sys; from gputop_lock.base.folders import Folders; from gputop_lock.config import Settings;"
+        "from gputop_lock.monitor.monitor import Monitor;"
+        "print(Monitor(Settings(busy_memory=4096), Folders.locate()).preemptor(sys.argv[1]))"
+    )
+    assert one_gpu.call("python", "-c", script, filler.id).stdout == "None\n"
