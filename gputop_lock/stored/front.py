@@ -116,7 +116,7 @@ class _Front(Caller):
             os.set_inheritable(number, True)
 
     def _require_the_same_machine(self, life: Lifecycle) -> None:
-        """After a reboot the driver may not be up yet, or a card be missing."""
+        """Keeps the job stored while it can't be met: the driver is not up, a card is lost or the policy is new."""
         reading = life.read_gpus()
         if self._entry.job.gpus and not reading.gpus:
             raise _TroubleError(reading.driver.message or "the driver lists no GPU")
@@ -180,6 +180,8 @@ class _Front(Caller):
         if life.spec.separate and self._store.move(self._id, "started", "waiting"):
             self._stage, life.is_stored = "waiting", True
             _keep_the_queue_going(self._store, self._id)
+            if life.spec.needs_gpus:
+                self._require_the_same_machine(life)
 
     def ended(self, life: Lifecycle, status: int) -> None:
         if self._stage == "waiting":  # by a signal, which ends only this process

@@ -290,3 +290,13 @@ def test_jobs_names_the_job_ahead_and_cuts_no_note_on_a_narrow_terminal(one_gpu)
     lines = jobs_text([record._replace(changed=("train.py",))], 9, 80, False).splitlines()
     assert max(map(len, lines)) <= 80 and "configs/large" in lines[1]
     assert " ".join(map(str.strip, lines[2:])) == f"{cause} (status 1) · train.py changed while it waited"
+
+
+def test_a_stored_job_that_the_policy_rules_out_between_two_attempts_stays_queued(machine):
+    job = submit(machine, "--gpus", "2", "--retries", "1", "-c", f"{GATE}; [ $GPULOCK_ATTEMPT = 2 ]")
+    policy = machine.policy("max_gpus_per_user = 1")
+    (machine.work / "go").touch()
+    wait_for(lambda: (now := jobs(machine)[job])["ended"] or "max_gpus_per_user" in (now["reason"] or ""))
+    assert state(machine, job) == "queued"
+    policy.unlink()
+    assert machine.gpulock("wait", job).returncode == 0
