@@ -23,6 +23,7 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import EXIT_FAILED, EXIT_STOPPED, EXIT_TIME_LIMIT, BusyError, GpulockError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs import process_tree
+from gputop_lock.jobs.bridge import Bridge
 from gputop_lock.jobs.cancelled_by import cause_of_cancel
 from gputop_lock.jobs.lease import Applicant, Lease, lease_without_gpus, unlocked_lease
 from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say
@@ -102,6 +103,7 @@ class Lifecycle:
         self.preemptor: Job | None = None  # the waiter that it has to make way for
         self.was_preempted = False  # its main work still ran when it was told to
         self.was_stopped_directly: Callable[[], bool] = lambda: False  # by `cancel`, for lack of a ticket to mark
+        self.bridge: Bridge | None = None  # what `cancel` marks while it runs without a claim
         self.session: int | None = None  # a process left in it holds the GPUs for as long as it lives
         self._reading: Reading | None = None
         self._termination: Termination | None = None
@@ -301,7 +303,7 @@ class Lifecycle:
         limit = grant.time_limit() if grant else amendments.amended(self.monitor.folders, self.lease.job).time_limit
         if limit != self.lease.job.time_limit:
             self.lease = self.lease._replace(job=self.lease.job._replace(time_limit=limit))
-        if self.stop is None and self.lease.grant and self.lease.grant.cancelled:
+        if self.stop is None and (marked := grant or self.bridge) and marked.cancelled:
             self.stop = Stop(cause_of_cancel(self.monitor.folders, self.ticket.job), None)
         elif self.stop is None and self.spec.inside and self.lease.host_has_gone:
             self.stop = Stop(f"job {self.spec.inside}, inside which it ran, was stopped", None)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.jobs.bridge import is_bridge
+from gputop_lock.jobs.bridge import is_bridge, runs_unclaimed
 from gputop_lock.jobs.logs import front_of, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
@@ -49,7 +49,9 @@ class Catalog:
     def is_waiting(self, job_id: str) -> bool:
         if self.store and (stage := self.store.stage_of(job_id)):
             return stage == "waiting"
-        return (ticket := self.live.get(job_id)) is not None and bool(ticket.turn or is_bridge(ticket))
+        return (ticket := self.live.get(job_id)) is not None and bool(
+            ticket.turn or (is_bridge(ticket) and not runs_unclaimed(ticket))
+        )
 
     def own_live(self) -> list[Job]:
         """With the detached jobs that 0.1.0 runs without a ticket."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gputop_lock.base.files import describe
 from gputop_lock.base.units import MAX_SECONDS, format_duration, format_span
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.bridge import runs_unclaimed
 from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.locks import amendments
 from gputop_lock.locks.amendments import ON_HOLD
@@ -63,7 +64,8 @@ class Update:
         if job.legacy or job.kind in ("plugin", "flock"):
             starter = "gpulock 0.1.0" if job.legacy else "another tool"
             raise UsageError(f"job {job.id} was started by {starter}, which takes no new limit, priority or hold")
-        runs = entry.stage == "started" if entry else bool(ticket and ticket.file == f"{job.id}.json")
+        shows_a_start = ticket is not None and (ticket.file == f"{job.id}.json" or runs_unclaimed(ticket))
+        runs = entry.stage == "started" if entry else shows_a_start
         if ticket and (runs or not entry):
             job = amendments.amended(self._catalog.folders, ticket.job)
         elif entry:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from gputop_lock.config import Settings
-from gputop_lock.jobs.bridge import bridges
+from gputop_lock.jobs.bridge import bridges, runs_unclaimed
 from gputop_lock.jobs.verdict import LAST_KINDS
 from gputop_lock.locks.amendments import ON_HOLD
 from gputop_lock.locks.stored_index import PAUSED
@@ -40,13 +40,17 @@ def list_jobs(catalog: Catalog, settings: Settings, since: float, everyones: boo
 
 def _live(catalog: Catalog, snapshot: Snapshot) -> Iterator[JobRecord]:
     for ticket in bridges(catalog.folders):
-        yield JobRecord(ticket.job, "queued", ticket.job.since or snapshot.at)
+        job = ticket.job
+        yield _running(job) if runs_unclaimed(ticket) else JobRecord(job, "queued", job.since or snapshot.at)
     for job in snapshot.waiting:
         job = job._replace(obstacles=tuple(_by_id(each, snapshot.waiting) for each in job.obstacles))
         yield JobRecord(job, "held" if job.delay == ON_HOLD else "queued", job.since)
     for job in snapshot.running:
-        labels = tuple(gpu.label for gpu in snapshot.gpus_of(job))
-        yield JobRecord(job, "running", job.since - (job.waited or 0), job.since, attempts=1, gpus=labels)
+        yield _running(job, tuple(gpu.label for gpu in snapshot.gpus_of(job)))
+
+
+def _running(job: Job, labels: tuple[str, ...] = ()) -> JobRecord:
+    return JobRecord(job, "running", job.since - (job.waited or 0), job.since, attempts=1, gpus=labels)
 
 
 def _by_id(obstacle: Obstacle, waiting: Sequence[Job]) -> Obstacle:

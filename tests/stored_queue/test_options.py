@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import time
 
@@ -300,3 +301,10 @@ def test_a_stored_job_that_the_policy_rules_out_between_two_attempts_stays_queue
     assert state(machine, job) == "queued"
     policy.unlink()
     assert machine.gpulock("wait", job).returncode == 0
+
+
+def test_a_delayed_foreground_job_without_a_gpu_is_listed_as_running_and_can_be_cancelled(machine):
+    job = machine.hold("--no-gpu", "--at", "+2s").queued().running()
+    assert [each["state"] for each in jobs(machine).values()] == ["running"]
+    assert machine.gpulock("cancel", "--waiting").stderr == ""
+    assert machine.gpulock("cancel", job.name).returncode == 0 and job.process.wait(PATIENCE) == -signal.SIGTERM

@@ -71,6 +71,9 @@ class Attempt:
 
     def run(self) -> Ending:
         life, bridge = self._life, self._surroundings.bridge
+        if bridge and not life.lease.grant:
+            life.bridge = bridge
+            bridge.note_start()
         self._open_outputs()
         self._prepare_spawn()
         keeper_pid = self._fork_keeper()
