@@ -123,13 +123,19 @@ class Folder:
             raise
 
     def replace(self, name: str, content: bytes, mode: int = 0o644) -> None:
-        """Readers see the old content or the new. On a full disk the old stays."""
+        """Writes a file so that readers see the old content or the new. On a full disk the old stays."""
+        os.close(self.replace_and_open(name, content, mode))
+
+    def replace_and_open(self, name: str, content: bytes, mode: int, *, locked: bool = False) -> int:
+        """Does as `replace`, and returns the new file, which is locked before it has the name if that is asked."""
         try:
             with closing(self.descriptor()) as folder, self._draft() as draft:
-                with closing(self._publish(folder, draft, content, mode, False)) as fd:
+                fd = self._publish(folder, draft, content, mode, locked)
+                with _closing_on_error(fd):
                     if os.fstat(fd).st_size < len(content):
                         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                return fd
         except OSError as error:
             error.filename = f"{self.path}/{name}"
             raise

@@ -4,7 +4,6 @@ Its first line holds the few jobs that can matter to the scheduler, and its seco
 paused unless the file is flocked and has a heartbeat.
 """
 
-import errno
 import fcntl
 import os
 import time
@@ -156,18 +155,10 @@ class OwnedIndex:
     def publish(self, content: bytes) -> None:
         """Replaces the content. Raises OSError, and the old stays."""
         is_first = self.vanished
-        name, draft = self._new_name() if is_first else self._name, f".{os.urandom(6).hex()}.draft"
-        fd = self._folder.publish(draft, content, MODE, locked=True)
-        try:
-            if os.fstat(fd).st_size < len(content):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            with closing(self._folder.descriptor()) as folder:
-                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            self._folder.remove(draft)
-            os.close(fd)
-            raise
-        self._close()
+        name = f"{self._key}-{os.urandom(6).hex()}{SUFFIX}" if is_first else self._name
+        fd = self._folder.replace_and_open(name, content, MODE, locked=True)
+        if self._fd >= 0:
+            os.close(self._fd)
         self._name, self._fd = name, fd
         if is_first:
             self.remove(but=name)
@@ -183,10 +174,3 @@ class OwnedIndex:
                 found = self._folder.stat(name)
                 if found and found.st_uid == os.geteuid():
                     self._folder.remove(name)
-
-    def _new_name(self) -> str:
-        return f"{self._key}-{os.urandom(6).hex()}{SUFFIX}"
-
-    def _close(self) -> None:
-        if self._fd >= 0:
-            os.close(self._fd)
