@@ -153,8 +153,8 @@ def _listed_children(pid: int) -> list[int]:
 def _scan_for_children() -> Callable[[int], list[int]]:
     """Reads every process's parent once, and gives a look-up of children by pid."""
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, listing("")):
-        if found := process(int(name)):
+    for pid in all_pids():
+        if found := process(pid):
             children.setdefault(found.parent, []).append(found.pid)
     return lambda pid: children.get(pid, [])
 
@@ -166,6 +166,10 @@ def listing(path: str) -> list[str]:
         return []
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in listing("") if name.isdigit()]
+
+
 def has_gpu_open(pid: int) -> bool:
     return any(link(f"{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg")) for fd in listing(f"{pid}/fd"))
 
@@ -173,8 +177,7 @@ def has_gpu_open(pid: int) -> bool:
 def own_processes(uid: int | None = None) -> list[Process]:
     """All that run as that user, or else as the calling one."""
     uid = os.geteuid() if uid is None else uid
-    pids = (int(name) for name in listing("") if name.isdigit())
-    return [found for pid in pids if owner(pid) == uid and (found := process(pid))]
+    return [found for pid in all_pids() if owner(pid) == uid and (found := process(pid))]
 
 
 @cache

@@ -17,6 +17,7 @@ from gputop_lock.base import procfs
 from gputop_lock.base.failures import failures_log
 from gputop_lock.base.files import Folder, closing, describe, try_lock
 from gputop_lock.base.folders import HISTORY, HISTORY_LOCK, MACHINE_LOCK, FolderError, Folders
+from gputop_lock.base.mounts import mount_of, mount_table
 from gputop_lock.base.text import clean, cut, index_ranges, plural
 from gputop_lock.config import Settings, load_settings, settings_files
 from gputop_lock.errors import GpulockError
@@ -127,7 +128,7 @@ def _card(gpu: Gpu) -> Iterator[Check]:
 
 
 def _reset(gpu: Gpu) -> str:
-    pids = [pid for pid in map(int, filter(str.isdigit, procfs.listing(""))) if pid != os.getpid()]
+    pids = [pid for pid in procfs.all_pids() if pid != os.getpid()]
     holding = [f"  {pid} {cut(procfs.command(pid), 70)}" for pid in pids if procfs.has_gpu_open(pid)]
     return "\n".join(
         [
@@ -228,7 +229,7 @@ def _files(folders: Folders, reading: Reading) -> Iterator[Check]:
 
 
 def _surroundings(folders: Folders) -> Iterator[Check]:
-    root, kind = _mount_of(folders.state.path)
+    root, kind, _ = mount_of(folders.state.path, mount_table())
     if kind.startswith(_NETWORK_FILESYSTEMS):
         yield Check(
             "problem", "folder", f"it is on {kind}, which other hosts may share", "use a GPULOCK_DIR on a local disk"
@@ -279,11 +280,3 @@ def logout_kills_processes(folders: Sequence[str]) -> bool:
         return False
     only = values.get("KillOnlyUsers", "").split()
     return me in only if only else values.get("KillUserProcesses", "").lower() in ("yes", "true", "on", "1")
-
-
-def _mount_of(path: str) -> tuple[str, str]:
-    """The root, within its filesystem, of the mount that holds the path; and that filesystem's type."""
-    mounts = [line.split() for line in os.fsdecode(procfs.read("self/mountinfo", 0)).splitlines()]
-    holding = [words for words in mounts if f"{path}/".startswith(f"{words[4].rstrip('/')}/")]
-    words = max(reversed(holding), key=lambda words: len(words[4]), default=None)
-    return (words[3], words[words.index("-") + 1]) if words else ("", "")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.folders import Folders
+from gputop_lock.base.mounts import mount_of, mount_table
 from gputop_lock.monitor.doctor import Check
 
 _SANDBOX_VARIABLES = ("SANDBOX", "SANDBOX_RUNTIME", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CURSOR_SANDBOX")
@@ -29,7 +30,7 @@ def sandbox_checks(folders: Folders) -> Iterator[Check]:
         os.fsdecode(procfs.read("1/comm")).strip(),
         os.path.exists("/proc/driver/nvidia/version"),
         os.path.exists("/dev/nvidiactl"),
-        os.fsdecode(procfs.read("self/mountinfo", 0)),
+        mount_table(),
     )
     return judge(surroundings, folders.state.path)
 
@@ -49,10 +50,5 @@ def judge(surroundings: Surroundings, state_folder: str) -> Iterator[Check]:
 
 def _is_private(mounts: str, path: str) -> bool:
     """Whether the path lies on a whole tmpfs or overlay that receives nothing from the host's mounts."""
-    rows = [row.split() for row in mounts.splitlines()]
-    holding = [words for words in rows if "-" in words[5:] and f"{path}/".startswith(f"{words[4].rstrip('/')}/")]
-    if not (words := max(reversed(holding), key=lambda words: len(words[4]), default=None)):
-        return False
-    end = words.index("-", 5)
-    follows_host = any(tag.startswith("master:") for tag in words[6:end])
-    return words[end + 1] in ("tmpfs", "overlay") and words[3] == "/" and not follows_host
+    mount = mount_of(path, mounts)
+    return mount.filesystem in ("tmpfs", "overlay") and mount.root == "/" and not mount.is_slave

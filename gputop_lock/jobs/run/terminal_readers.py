@@ -43,20 +43,14 @@ def is_polled(terminal: str, pids: Iterable[int]) -> bool:
     for pid in pids:
         for thread in procfs.listing(f"{pid}/task"):
             with suppress(OSError, ValueError, OverflowError, struct.error):  # it has moved on, or is closed to us
-                if any(_leads_to(terminal, pid, fd) for fd in _awaited_descriptors(pid, thread)):
+                if any(procfs.link(f"{pid}/fd/{fd}") == terminal for fd in _awaited_descriptors(pid, thread)):
                     return True
     return False
 
 
 def is_stdin(terminal: str, pids: Iterable[int]) -> bool:
     """Whether one of the processes has made the terminal at this path its stdin."""
-    return any(_leads_to(terminal, pid, 0) for pid in pids)
-
-
-def _leads_to(path: str, pid: int, fd: int) -> bool:
-    with suppress(OSError):
-        return os.readlink(f"/proc/{pid}/fd/{fd}") == path
-    return False
+    return any(procfs.link(f"{pid}/fd/0") == terminal for pid in pids)
 
 
 def _awaited_descriptors(pid: int, thread: str) -> Iterator[int]:
