@@ -21,6 +21,10 @@ def _text(value: Any) -> str:
     raise wrong(value, "text in quotes")
 
 
+def _remote_command(value: Any) -> str:
+    return _text(value).strip() or "gpulock"
+
+
 def _texts(value: Any) -> tuple[str, ...]:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return tuple(value)
@@ -84,7 +88,7 @@ class Settings(NamedTuple):
     kill_grace: Annotated[float, parse_duration] = 10.0
     band: Annotated[str, one_of("auto", "always", "never")] = "auto"
     notify_command: Annotated[str, _text] = ""
-    remote_command: Annotated[str, _text] = "gpulock"
+    remote_command: Annotated[str, _remote_command] = "gpulock"
     guard: GuardSettings = GuardSettings()
     alerts: AlertSettings = AlertSettings()
 

@@ -59,6 +59,10 @@ def test_a_wrong_setting_is_named_with_its_file_and_what_is_allowed(load, conten
     assert "named.toml: " in str(raised.value) and cause in str(raised.value)
 
 
+def test_an_empty_remote_command_is_the_default(load):
+    assert load('remote_command = " "') == Settings()
+
+
 def test_a_named_file_has_to_exist(tmp_path):
     with pytest.raises(UsageError, match=r"gone\.toml: No such file"):
         load_settings({"GPULOCK_CONFIG": str(tmp_path / "gone.toml")})

@@ -49,7 +49,6 @@ def ask_each(names: Sequence[str], question: Callable[[str], T]) -> list[T | Fai
 
 def ask(host: str, command: str, arguments: Sequence[str], seconds: float) -> Answer:
     """Runs `command`, which is Settings.remote_command, with these arguments. Raises OSError if ssh can't start."""
-    command = command.strip() or "gpulock"
     ssh = Ssh(host, command, shlex.join(arguments))
     try:
         return _collect(ssh, command, seconds)

@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.text import clean
-from gputop_lock.monitor.remote.host import ERROR_BYTES, MOST_NOISE_BYTES, TOO_TALKATIVE, Failure, diagnose
+from gputop_lock.monitor.remote.host import (
+    ERROR_BYTES,
+    MOST_NOISE_BYTES,
+    TOO_TALKATIVE,
+    Failure,
+    diagnose,
+    other_format,
+)
 from gputop_lock.monitor.remote.ssh import Ssh
 
 FORMAT = 1
@@ -55,7 +62,7 @@ class Call:
         on_output: Callable[[bytes], object] = lambda _: None,
         on_notice: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self._host, self._command = host, command.strip() or "gpulock"
+        self._host, self._command = host, command
         self._on_output, self._on_notice = on_output, on_notice
         self._noise, self._errors = bytearray(), bytearray()
         self._is_greeted = self.was_sent = False
@@ -78,9 +85,7 @@ class Call:
                 self._on_output(output)
             elif found := _GREETING.search(noise := self._noise + output):
                 if int(found[1]) != FORMAT:
-                    older = "here" if int(found[1]) > FORMAT else "there"
-                    cause = f"its gpulock {found[2].decode()} speaks another format: upgrade gpulock {older}"
-                    return Failure(cause, "other version")
+                    return Failure(other_format(found[2].decode(), int(found[1]), FORMAT), "other version")
                 self._send(ssh, request)
             else:
                 self._noise = noise

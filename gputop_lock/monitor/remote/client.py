@@ -27,7 +27,6 @@ class Remotes:
         deliver: Callable[[tuple[Host, ...]], object],
         timing: Timing | None = None,
     ) -> None:
-        command = command.strip() or "gpulock"
         self._links = [Link(name, command, interval, timing or Timing(), self._changed) for name in host_names(names)]
         self._deliver = deliver
         self._delivering = threading.Lock()

@@ -34,6 +34,11 @@ class Failure(NamedTuple):
 TOO_TALKATIVE = Failure("it prints far more than gpulock would: check remote_command and its login scripts")
 
 
+def other_format(release: str, theirs: int, ours: int) -> str:
+    """Words the cause for a host whose messages have another version than this release's."""
+    return f"its gpulock {release} speaks another format: upgrade gpulock {'here' if theirs > ours else 'there'}"
+
+
 def diagnose(status: int | None, errors: bytes, command: str) -> Failure:
     """From the exit status of ssh and the end of its stderr."""
     said = errors.decode(errors="replace")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.procfs import LONGEST_LOGIN
+from gputop_lock.monitor.remote.host import other_format
 from gputop_lock.monitor.remote.wire import GarbledError, OtherFormatError
 from gputop_lock.records.gpu_time import MOST_GPUS
 from gputop_lock.records.report import COUNTS, SECONDS, GpuTime, Report, Tally, summed
@@ -46,8 +47,7 @@ def decode_report(output: bytes, host: str, since: float, until: float) -> Recei
         raise GarbledError
     release = line[2].decode()
     if int(line[1]) != FORMAT:
-        older = "here" if int(line[1]) > FORMAT else "there"
-        raise OtherFormatError(f"its gpulock {release} speaks another format: upgrade gpulock {older}")
+        raise OtherFormatError(other_format(release, int(line[1]), FORMAT))
     if not (fields := Fields.parse(line[3])):
         raise GarbledError
     begin = fields.number("records_begin") or 0

@@ -33,7 +33,7 @@ _FINDER = (
 
 def _far_line(command: str, arguments: str) -> str:
     """Unless `command` is set, the far end also looks where gpulock is installed here. Any login shell can read it."""
-    command, fallback, owner = command.strip() or "gpulock", "", -1
+    fallback, owner = "", -1
     for folder in filter(None, map(os.environ.get, ("CONDA_PREFIX", "VIRTUAL_ENV"))):
         with suppress(OSError):
             owner, fallback = os.stat(path := f"{folder}/bin/gpulock").st_uid, path

@@ -9,6 +9,7 @@ from typing import Any
 
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.model import Alert, Event, Gpu, Job, Sample, Snapshot
+from gputop_lock.monitor.remote.host import other_format
 from gputop_lock.monitor.remote.values import decoder, encode
 from gputop_lock.records.archive import Past
 
@@ -84,8 +85,7 @@ class Decoder:
             return None
         self.release = start[2].decode()
         if int(start[1]) != FORMAT:
-            older = "here" if int(start[1]) > FORMAT else "there"
-            raise OtherFormatError(f"its gpulock {self.release} speaks another format: upgrade gpulock {older}")
+            raise OtherFormatError(other_format(self.release, int(start[1]), FORMAT))
         frame = Fields.parse(line[start.end() :])
         described = frame.table("snapshot")
         bare = decoder(Snapshot)({key: raw for key, raw in described.raw.items() if key not in _LISTS})
