@@ -11,7 +11,7 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.nesting import able_to_host, enclosing_job, open_reservations
-from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.notices import say, warn
 from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.jobs.variables import NESTED, NO_GPU, indexes_may_differ, job_variables, memory_limits
 from gputop_lock.locks.held_locks import HeldLocks
@@ -75,8 +75,7 @@ def resolved(spec: JobSpec, job: Job, monitor: Monitor, gpus: Sequence[Gpu]) -> 
 def announce_policy(monitor: Monitor, time_limit: float | None, what: str = "this job") -> None:
     """Tells the user of a broken policy file, and of the limit that the policy gives to a job that has none."""
     policy = monitor.terms.read().policy
-    for fault in monitor.terms.policy_file.faults:
-        say(f"warning: {fault}")
+    warn(monitor.terms.policy_file.faults)
     if policy.max_time and not time_limit:
         say(f"the policy limits {what} to {format_span(policy.max_time)}")
 

@@ -1,6 +1,7 @@
 """gpulock's own messages. They go to stderr, and a stderr that can't be written is no reason to fail."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 OFF_NOTICE = "the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)"
@@ -14,6 +15,11 @@ def _write(text: str) -> None:
 
 def say(message: str) -> None:
     _write(f"gpulock: {message}\n")
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
 
 
 def live_columns() -> int:

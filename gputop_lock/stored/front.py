@@ -24,7 +24,7 @@ from gputop_lock.jobs import logs, process_tree
 from gputop_lock.jobs.lease import resolved
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
-from gputop_lock.jobs.run.front import Caller, Interrupted, launch
+from gputop_lock.jobs.run.front import Caller, Interrupted, enter_folder, launch
 from gputop_lock.jobs.spec import JobSpec, Limits
 from gputop_lock.jobs.stopping import Stopping
 from gputop_lock.locks import amendments
@@ -78,7 +78,7 @@ class _Front(Caller):
         if not self._by_submitter and (lacking := self._recipe.context.enter()):
             say(f"warning: it can't be given the {', '.join(lacking)} that it was submitted with")
         try:
-            _enter(spec.folder)
+            enter_folder(spec.folder)
             self._open_inputs()
             monitor = Monitor(load_settings(), self._store.folders)
         except (UsageError, OSError) as error:
@@ -211,14 +211,6 @@ class _Front(Caller):
             say(str(error))
             _keep_the_queue_going(self._store, self._id)
         self._answer(status=error.exit_status, message=str(error))
-
-
-def _enter(folder: str) -> None:
-    if folder and folder != procfs.link("self/cwd"):
-        try:
-            os.chdir(folder)
-        except OSError as error:
-            raise GpulockError(f"can't enter the job's folder: {describe(error)}") from None
 
 
 def _keep_the_queue_going(store: Store, job_id: str) -> None:

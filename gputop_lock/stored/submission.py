@@ -12,7 +12,7 @@ from gputop_lock.jobs import logs
 from gputop_lock.jobs.commands import cautions, typos
 from gputop_lock.jobs.lease import announce_policy, resolved
 from gputop_lock.jobs.nesting import able_to_host, enclosing_job, open_reservations
-from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say
+from gputop_lock.jobs.notices import OFF_NOTICE, SLOW_NOTICE, say, warn
 from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.locks.stored_index import MOST_JOBS
 from gputop_lock.locks.tickets import Ticket, new_id
@@ -82,7 +82,7 @@ class Submission:
     def start_here(self, recipe: Recipe, inside: str) -> str:
         """Runs a job that never queues: it is nested, or its user has the lock off."""
         job = self._job_of(recipe.spec)
-        self._warn(typos.about_missing_scripts(recipe.spec.command.argv, recipe.spec.folder))
+        warn(typos.about_missing_scripts(recipe.spec.command.argv, recipe.spec.folder))
         self._store_and_start(Entry(job, "started", inside=inside), recipe, dict(os.environ))
         return job.id
 
@@ -91,9 +91,9 @@ class Submission:
         if (waiting := len(store.ids("waiting"))) >= MOST_JOBS:
             raise UsageError(f"{MOST_JOBS:,} of your jobs wait already, which is the most; `gpulock batch` takes more")
         job = self._resolved(spec)
-        self._warn(typos.about_missing_scripts(spec.command.argv, spec.folder))
+        warn(typos.about_missing_scripts(spec.command.argv, spec.folder))
         if job.gpus:
-            self._warn(typos.about_launchers(spec.command.argv, job.count))
+            warn(typos.about_launchers(spec.command.argv, job.count))
         if conditions.at:
             say(f"it starts no sooner than {in_full(conditions.at)}")
         if link.is_paused_by_a_reboot(store):
@@ -105,7 +105,7 @@ class Submission:
         if may_start_here and is_ready and (is_first or spec.limits.wait == 0):
             self._store_and_start(entry, recipe, dict(spec.environment))
         else:
-            self._warn(cautions.about_scripts(spec.command.argv, spec.folder))
+            warn(cautions.about_scripts(spec.command.argv, spec.folder))
             self._add(entry, recipe)
         if store.stage_of(job.id) == "waiting":
             self._suit_the_dispatcher(recipe.context)
@@ -156,7 +156,7 @@ class Submission:
             raise GpulockError(f"can't start the background process: {describe(error)}") from None
         answer = front.answer()
         if answer.whole("status") == 0:
-            self._warn(list(answer.texts("warnings", 1000)))  # while there is time to act on them
+            warn(answer.texts("warnings", 1000))  # while there is time to act on them
             return
         if answer.flag("refused"):
             self._forget(job_id)
@@ -188,8 +188,3 @@ class Submission:
         for job_id in random.sample(ended, min(len(ended), logs.PRUNED_AT_ONCE)):
             if not logs.log_path(job_id).exists():
                 self._store.remove(job_id)
-
-    @staticmethod
-    def _warn(warnings: list[str]) -> None:
-        for warning in warnings:
-            say(f"warning: {warning}")

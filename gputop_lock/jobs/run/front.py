@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from gputop_lock.base import procfs
+from gputop_lock.base.files import describe
 from gputop_lock.base.threads import AWAITED, WAKE
 from gputop_lock.errors import EXIT_NOT_FOUND, GpulockError
 from gputop_lock.jobs import process_tree
@@ -14,7 +15,7 @@ from gputop_lock.jobs.bridge import Bridge
 from gputop_lock.jobs.commands import cautions, live_bars
 from gputop_lock.jobs.commands.command import NOT_FOUND_HINT
 from gputop_lock.jobs.lifecycle import Lifecycle, State
-from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.notices import say, warn
 from gputop_lock.jobs.run.attempt import Attempt, Surroundings
 from gputop_lock.jobs.run.keeper import FROM_FRONT
 from gputop_lock.jobs.run.rereading import StandardInput
@@ -53,7 +54,9 @@ def launch(life: Lifecycle, caller: Caller | None = None, bridge: Bridge | None 
     It takes over the process's signals and children, so call it last, on the main thread.
     """
     spec, caller = life.spec, caller or Caller()
-    _enter_context(spec.folder, spec.umask)
+    if spec.umask is not None:
+        os.umask(spec.umask)
+    enter_folder(spec.folder)
     spec.command.require_sense()
     bridge = bridge or (Bridge(life.monitor.folders, life.ticket) if spec.may_run_again else None)
     if spec.inside:
@@ -82,7 +85,7 @@ class _Front:
         if {"nan", "diverging"} & set(command.stop_on):
             self._warnings += cautions.about_hidden_bars(command.argv)
         self._warnings += self._input.warnings() if life.spec.may_run_again else []
-        _warn(self._warnings)
+        warn(self._warnings)
         self._choosers = cautions.device_choosers(command.argv)
         self._require_program = cache(command.require_program)
         # In the foreground, other programs get PYTHONPATH as it was.
@@ -123,7 +126,7 @@ class _Front:
         about_devices = (
             cautions.about_devices(self._choosers, dict(life.spec.environment), life) if self._choosers else []
         )
-        _warn(about_devices)
+        warn(about_devices)
         self._caller.accepted(self._warnings + about_devices)
 
     def _while_waiting(self) -> None:
@@ -135,13 +138,13 @@ class _Front:
 
     def _look_for_typos(self) -> None:
         """Once, for a job that has to wait: any other shows them at once. A stored job's submitter has looked."""
-        life, self._has_looked = (None if self._has_looked else self._life), True
-        if life and not self._caller.has_log:
+        life, has_looked, self._has_looked = self._life, self._has_looked, True
+        if not (has_looked or self._caller.has_log):
             from gputop_lock.jobs.commands import typos
 
             argv = life.spec.command.argv
-            _warn(typos.about_missing_scripts(argv))
-            _warn(typos.about_launchers(argv, life.asked.count) if life.asked and life.asked.gpus else [])
+            warn(typos.about_missing_scripts(argv))
+            warn(typos.about_launchers(argv, life.asked.count) if life.asked and life.asked.gpus else [])
 
     def _require_not_cancelled(self) -> None:
         if self._bridge and self._bridge.cancelled:
@@ -153,19 +156,12 @@ class _Front:
             self._bridge.remove()
 
 
-def _enter_context(folder: str, umask: int | None) -> None:
-    if umask is not None:
-        os.umask(umask)
+def enter_folder(folder: str) -> None:
     if folder and folder != procfs.link("self/cwd"):  # we may be in a folder that we could not enter again
         try:
             os.chdir(folder)
         except OSError as error:
-            raise GpulockError(f"can't enter the job's folder: {error}") from None
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}")
+            raise GpulockError(f"can't enter the job's folder: {describe(error)}") from None
 
 
 @contextmanager
