@@ -14,9 +14,8 @@ from gputop_lock.jobs.lookup import live_tickets
 from gputop_lock.jobs.notices import say
 from gputop_lock.jobs.verdict import LAST_KINDS
 from gputop_lock.locks.board import Board
-from gputop_lock.records.ledger import events_since
+from gputop_lock.records.ledger import RECORD_LAG_SECONDS, events_of
 
-_RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
 _BRIDGE_SECONDS = 0.1  # it may be removed while a stopped front still has its lock
 
 
@@ -29,18 +28,18 @@ def await_end(board: Board, job_id: str, uid: int | None) -> int:
             time.sleep(_BRIDGE_SECONDS)
         else:
             _block_on(board.folders.waiting if ticket.turn else board.folders.jobs, ticket.file)
-    deadline, logged = time.monotonic() + _RECORD_LAG_SECONDS, logged_ids()
+    deadline, logged = time.monotonic() + RECORD_LAG_SECONDS, logged_ids()
     while True:
         # As with the lock off, when there is no ticket.
         running_unlocked = job_id in logged and is_being_written(log_path(job_id))
         status = saved_status(job_id) if uid == os.geteuid() else None
         if status is None and not running_unlocked:
-            events = list(events_since(board.folders, 0, uid, f'"job":"{job_id}"'.encode()))
+            events = list(events_of(board.folders, job_id, uid))
             status = next((event.exit_status for event in events if event.kind in LAST_KINDS), None)
         if status is not None:
             return status
         if running_unlocked:
-            deadline = time.monotonic() + _RECORD_LAG_SECONDS
+            deadline = time.monotonic() + RECORD_LAG_SECONDS
         elif time.monotonic() > deadline:
             if any(event.kind == "preempted" for event in events):  # a batch's task goes on in another job
                 say(f"{job_id} was preempted, and did not finish under this id")

@@ -6,6 +6,7 @@ A file that is finished gets a roll-up in the usage folder, which outlasts it an
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast, get_args
@@ -21,6 +22,7 @@ from gputop_lock.records.usage_folder import day_name
 
 FORMAT = 1
 KEPT_DAYS = 90
+RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
 MAX_FILE_BYTES = 4 << 20
 MAX_USER_BYTES = 256 << 20
 _NAME = re.compile(r"events-([0-9]{8})-([0-9]{4})\.jsonl")
@@ -171,19 +173,36 @@ def events_since(folders: Folders, since: float, only_uid: int | None = None, ho
                     yield event
 
 
+def events_of(folders: Folders, job_id: str, uid: int | None, since: float = 0.0) -> Iterator[Event]:
+    return events_since(folders, since, uid, f'"job":"{job_id}"'.encode())
+
+
+class LedgerListing:
+    """Lists one user's ledger files, again only when their folder has changed."""
+
+    def __init__(self) -> None:
+        self._changed, self._names = -1, list[str]()
+
+    def names(self, folder: Folder, now: float) -> list[str]:
+        changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
+        if changed != self._changed or now - changed / 1e9 < 1:  # a second change within a clock's tick would not show
+            self._changed, self._names = changed, ledger_files(folder, now)
+        return self._names
+
+
 class RecentEvents:
     """The latest events of all users. A busy colleague can't push the viewer's own out."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
-        self._listings: dict[str, tuple[int, list[str]]] = {}
+        self._listings: defaultdict[str, LedgerListing] = defaultdict(LedgerListing)
         self._tails: dict[str, tuple[int, list[Event]]] = {}
         self._events: tuple[Event, ...] = ()
 
     def read(self, now: float) -> tuple[Event, ...]:
         tails = {}
         for uid, folder in self._folders.everyones_records():
-            for name in self._latest_files(folder, now):
+            for name in self._listings[folder.path].names(folder, now)[-2:]:
                 path = f"{folder.path}/{name}"
                 with suppress(OSError):
                     tails[path] = _follow(folder, name, uid, self._tails.get(path, (0, [])))
@@ -193,12 +212,6 @@ class RecentEvents:
             mine = [event for event in events[:-_RECENT_EVENTS] if event.uid == os.geteuid()]
             self._tails, self._events = tails, (*mine[-_RECENT_EVENTS // 3 :], *events[-_RECENT_EVENTS:])
         return self._events
-
-    def _latest_files(self, folder: Folder, now: float) -> list[str]:
-        changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
-        if self._listings.get(folder.path, (None,))[0] != changed or now - changed / 1e9 < 1:
-            self._listings[folder.path] = changed, ledger_files(folder, now)[-2:]
-        return self._listings[folder.path][1]
 
 
 def _follow(folder: Folder, name: str, uid: int, known: tuple[int, list[Event]]) -> tuple[int, list[Event]]:

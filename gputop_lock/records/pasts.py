@@ -16,7 +16,7 @@ from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import KEPT_FILE_MODE, Folder, closing
 from gputop_lock.base.folders import Folders
 from gputop_lock.model import EARLIER_ATTEMPTS, Job
-from gputop_lock.records.ledger import ledger_files
+from gputop_lock.records.ledger import LedgerListing
 from gputop_lock.scheduling.past import Past, Run, command_key
 
 FORMAT = 1
@@ -71,7 +71,7 @@ class _Follower:
         self.past, self._file, self._offset = Past(half_life), "", 0
         self._recorded: deque[tuple[str, float]] = deque(maxlen=1024)
         self._unsaved = self._mark = 0
-        self._listing: tuple[int, list[str]] = -1, []
+        self._listing = LedgerListing()
         self._load(now)
 
     def holds_for(self, half_life: float, now: float) -> bool:
@@ -109,11 +109,8 @@ class _Follower:
 
     def _backlog(self, folder: Folder, now: float) -> list[tuple[str, int, int]]:
         """The stretches of files that are unread, oldest first."""
-        changed = found.st_mtime_ns if (found := folder.stat(".")) else 0
-        if changed != self._listing[0] or now - changed / 1e9 < 1:
-            self._listing = changed, ledger_files(folder, now)
         stretches, room = [], MOST_BYTES_AT_ONCE
-        for name in reversed(self._listing[1][-400:]):
+        for name in reversed(self._listing.names(folder, now)[-400:]):
             if name < self._file or not room:
                 break
             size = found.st_size if (found := folder.stat(name)) else 0

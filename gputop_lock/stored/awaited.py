@@ -4,11 +4,10 @@ import time
 
 from gputop_lock.jobs.logs import logged_ids, saved_status
 from gputop_lock.jobs.lookup import live_tickets
+from gputop_lock.records.ledger import RECORD_LAG_SECONDS
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.endings import LOST, has_front, recorded_end
 from gputop_lock.stored.entry import Outcome, outcome_of
-
-_RECORD_LAG_SECONDS = 3.0  # a job frees its GPUs first, and writes its record after
 
 
 class Awaited:
@@ -44,4 +43,4 @@ class Awaited:
             self._missed_since.pop(job_id, None)
             return None
         missed_for = time.monotonic() - self._missed_since.setdefault(job_id, time.monotonic())
-        return Outcome("lost", time.time(), None, LOST) if missed_for > _RECORD_LAG_SECONDS else None
+        return Outcome("lost", time.time(), None, LOST) if missed_for > RECORD_LAG_SECONDS else None

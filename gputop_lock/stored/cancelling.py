@@ -14,12 +14,11 @@ from gputop_lock.locks.board import Board
 from gputop_lock.locks.stored_index import PAUSED
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Job
+from gputop_lock.records.ledger import RECORD_LAG_SECONDS
 from gputop_lock.stored import link
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.endings import end_waiting
 from gputop_lock.stored.roots_orders import order_cancel, withdraw_order
-
-_RECORDING_SECONDS = 3.0  # from the end of a job's processes to that of its record
 
 
 def cancel_jobs(
@@ -38,7 +37,7 @@ def cancel_jobs(
     for job_id in (each for each in ids if each not in live and each not in stored):
         if (front := front_of(job_id)) and not stop_unticketed(job_id, front, kill_grace):
             left.append(job_id)
-    deadline = time.monotonic() + _RECORDING_SECONDS
+    deadline = time.monotonic() + RECORD_LAG_SECONDS
     pending = [job_id for job_id in ids if job_id not in stored and job_id not in left]
     while pending := [each for each in pending if (entry := catalog.entry(each)) and entry.stage != "ended"]:
         _end_the_waiting(catalog, pending)  # one may have been between two attempts
@@ -76,7 +75,7 @@ def _order(board: Board, others: Sequence[Job]) -> None:
 
 def _await_orders(board: Board, others: Sequence[Job]) -> None:
     """An order for a paused job stays, and is obeyed when its queue resumes."""
-    deadline, pending = time.monotonic() + _RECORDING_SECONDS, [job.id for job in others]
+    deadline, pending = time.monotonic() + RECORD_LAG_SECONDS, [job.id for job in others]
     while pending:
         live = live_tickets(board)
         for job_id in (each for each in pending if each not in live):

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import suppress
 
+from gputop_lock.base.files import closing
 from gputop_lock.errors import EXIT_BUSY, EXIT_FAILED, GpulockError
 from gputop_lock.jobs import logs
 from gputop_lock.jobs.verdict import LAST_KINDS
@@ -69,14 +70,10 @@ def settled(store: Store, board: Board, entry: Entry) -> Entry:
 
 def recorded_end(board: Board, job_id: str, uid: int | None, since: float = 0.0) -> Event | None:
     """The ledger's line for a job's last attempt."""
-    events = ledger.events_since(board.folders, since - 1, uid, f'"job":"{job_id}"'.encode())
+    events = ledger.events_of(board.folders, job_id, uid, since - 1)
     return next((event for event in events if event.kind in LAST_KINDS), None)
 
 
 def _append_to_log(job_id: str, message: str) -> None:
-    with suppress(OSError, GpulockError):
-        log = logs.open_log(job_id)
-        try:
-            os.write(log, f"gpulock: {job_id} {message}\n".encode(errors="replace"))
-        finally:
-            os.close(log)
+    with suppress(OSError, GpulockError), closing(logs.open_log(job_id)) as log:
+        os.write(log, f"gpulock: {job_id} {message}\n".encode(errors="replace"))
