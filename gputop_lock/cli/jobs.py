@@ -1,6 +1,5 @@
 import argparse
 import json
-import os
 import sys
 import time
 from itertools import chain
@@ -8,6 +7,7 @@ from itertools import chain
 from gputop_lock.base.folders import Folders
 from gputop_lock.base.units import parse_duration
 from gputop_lock.cli.parser import Parser, checked
+from gputop_lock.cli.terminal import terminal_columns
 from gputop_lock.config import load_settings
 from gputop_lock.errors import EXIT_FAILED
 from gputop_lock.locks.board import Board
@@ -34,9 +34,7 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps(jobs_json(by_host)))
     elif by_host:
         records = sorted(chain(*by_host.values()), key=lambda record: record.submitted)
-        print(
-            jobs_text(records, time.time(), os.get_terminal_size(1).columns or None if os.isatty(1) else None, args.all)
-        )
+        print(jobs_text(records, time.time(), terminal_columns(), args.all))
     return 0 if is_whole else EXIT_FAILED
 
 

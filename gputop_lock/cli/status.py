@@ -1,6 +1,5 @@
 import argparse
 import json
-import os
 
 from gputop_lock import __version__
 from gputop_lock.base.folders import Folders
@@ -35,10 +34,10 @@ def main(args: argparse.Namespace) -> int:
             snapshot = with_the_rest(snapshot, monitor.board.stored(whole=True)[0])
         print(json.dumps(status_json(snapshot, settings)))
         return 0
-    from gputop_lock.render.status_text import status_text  # scripts that poll do without it
+    from gputop_lock.cli.terminal import terminal_columns  # scripts that poll do without these
+    from gputop_lock.render.status_text import status_text
 
-    columns = os.get_terminal_size(1).columns or None if os.isatty(1) else None
-    print(status_text(snapshot, settings, columns, monitor.terms.policy_file.policy))
+    print(status_text(snapshot, settings, terminal_columns(), monitor.terms.policy_file.policy))
     return 0
 
 

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,11 +99,8 @@ class Applicant:
         if self._spec.separate:
             return self._through_the_queue(already_there, waited_before)
         if (host := self._enclosing_job()) and (hold := NestedHold.begin(folders, host)):
-            try:
+            with _released_on_error(hold):
                 return self._inside(hold)
-            except BaseException:
-                hold.release()
-                raise
         if lease := self._in_own_reservation():
             return lease
         if inherited_machine_lock(folders.state):
@@ -129,11 +127,8 @@ class Applicant:
         self.queued = ticket.job
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
         locks = waiter.wait(self._spec.limits.wait, self._tell)
-        try:
+        with _released_on_error(locks):
             return self._granted(locks, observer, waiter.has_waited)
-        except BaseException:
-            locks.release()
-            raise
 
     def _check_against_the_policy(self, job: Job) -> None:
         policy = self._monitor.terms.read().policy
@@ -180,11 +175,8 @@ class Applicant:
         asked = resolve(request, self._reading.gpus, monitor.settings._replace(min_free=0), self._visible)
         for claim in able_to_host(claims, asked):
             if hold := NestedHold.begin(monitor.folders, claim):
-                try:
+                with _released_on_error(hold):
                     return self._in_reservation(hold, asked)
-                except BaseException:
-                    hold.release()
-                    raise
         return None
 
     def _in_reservation(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
@@ -213,11 +205,8 @@ class Applicant:
         if host is None or (hold := NestedHold.begin(board.folders, host)) is None:
             raise UsageError(f"job {named} holds no GPUs now")
         self._visible = None
-        try:
+        with _released_on_error(hold):
             lease, most = self._inside(hold), self._monitor.terms.read().policy.max_time
-        except BaseException:
-            hold.release()
-            raise
         # The grant lasts for as long as its guests do, and so would outlast its own end.
         limit = min(filter(None, (lease.job.time_limit, most)), default=None)
         return lease._replace(job=lease.job._replace(time_limit=limit))
@@ -257,6 +246,15 @@ class Applicant:
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
             hold.mend()
         return chosen
+
+
+@contextmanager
+def _released_on_error(locks: HeldLocks | NestedHold) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        locks.release()
+        raise
 
 
 def _starting_now(job: Job, ago: float = 0.0) -> Job:

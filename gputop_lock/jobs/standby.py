@@ -54,11 +54,8 @@ class Standby:
 
     def ensure(self) -> bool:
         """Starts one, unless the last is alive and has the locks as they now are. False if none can be started."""
-        if self._orders is not None and self._passed == self._locks.descriptors:
-            poll = select.poll()
-            poll.register(self._orders, 0)
-            if not poll.poll(0):
-                return True
+        if self._orders is not None and self._passed == self._locks.descriptors and _has_reader(self._orders):
+            return True
         with suppress(OSError, subprocess.SubprocessError):
             earlier, self._orders = self._orders, self._start()
             _send(self._orders, self._ending)
@@ -113,11 +110,15 @@ class Standby:
             self._orders = None
 
 
-def _send(orders: int, line: str) -> None:
+def _has_reader(pipe: int) -> bool:
     poll = select.poll()
-    poll.register(orders, 0)
+    poll.register(pipe, 0)
+    return not poll.poll(0)
+
+
+def _send(orders: int, line: str) -> None:
     with suppress(OSError):
-        if line and not poll.poll(0):  # the program may not ignore SIGPIPE
+        if line and _has_reader(orders):  # the program may not ignore SIGPIPE
             os.write(orders, f"{line}\n".encode())
 
 

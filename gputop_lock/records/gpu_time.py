@@ -11,8 +11,6 @@ from gputop_lock.records.runs import Run
 from gputop_lock.records.sample_days import NOBODY_KNOWN
 from gputop_lock.records.sampled_time import Sampled
 
-# The kinds of an attempt that is not its job's last: GPU time, but no run. An end of any other kind is a run if it
-# had a start.
 # The others take GPUs by plain flock or through the plugin, and leave no record when they end.
 _RECORDED_KINDS = ("run", "reserve", "python")
 _LABEL = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")

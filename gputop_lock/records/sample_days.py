@@ -10,9 +10,8 @@ from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import Folder
 from gputop_lock.base.folders import Folders
 from gputop_lock.records import usage_folder
-from gputop_lock.records.usage_folder import LATEST_SAMPLES, MAX_LATEST_BYTES, SLOT_SECONDS, day_name
+from gputop_lock.records.usage_folder import LATEST_SAMPLES, MAX_LATEST_BYTES, SAMPLES_FORMAT, SLOT_SECONDS, day_name
 
-FORMAT = 1
 KIND = "samples"
 DAY = 86400
 ACTIVITIES = "busy", "idle", "unknown"
@@ -28,7 +27,7 @@ def series_by_day(lines: bytes) -> dict[int, Series]:
     """Of the lines of the latest samples. Days count from the epoch."""
     days: defaultdict[int, Series] = defaultdict(dict)
     for fields in map(Fields.parse, lines.splitlines()):
-        if (at := fields.whole("at")) is None or at > 2**33 or fields.whole("gpulock") != FORMAT:
+        if (at := fields.whole("at")) is None or at > 2**33 or fields.whole("gpulock") != SAMPLES_FORMAT:
             continue
         series, bit = days[at // DAY], 1 << at % DAY // SLOT_SECONDS
         for uuid, entry in islice(fields.table("gpus").raw.items(), _MOST_GPUS):
@@ -49,13 +48,13 @@ def encode_day(series: Series) -> bytes:
     # A small window and little memory, since a job's keeper does this.
     packer = zlib.compressobj(wbits=12, memLevel=5)
     packed = packer.compress(b"".join(series[key].to_bytes(_SERIES_BYTES, "little") for key in keys)) + packer.flush()
-    return compact({"gpulock": FORMAT, "series": keys, "bits": b2a_base64(packed, newline=False).decode()})
+    return compact({"gpulock": SAMPLES_FORMAT, "series": keys, "bits": b2a_base64(packed, newline=False).decode()})
 
 
 def decode_day(content: bytes) -> Series:
     """Empty for a damaged file."""
     fields = Fields.parse(content)
-    keys = fields.items("series", _MOST_SERIES) if fields.whole("gpulock") == FORMAT else []
+    keys = fields.items("series", _MOST_SERIES) if fields.whole("gpulock") == SAMPLES_FORMAT else []
     try:
         bits = zlib.decompressobj().decompress(a2b_base64(fields.raw["bits"]), len(keys) * _SERIES_BYTES + 1)
     except (KeyError, TypeError, ValueError, zlib.error):

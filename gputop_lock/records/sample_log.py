@@ -12,7 +12,7 @@ from gputop_lock.base.files import KEPT_FILE_MODE, Folder, append_line, closing,
 from gputop_lock.base.folders import Folders
 from gputop_lock.model import Gpu, Snapshot
 from gputop_lock.records import usage_folder
-from gputop_lock.records.usage_folder import LATEST_SAMPLES, MAX_LATEST_BYTES, SLOT_SECONDS
+from gputop_lock.records.usage_folder import LATEST_SAMPLES, MAX_LATEST_BYTES, SAMPLES_FORMAT, SLOT_SECONDS
 from gputop_lock.scheduling.fit import WORKING_PERCENT, is_worked_unlisted, outsiders
 
 FULL_BYTES = 1 << 16
@@ -40,7 +40,7 @@ def encode_slot(at: int, snapshot: Snapshot) -> bytes:
         for gpu in snapshot.usable
         if gpu.uuid and (gpu.used_mib is not None or gpu.util is not None)
     }
-    return compact({"gpulock": 1, "at": at, "gpus": gpus}) if gpus else b""
+    return compact({"gpulock": SAMPLES_FORMAT, "at": at, "gpus": gpus}) if gpus else b""
 
 
 def _activity(gpu: Gpu) -> str:

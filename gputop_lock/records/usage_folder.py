@@ -11,6 +11,7 @@ from gputop_lock.base.files import KEPT_FILE_MODE, Folder
 NAME = "usage"
 KEPT_DAYS = 400  # so that the past year is still whole in January
 MAX_BYTES = 256 << 20  # of each kind of file
+SAMPLES_FORMAT = 1
 LATEST_SAMPLES = "samples-latest.jsonl"
 MAX_LATEST_BYTES = 1 << 20
 SLOT_SECONDS = 10  # for which a sample stands

@@ -45,9 +45,7 @@ def about_devices(commands: Sequence[Sequence[str]], environment: Mapping[str, s
     chooses_itself = any(map(_is_deepspeed_choosing, commands))
     machine: Sequence[Gpu] = ()
     if chooses_itself or any(choice.devices == "all" for choice in choices):
-        with surviving(
-            "reading the GPUs for a warning"
-        ):  # the job has its GPUs, and must not fail for a warning's sake
+        with surviving("reading the GPUs for a warning"):  # the job has its GPUs by now, and must not fail
             machine = life.monitor.hardware.read().gpus
     found = containers.warnings(choices, lease.gpus, machine)
     if chooses_itself and not containers.is_whole_machine(lease.gpus, machine):

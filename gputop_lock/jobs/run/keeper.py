@@ -153,7 +153,7 @@ class Keeper:
 
     def _ended(self, status: int) -> None:
         self._status = status
-        self._ended_at = self._held_at = time.monotonic()
+        self._ended_at = time.monotonic()
         for channel in self._channels:
             channel.mark_end()
         self._listeners.tell("ended", status)

@@ -58,9 +58,7 @@ class Transcript:
     def __init__(self) -> None:
         self.job = ""  # once Slurm has taken it
         self.step: Step | None = None  # once the task has begun
-        self._has_ranks = (
-            False  # under --ntasks=2 or more, the end of one copy of the command says nothing of the others
-        )
+        self._has_ranks = False  # under --ntasks=2 or more, one copy's end says nothing of the others
         self._tail = b""
 
     def feed(self, output: bytes) -> None:
