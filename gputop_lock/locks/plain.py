@@ -7,8 +7,8 @@ from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.folders import MACHINE_LOCK
 from gputop_lock.locks.board import Board, plugin_ticket
-from gputop_lock.locks.held_locks import gpu_lock_name
 from gputop_lock.locks.kernel import KernelLock, kernel_locks, lock_table
+from gputop_lock.locks.lock_files import gpu_lock_name
 from gputop_lock.locks.tickets import MAX_READ_BYTES, Pid, Ticket
 from gputop_lock.model import Job
 

@@ -8,18 +8,18 @@ from gputop_lock.base import procfs
 from gputop_lock.errors import UsageError
 from gputop_lock.locks import presence
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.held_locks import HeldLocks, LockFile, lock_files, take
+from gputop_lock.locks.held_locks import HeldLocks
+from gputop_lock.locks.lock_files import LockFile, lock_files, take
 from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
-from gputop_lock.scheduling.admission import Admission
+from gputop_lock.scheduling.admission import SETTLING_SECONDS, Admission
 from gputop_lock.scheduling.likeness import precedes
 from gputop_lock.scheduling.machine import Machine
 
 _MOST_EARLIER_PIDS = 32
-SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
 _UNTAKEN_SECONDS = SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
 _DECLINED_SECONDS = 0.15  # or sooner, where the rival says that it takes them for someone else's
 _STARTING_SECONDS = 0.02

@@ -23,7 +23,7 @@ from gputop_lock.config import Settings, load_settings, settings_files
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.held_locks import gpu_lock_name
+from gputop_lock.locks.lock_files import gpu_lock_name
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.records.drains import read_drains

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from gputop_lock.base.folders import Folders
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.held_locks import has_other_cards, make_lock_files
+from gputop_lock.locks.lock_files import has_other_cards, make_lock_files
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Gpu
 from gputop_lock.monitor.attribution import attribute

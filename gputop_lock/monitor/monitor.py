@@ -12,7 +12,6 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import Unticketed
-from gputop_lock.locks.start_attempt import SETTLING_SECONDS
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import Attribution
@@ -26,7 +25,7 @@ from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWrit
 from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.terms import TermsReader
-from gputop_lock.scheduling.admission import Admission, decisions
+from gputop_lock.scheduling.admission import SETTLING_SECONDS, Admission, decisions
 from gputop_lock.scheduling.likeness import predecessor
 from gputop_lock.scheduling.machine import Machine, machine_of
 from gputop_lock.scheduling.overview import Decide, with_bookings, with_queue

@@ -17,6 +17,7 @@ from gputop_lock.scheduling.order import in_order, standings_in
 from gputop_lock.scheduling.placement import Room, room_for, why_not
 from gputop_lock.scheduling.preemption import least_victims
 
+SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
 _LEFT_BY_A_JOB = "outside", "unlisted", "memory", "one_process"
 _OUTSIDE = *_LEFT_BY_A_JOB, "withheld", "drained", "for_short"
 

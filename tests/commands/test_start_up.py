@@ -20,3 +20,9 @@ def test_a_quick_command_loads_nothing_heavy(machine, arguments, reads_the_drive
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "gputop_lock.config" in loaded
     assert not loaded & HEAVY and ("pynvml" in loaded) == reads_the_driver
+
+
+def test_status_loads_nothing_that_only_a_waiter_or_a_holder_needs(machine):
+    loaded = machine.gpulock("status", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "locks.board" in loaded
+    assert not [name for name in ("held_locks", "nested", "start_attempt", "watcher") if f"locks.{name}" in loaded]
