@@ -37,7 +37,7 @@ class Folders:
             try:
                 if not os.path.lexists(self.state.path):
                     self._build()
-                self._furnish(self.state)
+                self._add_missing(self.state)
                 for folder in (self.waiting, self.jobs):
                     _require_writable(folder)
                 return
@@ -51,7 +51,7 @@ class Folders:
         _make_parents(above)
         draft = Folder(above).make(f".{name}.{os.urandom(6).hex()}", _OPEN_TO_ALL)
         try:
-            self._furnish(draft)
+            self._add_missing(draft)
             os.rename(draft.path, self.state.path)
         except OSError:
             import shutil
@@ -60,7 +60,7 @@ class Folders:
             if not os.path.isdir(self.state.path):
                 raise
 
-    def _furnish(self, state: Folder) -> None:
+    def _add_missing(self, state: Folder) -> None:
         present = state.names()
         for name in ("waiting", "jobs"):
             if name not in present:

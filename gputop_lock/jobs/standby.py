@@ -67,16 +67,16 @@ class Standby:
 
     def _start(self) -> int:
         life, passed = self._life, self._locks.descriptors
-        bequest = {
+        handover = {
             "spec": encode_spec(life.spec._replace(environment=())),
-            "locks": self._locks.bequest(),
+            "locks": self._locks.handover(),
             "gpus": [[gpu.index, gpu.uuid, gpu.instance] for gpu in life.lease.gpus],
             "waited": life.waited,
             "token": [self._token, procfs.link(f"self/fd/{self._token}")],
             "kin": [os.getpgrp(), os.getppid()],
         }
         environment = {name: value for name, value in life.spec.environment if name != "GPULOCK_JOB"}
-        environment |= {_VARIABLE: json.dumps(bequest), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        environment |= {_VARIABLE: json.dumps(handover), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         if environment.get("GPULOCK_DIR"):
             environment["GPULOCK_DIR"] = life.monitor.folders.state.path
         outlet, orders = os.pipe()
@@ -130,19 +130,19 @@ def take_over(last_order: str) -> None:
     os._exit(0)
 
 
-def _keep(bequest: dict[str, Any], ending: dict[str, Any]) -> None:
+def _keep(handover: dict[str, Any], ending: dict[str, Any]) -> None:
     folders, settings = Folders.locate(), Settings()
     with suppress(UsageError):
         settings = load_settings()
     if ending.get("grace") is not None:
         settings = settings._replace(kill_grace=ending["grace"])
-    locks = HeldLocks.inherit(folders, bequest["locks"])
+    locks = HeldLocks.inherit(folders, handover["locks"])
     for fd in locks.descriptors:
         os.set_inheritable(fd, False)
     locks.mend()
-    life = Lifecycle(decode_spec(bequest["spec"]), Monitor(settings, folders), Narrator(), locks.ticket.job.id)
-    gpus = [Gpu(index, uuid, instance=instance) for index, uuid, instance in bequest["gpus"]]
-    life.resume(Lease(locks.ticket.job, gpus, {}, locks), bequest["waited"])
+    life = Lifecycle(decode_spec(handover["spec"]), Monitor(settings, folders), Narrator(), locks.ticket.job.id)
+    gpus = [Gpu(index, uuid, instance=instance) for index, uuid, instance in handover["gpus"]]
+    life.resume(Lease(locks.ticket.job, gpus, {}, locks), handover["waited"])
     before = life.monitor.board.with_live(locks.ticket).job
     so_far = SoFar(life.waited, before.peak_mib, before.mean_util, before.idle_seconds)
     life.start(Tracker("", watched=False), keeper=pid_of(os.getpid()), so_far=so_far)
@@ -150,7 +150,7 @@ def _keep(bequest: dict[str, Any], ending: dict[str, Any]) -> None:
 
     def members() -> list[Process]:
         # An owner that has only left its block goes on with its children; nested jobs alone keep its GPUs.
-        found = _survivors(life, bequest) if ending.get("exiting", True) or life.stop else []
+        found = _survivors(life, handover) if ending.get("exiting", True) or life.stop else []
         life.upkeep.survivors = tuple(Pid(each.pid, each.started) for each in found)
         life.upkeep.command = next(iter(life.upkeep.survivors), None)
         return found
@@ -165,9 +165,9 @@ def _keep(bequest: dict[str, Any], ending: dict[str, Any]) -> None:
     )
 
 
-def _survivors(life: Lifecycle, bequest: dict[str, Any]) -> list[Process]:
+def _survivors(life: Lifecycle, handover: dict[str, Any]) -> list[Process]:
     """The processes that the owner started under its grant. Nobody has adopted them, so they are searched for."""
-    job, (token, pipe), (group, owners_parent) = life.lease.job, bequest["token"], bequest["kin"]
+    job, (token, pipe), (group, owners_parent) = life.lease.job, handover["token"], handover["kin"]
 
     def is_the_jobs(process: Process) -> bool:
         if process.pid == job.pid or procfs.start_uptime(process.started + 1) < job.uptime:

@@ -62,7 +62,7 @@ class TicketFolder:
             if self._holds_claims:
                 self.dead[name] = ticket, found
             else:
-                self.bury(ticket, found)
+                self.remove_dead(ticket, found)
             return None
         return (ticket, found) if ticket else None
 
@@ -76,7 +76,7 @@ class TicketFolder:
             self._parsed[name] = content, ticket
         return ticket
 
-    def bury(self, ticket: Ticket, found: os.stat_result) -> bool:
+    def remove_dead(self, ticket: Ticket, found: os.stat_result) -> bool:
         """Removes a dead ticket of the caller's own. True for only one of the processes that try."""
         current = self.folder.stat(ticket.file) if found.st_uid == os.geteuid() else None
         if not (current and os.path.samestat(current, found)):  # a keeper may have published it anew
@@ -171,9 +171,9 @@ class Board:
         """Those that the last listing found unlocked, because every process of their job was killed."""
         return list(self._claims.dead.values())
 
-    def bury(self, claim: Ticket, found: os.stat_result) -> bool:
+    def remove_dead(self, claim: Ticket, found: os.stat_result) -> bool:
         self._claims.dead.pop(claim.file, None)
-        return self._claims.bury(claim, found)
+        return self._claims.remove_dead(claim, found)
 
     def waiter(self, name: str) -> Ticket | None:
         read = self._waiting.read(name)

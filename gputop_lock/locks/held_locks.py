@@ -40,7 +40,7 @@ class HeldLocks:
     def descriptors(self) -> list[int]:
         return [*self._held.values(), self._claim.fd, *([] if self._marks is None else [self._marks])]
 
-    def bequest(self) -> dict[str, Any]:
+    def handover(self) -> dict[str, Any]:
         """What a program that inherits `descriptors` needs for `inherit`, as JSON values."""
         files = [[*file, fd] for file, fd in self._held.items()]
         ticket = encode_ticket(self.ticket).decode()
@@ -53,11 +53,11 @@ class HeldLocks:
         }
 
     @classmethod
-    def inherit(cls, folders: Folders, bequest: dict[str, Any]) -> "HeldLocks":
-        ticket = decode_ticket(Fields.parse(bequest["ticket"].encode()), bequest["file"], os.geteuid())
+    def inherit(cls, folders: Folders, handover: dict[str, Any]) -> "HeldLocks":
+        ticket = decode_ticket(Fields.parse(handover["ticket"].encode()), handover["file"], os.geteuid())
         assert ticket is not None
-        held = {LockFile(*file): fd for *file, fd in bequest["files"]}
-        return cls(folders, OwnedTicket(folders.jobs, ticket, bequest["claim"]), held, bequest["marks"])
+        held = {LockFile(*file): fd for *file, fd in handover["files"]}
+        return cls(folders, OwnedTicket(folders.jobs, ticket, handover["claim"]), held, handover["marks"])
 
     @property
     def cancelled(self) -> bool:

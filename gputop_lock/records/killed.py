@@ -21,7 +21,7 @@ def record_killed_jobs(board: Board) -> None:
     for claim, found in board.dead_claims():
         if found.st_uid == os.geteuid():
             event = _event(board, claim, found)
-            if board.bury(claim, found) and event:
+            if board.remove_dead(claim, found) and event:
                 ledger.record(board.folders, event)
 
 

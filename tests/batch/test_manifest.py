@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gputop_lock.batch.executors.interface import Crew
+from gputop_lock.batch.executors.interface import Pool
 from gputop_lock.batch.executors.placement import place, shortlist
 from gputop_lock.batch.manifest import reader, source
 from gputop_lock.batch.manifest.preflight import Preflight
@@ -122,8 +122,8 @@ def test_a_small_task_goes_first_where_a_large_one_lacks_the_memory():
     jobs = {needs: Job("", gpus=("A",), need_mib=needs.mem_mib) for needs in (wanted[0], wanted[2])}
     ticket = jobs[wanted[0]]._replace(id="mine")
     snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A", free_mib=50_000),), waiting=(ticket,))
-    assert place(jobs, Crew(0, (), False, ("mine", wanted[0])), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
-    assert place(jobs, Crew(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[0]
+    assert place(jobs, Pool(0, (), False, ("mine", wanted[0])), machine_of(snapshot, 1024, Terms())).needs == wanted[2]
+    assert place(jobs, Pool(0, (), False, None), machine_of(snapshot, 1024, Terms())).needs == wanted[0]
 
 
 def test_where_nothing_fits_the_narrowest_task_queues_unless_the_run_has_the_machine_to_itself():
@@ -131,9 +131,9 @@ def test_where_nothing_fits_the_narrowest_task_queues_unless_the_run_has_the_mac
     running = Job("mine", gpus=("A",)), Job("other", gpus=("B",))
     snapshot = Snapshot(0, "", 0, gpus=(Gpu(0, "A"), Gpu(1, "B")), running=running)
     assert place(
-        jobs, Crew(1, {"mine"}, False, ("wide", Needs(2))), machine_of(snapshot, 1024, Terms())
+        jobs, Pool(1, {"mine"}, False, ("wide", Needs(2))), machine_of(snapshot, 1024, Terms())
     ).needs == Needs(1)
-    assert place(jobs, Crew(2, {"mine", "other"}, False, None), machine_of(snapshot, 1024, Terms())).needs is None
+    assert place(jobs, Pool(2, {"mine", "other"}, False, None), machine_of(snapshot, 1024, Terms())).needs is None
 
 
 def test_the_estimate():

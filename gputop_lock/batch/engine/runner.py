@@ -16,7 +16,7 @@ from gputop_lock.batch.engine.display import Display
 from gputop_lock.batch.engine.strays import Strays
 from gputop_lock.batch.engine.work import Work
 from gputop_lock.batch.engine.worker import Accepted, Assignment, Leaving, Site, SlotReady, start_worker
-from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.executors.interface import Choice, Pool
 from gputop_lock.batch.outlook import Durations, Outlook, has_overrun
 from gputop_lock.batch.shared_outlook import SharedOutlook
 from gputop_lock.batch.tasks import Batch, Needs, Outcome, Task
@@ -53,7 +53,7 @@ class _WorkerState:
 class Runner:
     def __init__(self, work: Work, site: Site) -> None:
         self._work, self._site = work, site
-        self._hands: dict[Connection, _WorkerState] = {}
+        self._workers: dict[Connection, _WorkerState] = {}
         self._strays, self._display = Strays(site.journal), Display()
         self._batches: list[Batch] = []
         self._signals: list[int] = []
@@ -75,9 +75,9 @@ class Runner:
                     self._display.tell(f"taking over {plural(left, self._work.noun)} that an earlier run left running")
                 while self._step():
                     self._display.show(self._share_standing())
-                    for line in wait(list(self._hands), _TICK_SECONDS):
-                        assert isinstance(line, Connection)
-                        self._hear(line)
+                    for connection in wait(list(self._workers), _TICK_SECONDS):
+                        assert isinstance(connection, Connection)
+                        self._hear(connection)
             finally:
                 self._display.clear()
         return Ending(self._batches, next(iter(self._signals), None), self._trouble)
@@ -96,24 +96,24 @@ class Runner:
         wanted = [] if self._closing else self._work.wanted()
         if wanted != self._wanted or time.monotonic() >= self._look_at:  # a look costs a reading of every GPU
             self._wanted = wanted
-            self._staff()
+            self._adjust_workers()
             self._look_at = time.monotonic() + _LOOK_SECONDS
-        return bool(self._hands or self._strays.tasks or wanted)
+        return bool(self._workers or self._strays.tasks or wanted)
 
     def _stop_everything(self) -> None:
         self._obeyed = len(self._signals)
         for task_id in self._strays.abandon_unreachable():
             self._display.tell(f"{task_id} has no worker here to stop it, and runs on")
-        running = [hand.task for hand in self._hands.values() if hand.task] + self._strays.tasks
+        running = [worker.task for worker in self._workers.values() if worker.task] + self._strays.tasks
         if running and self._obeyed == 1:
             self._display.tell(f"stopping {plural(len(running), self._work.noun)}; Ctrl-C again kills")
         for task in running:
             self._order(task.id, STOP)
 
     def _order(self, task_id: str, number: int) -> None:
-        for hand in self._hands.values():
-            if hand.task and hand.task.id == task_id:
-                os.kill(hand.pid, number)
+        for worker in self._workers.values():
+            if worker.task and worker.task.id == task_id:
+                os.kill(worker.pid, number)
         self._strays.order(task_id, number)
 
     def _collect_strays(self) -> None:
@@ -124,84 +124,86 @@ class Runner:
                 self._finish(task, outcome)
             self._look_at = 0.0
 
-    def _staff(self) -> None:
+    def _adjust_workers(self) -> None:
         """Tasks with GPUs and tasks without each have at most one worker that waits for a slot."""
         self._held_up = ""
         for with_gpus in (True, False):
             wanted = [needs for needs in self._wanted if bool(needs.gpus) == with_gpus]
-            hands = [hand for hand in self._hands.values() if bool(hand.needs.gpus) == with_gpus]
-            waiter = next((hand for hand in hands if not hand.slot), None)
+            workers = [worker for worker in self._workers.values() if bool(worker.needs.gpus) == with_gpus]
+            waiter = next((worker for worker in workers if not worker.slot), None)
             if waiter and waiter.dismissed:
                 continue
-            slots = {hand.job_id: hand.slot for hand in hands if hand.slot}
+            slots = {worker.job_id: worker.slot for worker in workers if worker.slot}
             working = len(slots) + sum(bool(task.needs.gpus) == with_gpus for task in self._strays.tasks)
             alone = any(slot.alone for slot in slots.values())
             waiting = (waiter.job_id, waiter.needs) if waiter else None
-            crew = Crew(working, slots.keys(), alone, waiting, self._out(but=waiter))
-            choice = self._site.executor.choose(wanted, crew) if wanted else Choice(None)
+            pool = Pool(working, slots.keys(), alone, waiting, self._tasks_under_way(but=waiter))
+            choice = self._site.executor.choose(wanted, pool) if wanted else Choice(None)
             self._held_up = self._held_up or (in_words(choice.reason) if choice.reason else choice.held_up)
             if waiter and waiter.needs != choice.needs:
                 waiter.dismissed = True
                 os.kill(waiter.pid, STOP)
             elif choice.needs and not waiter:
-                self._hire(choice.needs)
+                self._start_worker(choice.needs)
 
-    def _out(self, but: _WorkerState | None = None) -> int:
-        """How many tasks are in workers' hands, or about to be."""
-        hands = (hand for hand in self._hands.values() if hand is not but and (hand.task or not hand.slot))
-        return sum(1 for _ in hands) + len(self._strays.tasks)
+    def _tasks_under_way(self, but: _WorkerState | None = None) -> int:
+        """Counts the tasks that workers have, or are about to get."""
+        workers = (
+            worker for worker in self._workers.values() if worker is not but and (worker.task or not worker.slot)
+        )
+        return sum(1 for _ in workers) + len(self._strays.tasks)
 
-    def _hire(self, needs: Needs) -> None:
+    def _start_worker(self, needs: Needs) -> None:
         job_id = new_id()
         try:
-            pid, line = start_worker(self._site, self._outlook, needs, job_id, self._hands)
+            pid, connection = start_worker(self._site, self._outlook, needs, job_id, self._workers)
         except OSError as error:
-            self._wind_down(f"can't start a worker: {error.strerror}")
+            self._start_no_more(f"can't start a worker: {error.strerror}")
         else:
-            self._hands[line] = _WorkerState(pid, job_id, needs)
+            self._workers[connection] = _WorkerState(pid, job_id, needs)
 
-    def _wind_down(self, trouble: str) -> None:
+    def _start_no_more(self, trouble: str) -> None:
         if not self._closing:
             self._trouble = trouble
             self._display.tell(f"{trouble}; no further {self._work.noun} will start")
 
-    def _hear(self, line: Connection) -> None:
-        hand = self._hands[line]
+    def _hear(self, connection: Connection) -> None:
+        worker = self._workers[connection]
         try:
-            news = line.recv()
+            news = connection.recv()
         except (EOFError, OSError):
-            return self._bury(line)
+            return self._reap(connection)
         if isinstance(news, Leaving):
-            return self._let_go(hand, news)
+            return self._note_leaving(worker, news)
         if isinstance(news, Accepted):
             self._look_at = 0.0
             return self._site.executor.accepted()
         if isinstance(news, SlotReady):
-            hand.slot, self._look_at = news, 0.0
-        elif hand.task:
-            self._account(hand, hand.task, news)
+            worker.slot, self._look_at = news, 0.0
+        elif worker.task:
+            self._account(worker, worker.task, news)
         with suppress(OSError):
-            line.send(self._assign(hand))
+            connection.send(self._assign(worker))
         return None
 
-    def _account(self, hand: _WorkerState, task: Task, outcome: Outcome) -> None:
-        hand.task = None
+    def _account(self, worker: _WorkerState, task: Task, outcome: Outcome) -> None:
+        worker.task = None
         if outcome.state == "deferred":
-            hand.dismissed = True
+            worker.dismissed = True
             self._work.put_back(task)
-            self._display.tell(self._site.executor.deferred(outcome.cause, self._out()))
+            self._display.tell(self._site.executor.deferred(outcome.cause, self._tasks_under_way()))
             return
-        if not hand.ran and hand.slot:
-            self._batches.append(Batch(hand.needs, hand.ran, hand.slot.job, hand.slot.devices))
-        hand.ran.append(task.id)
+        if not worker.ran and worker.slot:
+            self._batches.append(Batch(worker.needs, worker.ran, worker.slot.job, worker.slot.devices))
+        worker.ran.append(task.id)
         if outcome.state == "stopped":
             self._work.put_back(task)
-            self._wind_down(f"{task.id} was {outcome.cause}")
+            self._start_no_more(f"{task.id} was {outcome.cause}")
         else:
             if outcome.state == "preempted":
-                hand.dismissed = True
+                worker.dismissed = True
             else:
-                self._durations = self._durations.plus(time.monotonic() - hand.since)
+                self._durations = self._durations.plus(time.monotonic() - worker.since)
             self._finish(task, outcome)
 
     def _finish(self, task: Task, outcome: Outcome) -> None:
@@ -215,45 +217,47 @@ class Runner:
         try:
             self._display.tell(self._work.finished(task, outcome))
         except GpulockError as error:
-            self._wind_down(str(error))
+            self._start_no_more(str(error))
 
-    def _assign(self, hand: _WorkerState) -> Assignment | None:
-        if not (self._closing or hand.dismissed or len(hand.ran) >= self._site.executor.batch_size):
+    def _assign(self, worker: _WorkerState) -> Assignment | None:
+        if not (self._closing or worker.dismissed or len(worker.ran) >= self._site.executor.batch_size):
             try:
-                hand.task, hand.since = self._work.take(hand.needs), time.monotonic()
+                worker.task, worker.since = self._work.take(worker.needs), time.monotonic()
             except GpulockError as error:
-                self._wind_down(str(error))
-        if hand.task is None:
+                self._start_no_more(str(error))
+        if worker.task is None:
             return None
-        standing, name = self._share_standing(), hand.task.id
+        standing, name = self._share_standing(), worker.task.id
         note = f"{self._work.noun} {standing.over + standing.running:,} of {standing.total:,}: {name}"
-        return Assignment(hand.task, note, self._attempts[name] + 1, name in self._outlasted_a_grant)
+        return Assignment(worker.task, note, self._attempts[name] + 1, name in self._outlasted_a_grant)
 
-    def _let_go(self, hand: _WorkerState, leaving: Leaving) -> None:
-        if hand.task and leaving.taken:
-            self._strays.adopt(hand.task)
-            self._display.tell(f"waiting for {hand.task.id}, which an earlier run left running")
-        elif hand.task:
-            self._work.put_back(hand.task)
-        if leaving.trouble or not (hand.slot or hand.dismissed):
-            self._wind_down(leaving.trouble or f"{hand.job_id} was interrupted")
-        hand.task, hand.dismissed = None, True
+    def _note_leaving(self, worker: _WorkerState, leaving: Leaving) -> None:
+        if worker.task and leaving.taken:
+            self._strays.adopt(worker.task)
+            self._display.tell(f"waiting for {worker.task.id}, which an earlier run left running")
+        elif worker.task:
+            self._work.put_back(worker.task)
+        if leaving.trouble or not (worker.slot or worker.dismissed):
+            self._start_no_more(leaving.trouble or f"{worker.job_id} was interrupted")
+        worker.task, worker.dismissed = None, True
 
-    def _bury(self, line: Connection) -> None:
-        hand, self._look_at = self._hands.pop(line), 0.0
-        line.close()
+    def _reap(self, connection: Connection) -> None:
+        worker, self._look_at = self._workers.pop(connection), 0.0
+        connection.close()
         with suppress(ChildProcessError):
-            os.waitpid(hand.pid, 0)
-        if hand.task:
-            self._strays.adopt(hand.task, _LOST)
-        elif not (hand.slot or hand.dismissed):
-            self._wind_down(f"the worker of {hand.job_id} was killed")
+            os.waitpid(worker.pid, 0)
+        if worker.task:
+            self._strays.adopt(worker.task, _LOST)
+        elif not (worker.slot or worker.dismissed):
+            self._start_no_more(f"the worker of {worker.job_id} was killed")
 
     def _share_standing(self) -> Standing:
         """Tells the workers how far the run has come, and gives that for the display."""
         total, over, failed = self._work.count()
         now = time.monotonic()
-        ages = [now - hand.since for hand in self._hands.values() if hand.task] + [0.0] * len(self._strays.tasks)
+        ages = [now - worker.since for worker in self._workers.values() if worker.task] + [0.0] * len(
+            self._strays.tasks
+        )
         mean, usual = self._durations.mean, self._durations.usual
         left = None if mean is None else seconds_left(total - over, ages, mean)
         is_sound = usual is not None and not any(has_overrun(age, usual) for age in ages)
@@ -264,7 +268,7 @@ class Runner:
 
 @contextmanager
 def _noting_signals(noted: list[int]) -> Iterator[None]:
-    """Acted on between steps, so that the books are never left half written."""
+    """Notes signals, to be acted on between steps, so that no record is left half written."""
     before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     for number, handler in before.items():
         if handler != signal.SIG_IGN:

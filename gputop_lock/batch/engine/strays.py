@@ -1,4 +1,4 @@
-"""Tasks that run out of the runner's hands: an earlier runner started them, or their worker has been killed."""
+"""Running tasks that no worker of this runner's reports on: an earlier runner started them, or their worker has been killed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

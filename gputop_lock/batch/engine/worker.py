@@ -75,8 +75,8 @@ def start_worker(
             theirs.close()
             return pid, ours
         try:
-            for line in (ours, *others):  # or their workers would never see the runner go
-                line.close()
+            for connection in (ours, *others):  # or their workers would never see the runner go
+                connection.close()
             _Worker(site, outlook, theirs, runner).serve(needs, job_id)
         finally:
             os._exit(0)
@@ -85,8 +85,8 @@ def start_worker(
 
 
 class _Worker:
-    def __init__(self, site: Site, outlook: SharedOutlook, line: Connection, runner: int) -> None:
-        self._site, self._outlook, self._line, self._runner = site, outlook, line, runner
+    def __init__(self, site: Site, outlook: SharedOutlook, connection: Connection, runner: int) -> None:
+        self._site, self._outlook, self._connection, self._runner = site, outlook, connection, runner
         self._outcomes: list[Outcome] = []
 
     def serve(self, needs: Needs, job_id: str) -> None:
@@ -112,7 +112,7 @@ class _Worker:
             if not isinstance(error, OSError):
                 log_failure("running a batch", error)
             leaving = Leaving(clean(describe(error) if isinstance(error, OSError) else f"a worker failed: {error!r}"))
-        self._line.send(leaving)
+        self._connection.send(leaving)
 
     def _is_orphan(self) -> bool:
         return os.getppid() != self._runner
@@ -152,7 +152,7 @@ class _Worker:
             try:
                 self._site.journal.ended(task, news)
             except GpulockError:
-                self._line.send(news)  # the report, at least, will have it
+                self._connection.send(news)  # the report, at least, will have it
                 raise
             finally:
                 with suppress(OSError):
@@ -161,12 +161,12 @@ class _Worker:
 
     def _tell_accepted(self) -> None:
         with suppress(OSError):
-            self._line.send(Accepted())
+            self._connection.send(Accepted())
 
     def _ask(self, news: SlotReady | Outcome) -> Assignment | None:
         with suppress(OSError, EOFError):
-            self._line.send(news)
-            if self._line.poll(_ANSWER_SECONDS):
-                assignment: Assignment | None = self._line.recv()
+            self._connection.send(news)
+            if self._connection.poll(_ANSWER_SECONDS):
+                assignment: Assignment | None = self._connection.recv()
                 return assignment
         return None

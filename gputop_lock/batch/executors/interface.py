@@ -16,7 +16,7 @@ class Label(NamedTuple):
     cmd: str
 
 
-class Crew(NamedTuple):
+class Pool(NamedTuple):
     """The runner's workers of one kind: those for tasks with GPUs, or those for tasks without."""
 
     working: int  # tasks that an earlier run left count too
@@ -55,7 +55,7 @@ class Executor(Protocol):
         """A cluster has turned a task away, beside `submitted` others. Returns a line for the user, if that is news."""
         ...
 
-    def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:
+    def choose(self, wanted: Sequence[Needs], pool: Pool) -> Choice:
         """`wanted` are the needs of the ready tasks, the most pressing first."""
         ...
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gputop_lock.base import procfs
 from gputop_lock.base.folders import Folders
-from gputop_lock.batch.executors.interface import Choice, Crew, Label
+from gputop_lock.batch.executors.interface import Choice, Label, Pool
 from gputop_lock.batch.executors.placement import place, shortlist
 from gputop_lock.batch.executors.slot import GrantedSlot, TaskSlot
 from gputop_lock.batch.tasks import Needs
@@ -97,22 +97,22 @@ class LocalExecutor:
     def deferred(self, cause: str, submitted: int) -> str:
         return ""
 
-    def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:
+    def choose(self, wanted: Sequence[Needs], pool: Pool) -> Choice:
         if not wanted[0].gpus:
-            return Choice(wanted[0] if crew.working < (self._parallel or self._without_gpus) else None)
+            return Choice(wanted[0] if pool.working < (self._parallel or self._without_gpus) else None)
         # With the lock off, or inside another job, nothing would keep two tasks off one GPU.
-        unguarded = crew.alone or not switch.is_enabled(self._monitor.folders)
-        if crew.working >= (self._parallel or (1 if unguarded else _MOST_AT_ONCE)):
+        unguarded = pool.alone or not switch.is_enabled(self._monitor.folders)
+        if pool.working >= (self._parallel or (1 if unguarded else _MOST_AT_ONCE)):
             return Choice(None)
         if unguarded:
             return Choice(wanted[0].untimed)
         policy = self._monitor.terms.policy_file.policy
         wanted = list(dict.fromkeys(self._grant_for(needs, policy) for needs in wanted))
-        standing = [crew.waiting[1]] if crew.waiting and crew.waiting[1] in wanted else []
+        standing = [pool.waiting[1]] if pool.waiting and pool.waiting[1] in wanted else []
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
         # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
         snapshot = self._monitor.snapshot(events=False)
-        return place(candidates, crew, self._monitor.machine_of(snapshot))
+        return place(candidates, pool, self._monitor.machine_of(snapshot))
 
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:

@@ -5,7 +5,7 @@ A run has at most one waiting ticket, which is all that the scheduler considers 
 
 from collections.abc import Mapping, Sequence
 
-from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.executors.interface import Choice, Pool
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.model import Job
 from gputop_lock.scheduling.admission import decide
@@ -24,9 +24,9 @@ def shortlist(wanted: Sequence[Needs], default_mib: int) -> list[Needs]:
     return list(dict.fromkeys([*first.values(), *(needs for _, needs in smallest.values())]))
 
 
-def place(candidates: Mapping[Needs, Job], crew: Crew, machine: Machine) -> Choice:
+def place(candidates: Mapping[Needs, Job], pool: Pool, machine: Machine) -> Choice:
     """`candidates` are the jobs that the ready tasks would be, the most pressing first."""
-    ticket, standing = crew.waiting or (None, None)
+    ticket, standing = pool.waiting or (None, None)
     others = [job for job in machine.queue if job.id != ticket]
     held_up = []
     if standing and standing in candidates:
@@ -41,7 +41,7 @@ def place(candidates: Mapping[Needs, Job], crew: Crew, machine: Machine) -> Choi
             return Choice(needs)
         held_up.append((needs, verdict.reason))
     # While only its own batches are in the way, a run stays out of the queue, so that whoever comes next goes first.
-    if crew.jobs and not (standing or others) and all(job.id in crew.jobs for job in machine.claims):
+    if pool.jobs and not (standing or others) and all(job.id in pool.jobs for job in machine.claims):
         return Choice(None)
     # The narrowest, or GPUs would be kept idle for a wide task while a narrow one could use them.
     return Choice(*min(held_up, key=lambda each: candidates[each[0]].count))

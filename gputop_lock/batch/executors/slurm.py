@@ -10,7 +10,7 @@ from typing import Any
 
 from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean, plural
-from gputop_lock.batch.executors.interface import Choice, Crew
+from gputop_lock.batch.executors.interface import Choice, Pool
 from gputop_lock.batch.executors.slot import TaskSlot
 from gputop_lock.batch.executors.srun.cleaner import Cleaner
 from gputop_lock.batch.executors.srun.commands import PATIENCE_SECONDS, NoAnswerError, output_of
@@ -96,17 +96,17 @@ class SlurmExecutor:
                 "a process in the background cancels what is left, and so would the same command"
             )
 
-    def choose(self, wanted: Sequence[Needs], crew: Crew) -> Choice:
+    def choose(self, wanted: Sequence[Needs], pool: Pool) -> Choice:
         self._cleaner.revive()
-        if crew.working >= self._parallel:
+        if pool.working >= self._parallel:
             return Choice(None)
-        if not self._pacing.allows(crew.in_all, time.monotonic()):
+        if not self._pacing.allows(pool.in_all, time.monotonic()):
             return Choice(None, held_up=self._refused_for)
         # Or a task could run twice at once.
         if left := sum(each.may_run and each.is_unattended for each in self._submissions.read()):
             return Choice(None, held_up=f"for Slurm to end {plural(left, 'job')} whose srun has gone")
         kinds = [needs.untimed for needs in wanted]
-        return Choice(crew.waiting[1] if crew.waiting and crew.waiting[1] in kinds else kinds[0])
+        return Choice(pool.waiting[1] if pool.waiting and pool.waiting[1] in kinds else kinds[0])
 
     def accepted(self) -> None:
         self._pacing = self._pacing.after_acceptance(time.monotonic())
