@@ -67,7 +67,9 @@ class Monitor:
 
         After a Monitor's first reading, these are routine ones: see GpuSource.read.
         """
-        return self._in_series(lambda: self._look(patience, forecast=events), events)
+        if events:
+            return self._in_series(lambda: self._present(patience), events=True)
+        return self._in_series(lambda: self._look(patience, forecast=False), events=False)
 
     def _in_series(self, look: Callable[[], Snapshot], events: bool) -> Snapshot:
         was_routine, snapshot = self._is_routine, look()
@@ -84,13 +86,17 @@ class Monitor:
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
         """For a single print-out: no events, and only as much history as the alerts need."""
         self._is_routine = False
-        snapshot = self._look(patience, forecast=True)
+        snapshot = self._present(patience)
         span = lookback(snapshot, self.settings.alerts)
         return self._judged(snapshot, HistoryReader(self.folders.state).read(snapshot.at, _labels(snapshot), span), ())
 
     def _judged(self, snapshot: Snapshot, history: tuple[Sample, ...], events: tuple[Event, ...]) -> Snapshot:
         snapshot = snapshot._replace(history=history, events=events)
         return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
+
+    def _present(self, patience: float) -> Snapshot:
+        """Reads the machine for show, with expected starts. The demo overrides this."""
+        return self._look(patience, forecast=True)
 
     def _look(self, patience: float, *, forecast: bool, decide: Decide = decisions) -> Snapshot:
         problems = self._pattern_problems

@@ -1,4 +1,4 @@
-"""Running tasks that no worker of this runner's reports on: an earlier runner started them, or their worker has been killed."""
+"""Follows the running tasks that an earlier runner started, or whose worker has been killed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
