@@ -18,7 +18,7 @@ class Fields:
 
     @classmethod
     def parse(cls, content: bytes) -> Fields:
-        """Empty, and so false, for anything but a JSON object."""
+        """Parses one JSON object. Anything else gives empty fields, which are false."""
         try:
             return cls(json.loads(content.decode(errors="replace").removeprefix("\ufeff")))
         except (ValueError, RecursionError):
@@ -28,12 +28,12 @@ class Fields:
         return bool(self.raw)
 
     def number(self, key: str) -> float | None:
-        """Never negative."""
+        """Reads a number that is not negative."""
         value = self.raw.get(key)
         return value if type(value) in (int, float) and 0 <= value < _LARGEST else None  # type: ignore[operator]
 
     def signed(self, key: str) -> float | None:
-        """Any finite number, such as a loss."""
+        """Reads any finite number, such as a loss."""
         value: Any = self.raw.get(key)
         return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
 

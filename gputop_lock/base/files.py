@@ -21,7 +21,7 @@ _swept: set[str] = set()  # once a process is enough, since every job starts new
 
 
 class Folder:
-    """Opened afresh for each access, so a folder that was deleted and made again just works.
+    """A shared folder. It is opened afresh for each access, so one that was deleted and made again just works.
 
     No link is followed to a file, nor on the way to one that is written, and no FIFO is waited for. O_CREAT is used
     only for new, random names: with fs.protected_regular, it fails on a colleague's file.
@@ -48,7 +48,7 @@ class Folder:
             os.close(folder)
 
     def names(self) -> list[str]:
-        """Empty if the folder is missing or unreadable."""
+        """Lists the folder. Empty if it is missing or unreadable."""
         try:
             with closing(os.open(self.path, _AS_FOLDER)) as folder:
                 return os.listdir(folder)
@@ -62,7 +62,7 @@ class Folder:
             return None
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
-        """An existing regular file. One to be written must have no other name, or it could be anyone's file."""
+        """Opens an existing regular file. One to be written must have no other name, or it could be anyone's."""
         return self.open_and_stat(name, flags)[0]
 
     def open_and_stat(self, name: str, flags: int = os.O_RDONLY) -> tuple[int, os.stat_result]:
@@ -84,7 +84,7 @@ class Folder:
             return self.open(name, flags)
 
     def read(self, name: str, limit: int) -> tuple[bytes, os.stat_result] | None:
-        """None for anything but a readable regular file within the limit."""
+        """Reads a whole file. None for anything but a readable regular file within the limit."""
         try:
             fd, found = self.open_and_stat(name)
             try:
@@ -95,7 +95,7 @@ class Folder:
             return None
 
     def publish(self, name: str, content: bytes, mode: int, *, locked: bool = False) -> int:
-        """A new file that is complete, and locked if asked, before it has a name. On a full disk it stays empty."""
+        """Makes a file that is complete, and locked if asked, before it has a name. On a full disk it stays empty."""
         with closing(self.descriptor()) as folder:
             return self._publish(folder, name, content, mode, locked)
 
@@ -161,14 +161,14 @@ class Folder:
                 self.remove(name)
 
     def remove(self, name: str) -> bool:
-        """False if it is gone, or is a colleague's, which can only be ignored."""
+        """Removes a file. False if it is gone, or is a colleague's, which can only be ignored."""
         with suppress(OSError), closing(self.descriptor()) as folder:
             os.unlink(name, dir_fd=folder)
             return True
         return False
 
     def make(self, name: str, mode: int) -> Folder:
-        """The subfolder, with this mode whatever the umask if it has to be made."""
+        """Makes the subfolder if it is missing, with this mode whatever the umask, and returns it."""
         if self.stat(name):
             return self / name
         draft = f".{os.urandom(6).hex()}.draft"  # so that a kill can't leave it closed to colleagues
@@ -233,7 +233,7 @@ def _complete(fd: int, content: bytes, mode: int, locked: bool) -> None:
 
 
 def _rename_without_replacing(folder: int, old: str, new: str) -> None:
-    """Raises FileExistsError if the new name is taken.
+    """Renames a file, or raises FileExistsError if the new name is taken.
 
     A link is the last resort: nobody writes to a file while it has two names, and gVisor's overlay keeps a separate
     flock for each name.
@@ -258,7 +258,7 @@ def fill(fd: int, content: bytes) -> None:
 
 
 def append_line(fd: int, line: bytes) -> None:
-    """One write to an O_RDWR | O_APPEND file. A line that a full disk cut short costs only itself."""
+    """Appends in one write to an O_RDWR | O_APPEND file. A line that a full disk cut short costs only itself."""
     size = os.fstat(fd).st_size
     torn = size > 0 and os.pread(fd, 1, size - 1) != b"\n"
     os.write(fd, b"\n" * torn + line + b"\n")
@@ -279,7 +279,7 @@ def try_lock(fd: int, mode: int) -> bool:
 
 
 def unlock(fd: int) -> None:
-    """Closing alone would leave the lock with every fork that shares the descriptor."""
+    """Unlocks and closes. Closing alone would leave the lock with every fork that shares the descriptor."""
     fcntl.flock(fd, fcntl.LOCK_UN)
     os.close(fd)
 

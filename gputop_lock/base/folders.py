@@ -46,7 +46,7 @@ class Folders:
                     raise FolderError(error) from None
 
     def _build(self) -> None:
-        """Under another name, so that nobody ever finds the folder half made or with its maker's umask."""
+        """Makes the state folder under another name, so that nobody finds it half made or with its maker's umask."""
         above, name = os.path.split(self.state.path)
         _make_parents(above)
         draft = Folder(above).make(f".{name}.{os.urandom(6).hex()}", _OPEN_TO_ALL)
@@ -95,7 +95,7 @@ class Folders:
                 yield uid, self.records / name
 
     def _owner_of(self, name: str) -> int | None:
-        """A user's folder is vouched for by its owner, and not by its name."""
+        """Finds whose records these are. A folder is vouched for by its owner, and not by its name."""
         found = self.records.stat(name)
         if found and name.partition(".")[0] == str(found.st_uid) and found.st_mode & 0o170022 == 0o040000:
             return found.st_uid

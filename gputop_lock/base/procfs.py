@@ -42,7 +42,7 @@ def read(path: str, limit: int = 1 << 16) -> bytes:
 
 
 def process(pid: int) -> Process | None:
-    """None for one that has ended, zombies included."""
+    """Reads a process's state. None for one that has ended, zombies included."""
     head, _, rest = read(f"{pid}/stat", 2048).rpartition(b")")
     fields = rest.split(maxsplit=20)
     # A leader whose other threads still run looks like a zombie too.
@@ -98,7 +98,7 @@ def owner(pid: int) -> int | None:
 
 
 def command(pid: int) -> str:
-    """Masked and cleaned."""
+    """Reads a process's command line, masked and cleaned."""
     words = os.fsdecode(read(f"{pid}/cmdline", 8192)).rstrip("\0").split("\0")
     if len(words) == 1:  # a title that the process gave itself, not a word to quote
         words = words[0].split()
@@ -106,7 +106,7 @@ def command(pid: int) -> str:
 
 
 def environment(pid: int) -> dict[str, str]:
-    """As the process was started. Empty for other users' processes."""
+    """Reads the environment that a process was started with. Empty for other users' processes."""
     pairs = (entry.partition("=") for entry in os.fsdecode(read(f"{pid}/environ", 0)).split("\0"))
     return {name: value for name, equals, value in pairs if name and equals}
 
@@ -121,7 +121,7 @@ def lineage(pid: int) -> list[Process]:
 
 
 def descendants(pid: int, but: Container[int] = ()) -> list[Process]:
-    """Without the processes in `but`, nor those of the stored queue, which a job may have started, and theirs."""
+    """Lists them, without the subtrees of `but` and of the stored queue, which a job may have started."""
     found: dict[int, Process] = {}
     children_of = _listed_children if _kernel_lists_children() else _scan_for_children()
     parents = [pid]
@@ -141,7 +141,7 @@ def orphans_with(variable: str, value: str) -> list[Process]:
 
 @cache
 def _kernel_lists_children() -> bool:
-    """False under gVisor, and without CONFIG_PROC_CHILDREN."""
+    """Whether /proc lists each thread's children: not under gVisor, nor without CONFIG_PROC_CHILDREN."""
     return os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 

@@ -30,7 +30,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 
 def hand_off(work: Callable[[], object]) -> None:
-    """To a daemon thread that has nothing to do, or else a new one: starting one costs as much as reading a GPU."""
+    """Runs the work on an idle daemon thread, or else a new one: starting one costs as much as reading a GPU."""
     try:
         orders = _idle.pop()
     except IndexError:

@@ -22,7 +22,7 @@ _LATE_SECONDS = 60  # the minute that is still on the clock is not the past
 
 
 def in_full(at: float) -> str:
-    """In a form that `parse_time` reads back."""
+    """Formats a moment with its date and zone, as `parse_time` reads it back."""
     return time.strftime("%a %Y-%m-%d %H:%M:%S %Z", time.localtime(at))
 
 
@@ -124,14 +124,14 @@ def calendar_day(year: int, month: int, day: int) -> date:
 
 
 def month_of(word: str) -> int | None:
-    """January is 1."""
+    """Reads a month's name or number. January is 1."""
     if word.isdecimal():
         return int(word)
     return None if (place := _place_in(_MONTHS, word)) is None else place + 1
 
 
 def weekday_of(word: str) -> int | None:
-    """Monday is 0."""
+    """Reads a weekday's name. Monday is 0."""
     return _place_in(_WEEKDAYS, word)
 
 

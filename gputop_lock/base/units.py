@@ -28,7 +28,7 @@ _SECONDS_PER_UNIT = {
 
 
 def parse_size(size: str | float) -> int:
-    """MiB, rounded up. G, GB and GiB all mean 1024 MiB, as they do on a GPU's box."""
+    """Reads a size as MiB, rounded up. G, GB and GiB all mean 1024 MiB, as they do on a GPU's box."""
     found = re.fullmatch(_SIZE, str(size).strip().lower())
     if not found:
         raise UsageError(f"'{clean(str(size), 40)}' is not a size: write 8g, 1.5gb, 512m or a number of MiB")
@@ -39,7 +39,7 @@ def parse_size(size: str | float) -> int:
 
 
 def parse_duration(duration: str | float) -> float:
-    """Seconds."""
+    """Reads a duration such as 90, 1h30m or 01:30:00, as seconds."""
     spelled = str(duration).strip().lower()
     spelled = f"{spelled}s" if re.fullmatch(_NUMBER, spelled) else _from_slurms_form(spelled)
     parts = re.findall(_DURATION_PART, spelled) if len(spelled) < 80 else []

@@ -24,7 +24,7 @@ def state_folder(source: str, named: str | None) -> str:
 
 @contextmanager
 def sole_runner(folder: str, fresh: bool) -> Iterator[None]:
-    """A forked worker does not keep the lock, so a run can resume while tasks of a killed runner go on."""
+    """Locks the folder for this runner. Workers don't keep the lock, so a run can resume beside their tasks."""
     lock = FileLock(os.path.join(folder, "runner.lock"), blocking=False)
     try:
         os.makedirs(folder, exist_ok=True)
@@ -42,7 +42,7 @@ def sole_runner(folder: str, fresh: bool) -> Iterator[None]:
 
 
 def is_running(log: str) -> bool:
-    """Every process of a task holds a lock on its log, whatever has become of gpulock's own."""
+    """Whether a task runs: each of its processes holds a lock on its log, whatever has become of gpulock's."""
     return is_being_written(Path(log))
 
 

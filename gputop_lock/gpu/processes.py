@@ -9,7 +9,7 @@ from gputop_lock.model import GpuProcess
 
 
 def identified(computing: Listed, drawing: Listed) -> tuple[GpuProcess, ...]:
-    """By pid. One can be in several lists, with the same memory."""
+    """Identifies the listed processes, in order of pid. One can be in several lists, with the same memory."""
     sizes: dict[int, int | None] = {}
     for pid, size in computing + drawing:
         sizes[pid] = sizes.get(pid) if size is None else max(size, sizes.get(pid) or 0)

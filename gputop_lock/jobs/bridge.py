@@ -34,7 +34,7 @@ def runs_unclaimed(ticket: Ticket) -> bool:
 
 
 class Bridge:
-    """A job runs on without it, if the folder can't be written."""
+    """A job's bridge, as its front holds it. The job runs on without it if the folder can't be written."""
 
     def __init__(self, folders: Folders, ticket: Ticket) -> None:
         self._folders, self._ticket = folders, ticket._replace(file=bridge_name(ticket.job.id))
@@ -66,7 +66,7 @@ class Bridge:
 
 
 def read_bridge(folders: Folders, job_id: str) -> Ticket | None:
-    """None unless it is held. The caller's own is removed if its process was killed."""
+    """Reads a job's bridge; None unless it is held. The caller's own is removed if its process was killed."""
     name = bridge_name(job_id)
     with suppress(OSError):
         fd, found = folders.jobs.open_and_stat(name)

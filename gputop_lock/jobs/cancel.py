@@ -39,7 +39,7 @@ def require_right_to_cancel(ticket: Ticket) -> None:
 def cancel(
     board: Board, tickets: Sequence[Ticket], kill_grace: float, tell: Callable[[str], object] = lambda _: None
 ) -> list[Ticket]:
-    """Returns those that are still there in the end, as with a process stuck in the driver.
+    """Cancels the jobs. Returns those that are still there in the end, as with a process stuck in the driver.
 
     `kill_grace` is for jobs that don't state their own grace. `tell` hears of a long wait.
     """

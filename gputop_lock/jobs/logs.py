@@ -34,7 +34,7 @@ def logged_ids() -> list[str]:
 
 
 def is_being_written(log: Path) -> bool:
-    """The job's processes hold a lock on their log."""
+    """Whether any of the job's processes lives: they hold a lock on their log."""
     with suppress(OSError), closing(os.open(log, os.O_RDONLY | os.O_NONBLOCK)) as fd:
         return not try_lock(fd, fcntl.LOCK_SH)
     return False
@@ -66,7 +66,7 @@ def note_front(job_id: str) -> None:
 
 
 def note_stopping(job_id: str, stop_signal: int, grace: float) -> None:
-    """For `cancel`, which stops a job without a ticket by itself."""
+    """Notes the job's signal and grace for `cancel`, which stops a job without a ticket by itself."""
     with suppress(OSError):
         log_path(job_id).with_suffix(".stop").write_text(f"{stop_signal} {grace}\n")
 
@@ -84,7 +84,7 @@ def save_status(job_id: str, status: int) -> None:
 
 
 def note_cancelled(job_id: str) -> None:
-    """For a job without a ticket to mark."""
+    """Marks a job that has no ticket as cancelled."""
     with suppress(OSError):
         log_path(job_id).with_suffix(".pid").chmod(CANCELLED_MODE)
 

@@ -22,7 +22,7 @@ class NoSuchJobError(UsageError):
 
 
 def live_tickets(board: Board, with_own_stored: bool = True) -> dict[str, Ticket]:
-    """By id. Waiters are read first, so one that starts meanwhile is seen. A forged twin can't hide my own.
+    """Lists all jobs by id. Waiters are read first, so one that starts is seen. A forged twin can't hide my own.
 
     A stored job's has no file.
     """
@@ -44,7 +44,7 @@ def find_id(
     folders: Folders,
     also_named: Callable[[str], dict[str, float]] = lambda _: {},
 ) -> str | None:
-    """Among `ids`, by its start; or by the name of one of the caller's own jobs.
+    """Finds a job among `ids` by the start of its id, or by the name of one of the caller's own jobs.
 
     A name goes to the job that waits or runs, or else to the only ended one that had it. `also_named` gives the times
     of ended ones that the ledger may lack, by id.

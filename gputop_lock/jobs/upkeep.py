@@ -22,7 +22,7 @@ _DRIVER_PATIENCE_SECONDS = 0.5
 
 
 class JobUpkeep:
-    """Nothing that goes wrong in it reaches the job."""
+    """Does a running job's chores at each tick. Nothing that goes wrong in it reaches the job."""
 
     def __init__(
         self,

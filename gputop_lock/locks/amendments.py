@@ -16,7 +16,7 @@ _MAX_BYTES = 4096
 
 
 def amended(folders: Folders, job: Job) -> Job:
-    """The job itself if it has no amendment from its owner."""
+    """Lays its owner's amendment over the job. Returns the very same job if that changes nothing."""
     read = folders.jobs.read(job.id + SUFFIX, _MAX_BYTES)
     if not (read and read[1].st_uid == job.uid and (fields := Fields.parse(read[0]))):
         return job

@@ -87,7 +87,7 @@ class TicketFolder:
 
 
 def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool) -> Ticket | None:
-    """The plugin does not flock its tickets: one counts while the process that wrote it lives."""
+    """Reads a ticket of the plugin's. It flocks none, so one counts while the process that wrote it lives."""
     pid = fields.whole("pid")
     process = procfs.process(pid) if pid else None
     if process is None or (uid := procfs.owner(process.pid)) is None:
@@ -112,7 +112,7 @@ class Board:
         self._lives: dict[str, LiveReader] = {}  # by id
 
     def claims(self, but: str = "") -> list[Ticket]:
-        """Oldest first, without the file `but`."""
+        """Reads the running jobs' claims, oldest first, without the file `but`."""
         self._claims.dead.clear()
         self._listed = self._list_jobs()
         found = [
@@ -200,7 +200,7 @@ class Board:
         return self._read_waiters(sorted(self._named_turns()))
 
     def before(self, turn: Turn, file: str) -> Iterator[Ticket]:
-        """Nearest first, each read only when it is asked for."""
+        """Yields the waiters before that turn, nearest first, each read only when it is asked for."""
         return self._read_waiters(sorted((each for each in self._named_turns() if each < (turn, file)), reverse=True))
 
     def leading(self, depth: int, but: str = "") -> list[Ticket]:
@@ -274,7 +274,7 @@ class Board:
 
 
 def _as_it_is(claim: Ticket, found: os.stat_result) -> Ticket:
-    """A job whose keeper is stopped or dead would not make way."""
+    """Takes a preemptible job for a regular one while its keeper is stopped or dead, as it would not make way."""
     if claim.job.preemptible and not is_beating(found):
         return claim._replace(job=claim.job._replace(preemptible=False))
     return claim

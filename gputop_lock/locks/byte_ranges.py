@@ -10,7 +10,7 @@ _MOST_RANGES = 4096
 
 
 def lock_range(fd: int, kind: int, start: int, length: int = 1) -> bool:
-    """False if someone else is in the way. A length of 0 reaches to the end."""
+    """Locks or unlocks a range; False if someone else is in the way. A length of 0 reaches to the end."""
     try:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
     except (BlockingIOError, PermissionError):
@@ -33,7 +33,7 @@ def others_ranges(fd: int, start: int, end: int) -> list[range]:
 
 
 def are_supported(fd: int) -> bool:
-    """False in older gVisors."""
+    """Whether the kernel has these locks. Older gVisors don't."""
     try:
         others_ranges(fd, 0, 1)
     except OSError as error:

@@ -65,7 +65,7 @@ class HeldLocks:
             return not self.released and self._claim.cancelled
 
     def time_limit(self) -> float | None:
-        """As last amended. The claim remembers it, in case the folder is wiped."""
+        """Reads the job's limit as last amended. The claim remembers it, in case the folder is wiped."""
         claim = self._claim
         if (job := amended(self._folders, claim.ticket.job)) is not claim.ticket.job:
             claim.ticket = claim.ticket._replace(job=job)
@@ -101,7 +101,7 @@ class HeldLocks:
                 os.close(self._replaced.pop())
 
     def _pin(self) -> None:
-        """systemd-tmpfiles leaves a flocked folder alone."""
+        """Flocks the state folder, so that systemd-tmpfiles leaves it alone."""
         old, self._pinned = self._pinned, self._folders.state.descriptor()
         try_lock(self._pinned, fcntl.LOCK_SH)
         if old is not None:

@@ -33,7 +33,7 @@ def lock_files(gpus: Sequence[str], shared: Container[str]) -> list[LockFile]:
 
 
 def make_lock_files(state: Folder, uuids: Sequence[str]) -> None:
-    """Early, or a plain `flock` would make one with its user's umask, closed to everyone else."""
+    """Makes the missing ones early, or a plain `flock` would make one that is closed to everyone else."""
     with suppress(OSError):
         for name in set(map(gpu_lock_name, uuids)).difference(state.names()):
             os.close(state.open_or_make(name))
@@ -45,7 +45,7 @@ def has_other_cards(state: Folder, uuids: Sequence[str]) -> bool:
 
 
 def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | None:
-    """The file, locked, or None if someone else has it. `locked_fd` is one that a watcher has locked already."""
+    """Opens and locks the file. None if someone else has it. `locked_fd` is one that a watcher has locked."""
     while True:
         fd = state.open_or_make(file.name) if locked_fd is None else locked_fd
         if not try_lock(fd, file.mode):

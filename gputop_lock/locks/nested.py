@@ -58,7 +58,7 @@ class NestedHold:
 
     @classmethod
     def begin(cls, folders: Folders, host: Ticket) -> "NestedHold | None":
-        """None if the host is ending."""
+        """Enters the host's grant. None if the host is ending."""
         marks, claim = presence.mark(folders.state, host.job.id, host.job.gpus), None
         # Asked only now that ours are in place: the host may have been killed since it was found.
         entered = marks is not None and host.job.id in presence.marks(folders.state, but=marks)

@@ -36,7 +36,7 @@ def is_deferring(found: os.stat_result) -> bool:
 
 
 def is_cancelled(found: os.stat_result) -> bool:
-    """Only a ticket's owner and root can take away its write bit, so only they can cancel."""
+    """Whether the ticket lacks its write bit, which only its owner and root can take away."""
     return not found.st_mode & stat.S_IWUSR
 
 
@@ -52,7 +52,7 @@ class OwnedTicket:
 
     @property
     def blank(self) -> bool:
-        """The disk was full."""
+        """Whether the ticket's file is empty, because the disk was full."""
         return os.fstat(self.fd).st_size == 0
 
     @property
@@ -84,7 +84,7 @@ class OwnedTicket:
 
 
 def mark_cancelled(folder: Folder, file: str, owner: int | None) -> None:
-    """Does nothing if the ticket has gone, or is not that user's."""
+    """Takes away the ticket's write bit, unless it has gone or is not that user's."""
     with suppress(OSError), closing(folder.open(file, os.O_WRONLY)) as fd:
         if os.fstat(fd).st_uid == owner:
             os.fchmod(fd, CANCELLED_MODE)

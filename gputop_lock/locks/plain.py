@@ -23,7 +23,7 @@ class Unticketed:
     def find(
         self, uuids: Sequence[str], claims: Sequence[Ticket], waiting: Sequence[Ticket]
     ) -> tuple[list[Ticket], list[Ticket]]:
-        """Holders, then waiters. Jobs that have lost their claims are the first holders."""
+        """Finds the holders, then the waiters. Jobs that have lost their claims are the first holders."""
         table, board = lock_table(), self._board
         grounds = table, uuids, [claim.file for claim in claims], [waiter.file for waiter in waiting]
         if table and grounds == self._nobody_with:
@@ -37,7 +37,7 @@ class Unticketed:
 def plain_users(
     board: Board, uuids: Sequence[str], claims: Sequence[Ticket], waiting: Sequence[Ticket], table: bytes | None = None
 ) -> tuple[list[Ticket], list[Ticket]]:
-    """Holders, then waiters."""
+    """Finds the holders, then the waiters, that use plain flock or the plugin."""
     files: dict[str, tuple[str, ...]] = {MACHINE_LOCK: ()}
     claimed = {uuid for claim in claims for uuid in claim.job.gpus}
     files |= {gpu_lock_name(uuid): (uuid,) for uuid in uuids if uuid not in claimed}

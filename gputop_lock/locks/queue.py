@@ -61,7 +61,7 @@ class WaitOverError(BusyError):
 
 class Waiter:
     def __init__(self, board: Board, ticket: Ticket, observer: Observer, *, already_there: bool = False) -> None:
-        """`already_there` is for a process that is on its GPUs: it passes those who can't have them anyway."""
+        """With `already_there`, for a process that is on its GPUs, it passes those who can't have them anyway."""
         self._board, self._folders, self._observer = board, board.folders, observer
         self._ticket, self._job, self._already_there = ticket, ticket.job, already_there
         self._watcher = Watcher()
@@ -176,14 +176,14 @@ class Waiter:
         )
 
     def _mark_if_blocked(self, outcome: Blocked) -> None:
-        """Then no GPU is kept for it, and 0.1.0 passes it."""
+        """Shows on the ticket whether the job is blocked. Then no GPU is kept for it, and 0.1.0 passes it."""
         aside = outcome.aside or self._job.preemptible or bool(outcome.behind and outcome.behind.job.blocked)
         if (aside, outcome.defers) != (self._own.blocked, self._own.deferring):
             self._own.blocked, self._own.deferring = aside, outcome.defers
             self._own.touch()
 
     def _still_blocked(self, blocked: Blocked) -> bool:
-        """As far as that is known without a look at the whole machine."""
+        """Whether the obstacle stands, as far as that is known without a look at the whole machine."""
         if blocked.behind:
             return (now := self._board.waiter(blocked.behind.file)) is not None and now.job == blocked.behind.job
         return time.monotonic() < self._rest_until
@@ -212,7 +212,7 @@ class Waiter:
         return Place(number, start if start and start.at > machine.terms.now + 1 else None)
 
     def _give_up_unless_about_to_start(self, blocked: Blocked, overdue: float) -> None:
-        """Jobs that arrive together on a free machine stand in line for a moment. That is not a busy machine."""
+        """Raises WaitOverError, but not for the moment in line of jobs that arrive together on a free machine."""
         if self._job.delay:
             raise WaitOverError(blocked.reason)
         if blocked.preempts:
@@ -269,7 +269,7 @@ class Waiter:
         return outcome
 
     def _predecessor(self) -> Ticket | None:
-        """Once there is none, only a stopped one could come back, and the scheduler sees to that."""
+        """Finds its user's earlier like job. Once there is none, the scheduler sees to a stopped one's return."""
         if self._leads or self._already_there:
             return None
         seen: dict[int, Ticket] = {}
@@ -281,7 +281,7 @@ class Waiter:
         return None if first is None else seen[id(first)]
 
     def _yield_to_writers(self, claims: Sequence[Ticket]) -> Blocked | None:
-        """Only to those found at the first look: later ones are the next waiter's, so neither side starves."""
+        """Waits for the plain flocks found at the first look. Later ones are the next waiter's, so neither starves."""
         if self._writers is None and claims:
             self._writers = writers_to_yield_to(self._board, claims)
         elif self._writers:

@@ -80,7 +80,7 @@ class StartAttempt:
     def attempt(
         self, claims: Sequence[Ticket], won: dict[str, int], meanwhile: Callable[[], object]
     ) -> HeldLocks | Blocked | None:
-        """None if things changed meanwhile, and it is worth deciding again at once."""
+        """Takes the job's GPUs, or says what blocks it. None if things changed, and it is worth deciding again."""
         unclaimed = self._board.unclaimed(claims, self._observer.uuids)
         holders = [*claims, *unclaimed, *self.plain_holders()]
         machine = self._observer.declared(holders)
@@ -109,7 +109,7 @@ class StartAttempt:
         )
 
     def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:
-        """Waiters read at different moments and may see other things, so none waits long for one who should start."""
+        """Asks the scheduler, and passes a rival that should have started: it may see other things than we do."""
         me = self._job._replace(blocked=machine.measured)  # what a reading shows of this job counts at once
         machine = machine._replace(queue=sorted([me, *(each.job for each in rivals)], key=lambda job: job.turn))
         now, due_since = time.monotonic(), dict[str, float]()
@@ -131,7 +131,7 @@ class StartAttempt:
         return verdict
 
     def _is_due_to_measure(self, machine: Machine, has_room: bool) -> bool:
-        """Or GPUs would be kept for a job that a lost card or an outside process stops. A narrow job keeps none."""
+        """Whether to read the driver, lest GPUs be kept for a job that a lost card or an outside process stops."""
         if self._is_blocked:
             return True
         if self._due_since:  # by declarations a rival should start: if it is slow to, a reading may show why
@@ -161,7 +161,7 @@ class StartAttempt:
         return machine
 
     def _await_freed_memory(self, gpus: Sequence[str], machine: Machine) -> Blocked | None:
-        """A killed holder's memory may be freed later than its lock, and by then no process is listed for it."""
+        """Waits a moment for a killed holder's memory, which may be freed after its lock and its process."""
         full = tuple(gpu.label for uuid in gpus if (gpu := machine.gpus[uuid]).unlisted_mib > machine.busy_mib)
         if not full or not self.has_waited or self._job.shared or self._job.ignore_busy:
             return None
@@ -169,7 +169,7 @@ class StartAttempt:
         return Blocked((Obstacle("settling", full),), unwatchable=True) if time.monotonic() < self._settled_at else None
 
     def _require_that_they_exist(self, machine: Machine) -> None:
-        """A lost card may come back; a MIG instance that has been destroyed does not."""
+        """Raises UsageError if the job needs a GPU that is gone for good, as a destroyed MIG instance is."""
         gone = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.closed]
         if gone and len(self._job.gpus) - len(gone) < self._job.count:
             raise UsageError(f"GPU {gone[0].label} is {gone[0].error}, and the request can't be met without it")

@@ -50,7 +50,7 @@ def pid_of(pid: int) -> Pid:
 
 
 def new_id() -> str:
-    """Starts with a letter and goes on with a digit, so that it reads as neither a number nor a word."""
+    """Makes a job's id: a letter and a digit first, so that it reads as neither a number nor a word."""
     first, second, *rest = os.urandom(6)
     both = _ID_LETTERS + _ID_DIGITS
     tail = "".join(both[byte % len(both)] for byte in rest)
@@ -117,7 +117,7 @@ def is_ours(fields: Fields) -> bool:
 
 
 def decode_ticket(fields: Fields, file: str, uid: int) -> Ticket | None:
-    """One of ours. The owner comes from the file, never from its content."""
+    """Reads a ticket of ours. The owner comes from the file, never from its content."""
     in_name = parse_waiting_name(file)
     job_id = in_name[1] if in_name else file.removesuffix(".json")
     if not OUR_ID.fullmatch(job_id):

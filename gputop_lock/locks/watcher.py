@@ -31,7 +31,7 @@ class Watcher:
         self._won: dict[str, int] = {}
 
     def watch(self, folder: Folder, name: str, mode: int = fcntl.LOCK_SH, *, keep: bool = False) -> None:
-        """With `keep` the lock is not let go again, or a stream of plain flocks would always get in between."""
+        """Blocks on the file's lock in the background. With `keep` it is kept, or plain flocks would get in between."""
         if name in self._watching:
             return
         try:
@@ -72,7 +72,7 @@ class Watcher:
         return name in self._watching
 
     def wait(self, seconds: float) -> bool:
-        """True if something came free."""
+        """Sleeps until something comes free, and returns whether it did."""
         woken = self._woken.wait(seconds)
         if woken:
             self._woken.clear()

@@ -28,7 +28,7 @@ _MOST_CLASHES_NAMED = 4
 def book(
     monitor: Monitor, request: Request, visible: str | None, at: float, seconds: float, name: str
 ) -> tuple[Booking, Snapshot]:
-    """Returns the booking, and the machine as it was found. Raises UsageError, or BusyError for a clash."""
+    """Books GPUs, and returns the machine too as it was found. Raises UsageError, or BusyError for a clash."""
     folders, me = monitor.folders, os.geteuid()
     folders.prepare()
     if not switch.is_enabled(folders):

@@ -14,7 +14,7 @@ _TICKS_A_SECOND, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZ
 
 
 class HostLoad:
-    """For one thread. It remembers the last look, from which CPU use is counted."""
+    """Measures the host's load, for one thread. It remembers the last look, from which CPU use is counted."""
 
     def __init__(self) -> None:
         self._host_ticks = _host_ticks()

@@ -24,7 +24,7 @@ _URL_TOKEN = re.compile(r"(https?://)[^\s/:@]+(?=@)")
 
 
 class Inspector:
-    """For one thread. It remembers the last look, from which CPU use is counted."""
+    """Reads Details, for one thread. It remembers the last look, from which CPU use is counted."""
 
     def __init__(self, folders: Folders) -> None:
         self._board = Board(folders)

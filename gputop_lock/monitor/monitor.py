@@ -34,7 +34,7 @@ _MOST_WAITERS_SEEN = 50
 
 
 class Monitor:
-    """For one thread, except `set_enabled`."""
+    """Reads one machine's Snapshots, and records them. For one thread, except `set_enabled`."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Monitor:
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
-        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts.
+        """Reads the machine, waiting `patience` seconds for the driver. Without `events` it has no starts either.
 
         After a Monitor's first reading, these are routine ones: see GpuSource.read.
         """
@@ -84,7 +84,7 @@ class Monitor:
         return snapshot
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
-        """For a single print-out: no events, and only as much history as the alerts need."""
+        """Reads the machine for a single print-out: no events, and only as much history as the alerts need."""
         self._is_routine = False
         snapshot = self._present(patience)
         span = lookback(snapshot, self.settings.alerts)

@@ -98,13 +98,13 @@ def store(folders: Folders, booking: Booking) -> None:
 
 
 def remove(folders: Folders, booking: Booking) -> bool:
-    """False if it is gone already, or is not the caller's to remove."""
+    """Removes a booking's file. False if it is gone already, or is not the caller's to remove."""
     records = None if booking.uid is None else folders.records_of(booking.uid)
     return records is not None and (records / FOLDER).remove(f"{booking.id}.json")
 
 
 def remove_ended(folders: Folders, now: float) -> None:
-    """Of the caller's own. Nobody else can."""
+    """Removes the caller's bookings that are over. Nobody else can."""
     if records := folders.records_of(os.geteuid()):
         for _, booking in _bookings_in(records / FOLDER, os.geteuid()):
             if booking.until <= now:

@@ -42,7 +42,7 @@ class HistoryWriter:
         return _all_far(self._seen, now, gap)
 
     def append(self, snapshot: Snapshot) -> bool:
-        """False if someone else was quicker, or the file can't be written."""
+        """Adds a sample. False if someone else was quicker, or the file can't be written."""
         with suppress(OSError), closing(self._state.open_or_make(HISTORY, os.O_RDWR | os.O_APPEND)) as fd:
             guard = self._guard()
             try:
@@ -69,7 +69,7 @@ class HistoryWriter:
         return None
 
     def _trim(self, fd: int) -> None:
-        """In place, because only its owner could replace the file."""
+        """Drops the oldest lines in place, because only its owner could replace the file."""
         if os.fstat(fd).st_size <= _MAX_BYTES and self._count_lines(fd) < _MOST_LINES:
             return
         lines = [line for line in tail(fd, _MAX_BYTES // 2).split(b"\n")[:-1] if _AT.match(line)]
@@ -121,7 +121,7 @@ class HistoryReader:
         self._offset, self._ending = 0, b""
 
     def read(self, now: float, labels: Mapping[str, str], span: float = SPAN_SECONDS) -> tuple[Sample, ...]:
-        """What an earlier call with a shorter span has passed over does not come back."""
+        """Reads the samples of the last `span` seconds. What a call with a shorter span has dropped stays out."""
         if labels and labels != self._decoder.labels:
             self._decoder, self._samples, self._offset, self._ending = SampleDecoder(labels), (), 0, b""
         oldest, newest = now - min(span, SPAN_SECONDS) - 2 * STEP_SECONDS, now + _FUTURE_SECONDS

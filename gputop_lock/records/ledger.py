@@ -36,7 +36,7 @@ def _files(folder: Folder) -> list[str]:
 
 
 def ledger_files(folder: Folder, now: float) -> list[str]:
-    """Oldest first, without those that a wrong clock has dated in the future."""
+    """Lists a user's files, oldest first, without those that a wrong clock has dated in the future."""
     return [name for name in _files(folder) if name[7:15] <= day_name(now + 60)]
 
 
@@ -52,7 +52,7 @@ def event_for(job: Job, kind: EventKind, cause: str) -> Event:
 
 
 def record(folders: Folders, event: Event) -> None:
-    """Never fails: a job matters more than its record."""
+    """Appends the event to the caller's ledger. Never fails: a job matters more than its record."""
     stored = {
         key: round(value, 3) if isinstance(value, float) and key != "loss" else value
         for key, value in event._asdict().items()
@@ -91,7 +91,7 @@ def _prune(mine: Folder, names: list[str], now: float) -> None:
 
 
 def roll_up_name(name: str, size: int) -> str:
-    """It holds the file's size, since a killed job's record may be added to a day that is long over."""
+    """Names a file's roll-up, with its size, since a killed job's record may be added to a day long over."""
     return f"{ROLL_UP}-{name[7:20]}-{size:07}.json"
 
 
@@ -164,7 +164,7 @@ def decode_event(line: bytes, uid: int) -> Event | None:
 
 
 def events_since(folders: Folders, since: float, only_uid: int | None = None, holding: bytes = b"") -> Iterator[Event]:
-    """User by user, in the order written. Lines without the bytes `holding` are passed over unparsed."""
+    """Yields the events user by user, as written. Lines without the bytes `holding` are passed over unparsed."""
     for uid, folder in folders.everyones_records(only_uid):
         for name in _files(folder):
             read = folder.read(name, 2 * MAX_FILE_BYTES) if name[7:15] >= day_name(since) else None

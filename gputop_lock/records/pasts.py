@@ -38,7 +38,7 @@ class PastReader:
         self.changed_at = float("-inf")  # when a holder was last found gone, on the monotonic clock
 
     def note(self, holders: Sequence[Job], now: float, uptime: float) -> None:
-        """A job frees its GPUs before it writes its record. Its successor is chosen just then, so it is remembered."""
+        """Remembers the holders that have just gone: their successors are chosen before they are on record."""
         before, self._holders = self._holders, {(job.uid, job.id, job.uptime): job for job in holders}
         is_recent, self._noted_at = 0 <= now - self._noted_at < _UNRECORDED_SECONDS, now
         self._ended = [each for each in self._ended if 0 <= now - each[1].ended < _UNRECORDED_SECONDS]

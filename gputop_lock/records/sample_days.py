@@ -75,7 +75,7 @@ def _read_day(usage: Folder, name: str) -> Series:
 
 
 def add_to_days(usage: Folder, lines: bytes) -> None:
-    """Raises OSError."""
+    """Adds the latest samples to the files of their days. Raises OSError."""
     for day, new in series_by_day(lines).items():
         old = _read_day(usage, file_of(day))
         usage_folder.write(usage, file_of(day), encode_day(old | {key: old.get(key, 0) | new[key] for key in new}))

@@ -26,7 +26,7 @@ class TermsReader:
         return (*self.policy_file.faults, *self._bookings.faults)
 
     def read(self, holders: Sequence[Job] | None = None) -> Terms:
-        """Pass the holders whenever they have just been listed."""
+        """Reads the policy, drains and bookings. Pass the holders whenever they have just been listed."""
         now, uptime = time.time(), procfs.uptime()
         self.policy_file = self._policy.read()
         policy = self.policy_file.policy

@@ -35,7 +35,7 @@ def booked_for(uid: int | None, machine: Machine) -> set[str]:
 
 
 def is_promised(job: Job, gpu: Gpu, machine: Machine) -> bool:
-    """To someone else, now or later. Such a card is chosen last."""
+    """Whether someone else has booked the card, now or later. Such a card is chosen last."""
     return any(gpu.uuid in each.gpus and each.uid != job.uid for each in machine.terms.bookings)
 
 

@@ -28,12 +28,12 @@ class Start(NamedTuple):
 
 
 def starts(machine: Machine) -> Iterator[Start]:
-    """Soonest first. It assumes that nobody else submits anything."""
+    """Forecasts the waiters' starts, soonest first. It assumes that nobody else submits anything."""
     return _Forecast(machine).play() if machine.queue else iter(())
 
 
 def start_of(job: Job, machine: Machine) -> Start | None:
-    """For a job in the queue, or one that would join it now."""
+    """Forecasts the start of a job in the queue, or of one that would join it now."""
     return next(
         (each for each in starts(joined(job, machine)) if (each.job.id, each.job.uid) == (job.id, job.uid)), None
     )

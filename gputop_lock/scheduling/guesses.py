@@ -42,12 +42,12 @@ def _cautious(lengths: Sequence[float]) -> float:
 
 
 def expected_length(waiter: Job, terms: Terms) -> float:
-    """NEVER for a waiter of which nothing is known."""
+    """Guesses for how long a waiter will run. NEVER if nothing is known of it."""
     return min(max(guess(waiter, terms).seconds, _SHORTEST_SECONDS), terms.policy.limit_of(waiter) or NEVER)
 
 
 def time_left(holder: Job, terms: Terms) -> float:
-    """Always finite. A job that has outlasted its guess is expected to overrun it by as much again."""
+    """Guesses the seconds left, always finite. A job that has outlasted its guess overruns it by as much again."""
     (seconds, basis), age = guess(holder, terms), terms.age(holder)
     if basis in (None, "user"):
         seconds = max(_UNKNOWN_SECONDS if basis is None else seconds, _GROWTH * age, _SHORTEST_SECONDS)

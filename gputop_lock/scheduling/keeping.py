@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
 
 def keep_for(waiter: Job, machine: Machine) -> Keep | None:
-    """None for a waiter that would not start even if every job ended."""
+    """Decides which GPUs are kept for a waiter. None if it would not start even if every job ended."""
     waits = waits_for(waiter, machine, lambda job: time_left(job, machine.terms))
     if (due := soonest(waits, waiter.count)) == NEVER:
         return None

@@ -11,7 +11,7 @@ def goes_by_arrival(job: Job) -> bool:
 
 
 def shape_of(job: Job) -> Hashable:
-    """Of the jobs of one shape, each `precedes` the later ones."""
+    """Gives a key that like jobs share. Of the jobs of one shape, each `precedes` the later ones."""
     terms = job.shared, job.need_mib, job.cap_percent, job.time_limit, job.ignore_busy, job.preemptible, job.legacy
     return job.uid, job.gpus, job.count, job.priority, terms
 
@@ -32,5 +32,5 @@ def precedes(earlier: Job, job: Job) -> bool:
 
 
 def predecessor(job: Job, nearest_first: Iterable[Job]) -> Job | None:
-    """It reads no further than it must, so a long queue costs each waiter one ticket."""
+    """Finds the first that `precedes` the job, and reads no further, so a long queue costs each waiter one ticket."""
     return next((each for each in nearest_first if precedes(each, job)), None)

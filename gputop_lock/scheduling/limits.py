@@ -16,7 +16,7 @@ class Ceiling(NamedTuple):
 
 
 def ceiling_of(holder: Job, machine: Machine) -> Ceiling | None:
-    """The strictest. It is no bar to shortening a limit."""
+    """Finds the strictest ceiling on a running job's limit. It is no bar to shortening a limit."""
     return min(_ceilings(holder, machine), default=None)
 
 

@@ -91,7 +91,7 @@ def gather(
     terms: Terms,
     all_lost: bool = False,
 ) -> Machine:
-    """Leaves out the waiters that have started since they were listed."""
+    """Builds a Machine, without the waiters that have started since they were listed."""
     # The others go by a pid, which can do both.
     started = {(job.uid, job.id) for job in holders if job.kind not in ("plugin", "flock")}
     # The plugin's waiters are no part of our order until they block on `lock`, which is when a plain flock shows.

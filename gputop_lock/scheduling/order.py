@@ -26,7 +26,7 @@ def recent_use(uid: int | None, machine: Machine) -> float:
 
 
 def standing(uid: int | None, machine: Machine) -> float:
-    """The lowest goes first."""
+    """Weighs a user's recent and coming use by their share. The lowest goes first."""
     used = recent_use(uid, machine)
     return (used + coming_use(uid, used, machine)) / _share(uid, machine)
 
@@ -60,7 +60,7 @@ def _share(uid: int | None, machine: Machine) -> float:
 
 
 def standings_in(machine: Machine) -> dict[int | None, float]:
-    """Of those who wait. One who waits alone needs none, which spares reading their past."""
+    """Gives the standing of each user who waits. One who waits alone needs none, which spares reading their past."""
     users = {job.uid for job in machine.queue}
     return {uid: standing(uid, machine) if len(users) > 1 else 0.0 for uid in users}
 

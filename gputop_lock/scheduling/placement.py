@@ -71,7 +71,7 @@ def wait_for(job: Job, gpu: Gpu, machine: Machine, time_left: Callable[[Job], fl
 
 
 def waits_for(job: Job, machine: Machine, time_left: Callable[[Job], float]) -> dict[str, float]:
-    """By UUID."""
+    """Gives `wait_for` of each GPU that the job could use, by UUID."""
     known: dict[int, float] = {}
 
     def left(holder: Job) -> float:

@@ -14,7 +14,7 @@ MOST_PER_USER = 50
 
 
 def overlap(one: Booking, other: Booking) -> bool:
-    """In time. One may begin at the moment that the other ends."""
+    """Whether two bookings overlap in time. One may begin at the moment that the other ends."""
     return one.at < other.until and other.at < one.until
 
 
@@ -74,7 +74,7 @@ def without_clashes(oldest_first: Iterable[Booking]) -> list[Booking]:
 
 
 def why_unbookable(gpu: Gpu, policy: Policy) -> str | None:
-    """To follow "GPU 0 is"."""
+    """Says why the card can't be booked, to follow "GPU 0 is"."""
     if gpu.drain is not None:
         return f"drained ({gpu.drain})"
     return "kept for short jobs" if policy.is_for_short_jobs(gpu) else gpu.withheld

@@ -24,7 +24,7 @@ from gputop_lock.stored.roots_orders import order_cancel, withdraw_order
 def cancel_jobs(
     board: Board, jobs: Sequence[Job], kill_grace: float, tell: Callable[[str], object] = lambda _: None
 ) -> list[str]:
-    """Returns the ids of those that would not end. Raises UsageError, before any is cancelled, for another user's."""
+    """Cancels the jobs, and returns the ids of those that would not end. Raises UsageError first for another's."""
     for job in jobs:
         require_right_to_cancel(Ticket(job))
     catalog, ids = Catalog(board), [job.id for job in jobs]
@@ -49,7 +49,7 @@ def cancel_jobs(
 
 
 def _end_the_waiting(catalog: Catalog, ids: Sequence[str]) -> set[str]:
-    """The latest first, or it would be skipped for the end of an earlier one."""
+    """Ends the stored jobs that wait: the latest first, or it would be skipped for the end of an earlier one."""
     if (store := catalog.store) is None:
         return set()
     waiting = [entry for entry in map(store.read, ids) if entry and entry.stage == "waiting"]
@@ -62,7 +62,7 @@ def _end_the_waiting(catalog: Catalog, ids: Sequence[str]) -> set[str]:
 
 
 def _order(board: Board, others: Sequence[Job]) -> None:
-    """Also for those that have a ticket now, which may be taken from them at any moment."""
+    """Leaves root's orders to cancel, also for jobs that have a ticket now: they may lose it at any moment."""
     for job in others:
         if job.stored:
             note_roots_cancel(board.folders, job)
@@ -74,7 +74,7 @@ def _order(board: Board, others: Sequence[Job]) -> None:
 
 
 def _await_orders(board: Board, others: Sequence[Job]) -> None:
-    """An order for a paused job stays, and is obeyed when its queue resumes."""
+    """Waits until root's orders are obeyed. One for a paused job stays until its queue resumes."""
     deadline, pending = time.monotonic() + RECORD_LAG_SECONDS, [job.id for job in others]
     while pending:
         live = live_tickets(board)

@@ -18,7 +18,7 @@ from gputop_lock.stored.store import Store
 
 
 class Catalog:
-    """What it lists, it lists once: make another to look again."""
+    """Looks up jobs. What it lists, it lists once: make another to look again."""
 
     def __init__(self, board: Board) -> None:
         self.board, self.folders = board, board.folders

@@ -46,7 +46,7 @@ class _Changed(NamedTuple):
 
 
 class Update:
-    """Raises UsageError on being made unless every job can take the change."""
+    """One change to several jobs. Raises UsageError on being made unless every job can take it."""
 
     def __init__(self, monitor: Monitor, jobs: Sequence[Job], change: Change) -> None:
         self._catalog, self._change = Catalog(monitor.board), change
@@ -82,7 +82,7 @@ class Update:
         return _Changed(job, entry, runs, runs or ticket is not None)
 
     def carry_out(self) -> list[str]:
-        """Returns what to tell the user, once the change has taken effect."""
+        """Makes the change, and returns what to tell the user once it has taken effect."""
         catalog, store = self._catalog, self._catalog.store
         for job_id in set(amendments.own_ids(catalog.folders)) - self._live.keys():
             if not (store and store.stage_of(job_id) == "started"):  # of a job that was killed

@@ -112,7 +112,7 @@ class _Dispatcher:
         return job_id in self._fronts and any(job.id == job_id for job in self._ticketed())
 
     def _publish(self) -> None:
-        """On a full disk jobs are started all the same."""
+        """Publishes the index for colleagues. On a full disk jobs are started all the same."""
         self._is_published = False
         self._openings.look_again()
         with suppress(OSError, GpulockError):
@@ -127,7 +127,7 @@ class _Dispatcher:
                 caller.send(b"\n", socket.MSG_NOSIGNAL)
 
     def _dismiss_fronts(self, in_line: list[str], wanted: list[str]) -> None:
-        """Those that are no longer wanted, and those that have to join the queue again behind an earlier job."""
+        """Dismisses the fronts that are no longer wanted, or have to join the queue again behind an earlier job."""
         backlog, now = self._backlog, time.monotonic()
         first = [backlog.waiting[job_id].job for job_id in in_line]
         unwanted = [each for each, since in self._fronts.items() if each not in wanted and now > since + _TRIAL_SECONDS]
@@ -151,7 +151,7 @@ class _Dispatcher:
         return [job_id for job_id, at in self._dismissed.items() if time.monotonic() < at + _LEAVING_SECONDS]
 
     def _start_a_front(self, wanted: list[str]) -> None:
-        """One at a time, so that their tickets are in order."""
+        """Starts the next wanted front: one at a time, so that their tickets are in order."""
         if all(time.monotonic() > since + _ANSWER_SECONDS for since in self._starting.values()):
             for job_id in wanted:
                 if job_id in self._leaving() or (job_id not in self._fronts and self._start_front(job_id)):
@@ -165,7 +165,7 @@ class _Dispatcher:
         return [job.id for job in backlog.ordered if not job.count and job.id in backlog.ready_since][: max(0, room)]
 
     def _start_front(self, job_id: str) -> bool:
-        """False if it has one already, or can't have one."""
+        """Starts a job's front, or notes why it can't. False if it has one already."""
         try:
             if logs.front_of(job_id) or (log := logs.take_log(job_id)) is None:
                 self._fronts[job_id] = time.monotonic()

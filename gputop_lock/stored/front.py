@@ -126,7 +126,7 @@ class _Front(Caller):
             raise _TroubleError(str(error)) from None
 
     def _answer(self, **answer: object) -> bool:
-        """False if whoever started this process has had its answer."""
+        """Answers whoever started this process. False if they have had their answer."""
         if not self._answers:
             return False
         with suppress(OSError), closing(self._answers.pop()) as fd:

@@ -22,7 +22,7 @@ _INSTEAD = "save it to a file, and name that in the command"
 
 
 def take_inputs(argv: Sequence[str]) -> dict[int, bytes]:
-    """By descriptor. Raises UsageError for input that the command needs, and that can't be stored."""
+    """Reads the command's inputs, by descriptor. Raises UsageError for one that it needs and can't be stored."""
     named = {int(number) for word in argv for number in re.findall(r"/(?:dev|proc/self)/fd/([0-9]{1,4})\b", word)}
     inputs = {fd: _whole(fd, f"/dev/fd/{fd}") for fd in sorted(named.intersection(inherited_descriptors()))}
     if content := _standard_input(needed=0 in named or names_stdin(argv)):

@@ -9,7 +9,7 @@ _SUFFIX = ".cancel"
 
 
 def order_cancel(folders: Folders, job_id: str) -> None:
-    """Raises OSError."""
+    """Leaves root's order to cancel the job. Raises OSError."""
     folders.jobs.replace(job_id + _SUFFIX, b"")
 
 

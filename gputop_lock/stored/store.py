@@ -95,7 +95,7 @@ class Store:
         raise FileNotFoundError(job_id)
 
     def read(self, job_id: str) -> Entry | None:
-        """None if there is no such job, or its file can't be opened."""
+        """Reads a job's facts. None if there is no such job, or its file can't be opened."""
         try:
             fd, stage = self._open(job_id)
             with open(fd, "rb") as file:
@@ -107,12 +107,12 @@ class Store:
             return None
 
     def entries(self, *stages: Stage) -> list[Entry]:
-        """In the order of their submission."""
+        """Reads the jobs at these stages, in the order of their submission."""
         ids = {job_id for stage in stages for job_id in self.ids(stage)}
         return sorted(filter(None, map(self.read, ids)), key=lambda entry: entry.job.since)
 
     def recipe(self, job_id: str) -> bytes:
-        """Raises OSError."""
+        """Reads the line with all that is needed to run the job. Raises OSError."""
         with open(self._open(job_id)[0], "rb") as file:
             file.readline()
             return file.readline()
@@ -125,7 +125,7 @@ class Store:
                 os.fsync(fd)
 
     def move(self, job_id: str, stage: Stage, to: Stage, durably: bool = True) -> bool:
-        """False if the job is not at that stage."""
+        """Moves the job to another stage. False if it is not at `stage`."""
         try:
             os.rename(self._path(stage, job_id), self._path(to, job_id))
         except FileNotFoundError:
@@ -138,7 +138,7 @@ class Store:
         _sync(f"{self.path}/{stage}")
 
     def end(self, job_id: str, stage: Stage, outcome: Outcome, durably: bool = True) -> bool:
-        """False if the job is not at that stage. Of several outcomes the first counts."""
+        """Ends the job. False if it is not at that stage. Of several outcomes the first counts."""
         # A waiting job may yet start, so there the rename decides, and the outcome follows.
         if stage == "waiting" and not self.move(job_id, stage, "ended", False):
             return False

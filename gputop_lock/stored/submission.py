@@ -30,7 +30,7 @@ from gputop_lock.stored.store import Store
 
 
 def submit(spec: JobSpec, conditions: Conditions, inputs: dict[int, bytes], monitor: Monitor, job_id: str = "") -> str:
-    """Returns the job's id once it is stored and listed. Raises GpulockError, and then nothing is stored."""
+    """Stores a job, and returns its id once it is listed. Raises GpulockError, and then nothing is stored."""
     spec.command.require_sense()
     spec.command.require_program()
     submission = Submission(monitor, job_id)

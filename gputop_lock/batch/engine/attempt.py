@@ -51,7 +51,7 @@ class Terms(NamedTuple):
 
 
 class Attempt:
-    """The signals in AWAITED must be blocked, and this process must adopt orphans."""
+    """Runs a task once. The signals in AWAITED must be blocked, and this process must adopt orphans."""
 
     def __init__(self, task: Task, slot: TaskSlot, log: int, terms: Terms) -> None:
         self._task, self._slot, self._log, self._terms = task, slot, log, terms

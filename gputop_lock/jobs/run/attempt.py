@@ -50,7 +50,7 @@ class Ending(NamedTuple):
 
 
 class Attempt:
-    """Made before the wait. For `run`, the job must have its lease, and the keeper's signals must be blocked."""
+    """One attempt, made before the wait. `run` needs the job's lease, and the keeper's signals blocked."""
 
     def __init__(self, life: Lifecycle, surroundings: Surroundings) -> None:
         self._life, self._surroundings, self._front_pid = life, surroundings, os.getpid()

@@ -41,7 +41,7 @@ class Listeners(NamedTuple):
 
 
 class Keeper:
-    """All signals in AWAITED and FROM_FRONT must be blocked."""
+    """Keeps one attempt of a job. All signals in AWAITED and FROM_FRONT must be blocked."""
 
     def __init__(
         self,
