@@ -36,5 +36,6 @@ class Openings:
 
 
 def _starting(snapshot: Snapshot) -> list[str]:
-    own = (job for job in snapshot.waiting if job.uid == os.geteuid() and job.stored)
-    return [job.id for job in own if not job.obstacles or job.obstacles[0].kind == "preempting"]
+    """Picks those that could start. One that preempts counts with a ticket too, or it would lose that meanwhile."""
+    own = (job for job in snapshot.waiting if job.uid == os.geteuid())
+    return [job.id for job in own if (job.obstacles[0].kind == "preempting" if job.obstacles else job.stored)]

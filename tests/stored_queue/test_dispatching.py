@@ -355,3 +355,15 @@ def test_no_job_is_preempted_for_a_stored_job_behind_a_blocked_waiter(one_gpu):
         "print(Monitor(Settings(busy_memory=4096), Folders.locate()).preemptor(sys.argv[1]))"
     )
     assert one_gpu.call("python", "-c", script, filler.id).stdout == "None\n"
+
+
+def test_a_job_from_far_back_keeps_its_place_while_a_preemptible_one_makes_way(machine):
+    machine.driver.gpus(2)
+    machine.hold("--devices", "0", uid=ML2).running()
+    machine.start("run", "--preemptible", "--grace", "8", "-c", 'trap "" TERM; touch up; sleep 600', uid=ML1)
+    wait_for((machine.work / "up").exists)
+    for _ in range(3):
+        submit(machine, "--devices", "0", "--", "true")
+    job = submit(machine, "--devices", "1", "--", "true")
+    assert machine.gpulock("wait", job).returncode == 0
+    assert machine.gpulock("logs", job).stdout.count("making way") == 1
