@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.errors import UsageError
 from gputop_lock.gpu.source import Reading
 from gputop_lock.jobs.nesting import able_to_host, enclosing_job, open_reservations
-from gputop_lock.jobs.notices import say
+from gputop_lock.jobs.notices import say, warn
 from gputop_lock.jobs.spec import JobSpec
 from gputop_lock.jobs.variables import NESTED, NO_GPU, indexes_may_differ, job_variables, memory_limits
 from gputop_lock.locks.held_locks import HeldLocks
@@ -75,8 +76,7 @@ def resolved(spec: JobSpec, job: Job, monitor: Monitor, gpus: Sequence[Gpu]) -> 
 def announce_policy(monitor: Monitor, time_limit: float | None, what: str = "this job") -> None:
     """Tells the user of a broken policy file, and of the limit that the policy gives to a job that has none."""
     policy = monitor.terms.read().policy
-    for fault in monitor.terms.policy_file.faults:
-        say(f"warning: {fault}")
+    warn(monitor.terms.policy_file.faults)
     if policy.max_time and not time_limit:
         say(f"the policy limits {what} to {format_span(policy.max_time)}")
 
@@ -99,11 +99,8 @@ class Applicant:
         if self._spec.separate:
             return self._through_the_queue(already_there, waited_before)
         if (host := self._enclosing_job()) and (hold := NestedHold.begin(folders, host)):
-            try:
+            with _released_on_error(hold):
                 return self._inside(hold)
-            except BaseException:
-                hold.release()
-                raise
         if lease := self._in_own_reservation():
             return lease
         if inherited_machine_lock(folders.state):
@@ -130,11 +127,8 @@ class Applicant:
         self.queued = ticket.job
         waiter = Waiter(monitor.board, ticket, observer, already_there=already_there)
         locks = waiter.wait(self._spec.limits.wait, self._tell)
-        try:
+        with _released_on_error(locks):
             return self._granted(locks, observer, waiter.has_waited)
-        except BaseException:
-            locks.release()
-            raise
 
     def _check_against_the_policy(self, job: Job) -> None:
         policy = self._monitor.terms.read().policy
@@ -181,11 +175,8 @@ class Applicant:
         asked = resolve(request, self._reading.gpus, monitor.settings._replace(min_free=0), self._visible)
         for claim in able_to_host(claims, asked):
             if hold := NestedHold.begin(monitor.folders, claim):
-                try:
+                with _released_on_error(hold):
                     return self._in_reservation(hold, asked)
-                except BaseException:
-                    hold.release()
-                    raise
         return None
 
     def _in_reservation(self, hold: NestedHold, asked: ResolvedRequest) -> Lease:
@@ -214,11 +205,8 @@ class Applicant:
         if host is None or (hold := NestedHold.begin(board.folders, host)) is None:
             raise UsageError(f"job {named} holds no GPUs now")
         self._visible = None
-        try:
+        with _released_on_error(hold):
             lease, most = self._inside(hold), self._monitor.terms.read().policy.max_time
-        except BaseException:
-            hold.release()
-            raise
         # The grant lasts for as long as its guests do, and so would outlast its own end.
         limit = min(filter(None, (lease.job.time_limit, most)), default=None)
         return lease._replace(job=lease.job._replace(time_limit=limit))
@@ -258,6 +246,15 @@ class Applicant:
             time.sleep(0.1 + os.urandom(1)[0] / 2560)  # so that two who each got half don't meet again
             hold.mend()
         return chosen
+
+
+@contextmanager
+def _released_on_error(locks: HeldLocks | NestedHold) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        locks.release()
+        raise
 
 
 def _starting_now(job: Job, ago: float = 0.0) -> Job:

@@ -62,7 +62,7 @@ class TicketFolder:
             if self._holds_claims:
                 self.dead[name] = ticket, found
             else:
-                self.bury(ticket, found)
+                self.remove_dead(ticket, found)
             return None
         return (ticket, found) if ticket else None
 
@@ -76,7 +76,7 @@ class TicketFolder:
             self._parsed[name] = content, ticket
         return ticket
 
-    def bury(self, ticket: Ticket, found: os.stat_result) -> bool:
+    def remove_dead(self, ticket: Ticket, found: os.stat_result) -> bool:
         """Removes a dead ticket of the caller's own. True for only one of the processes that try."""
         current = self.folder.stat(ticket.file) if found.st_uid == os.geteuid() else None
         if not (current and os.path.samestat(current, found)):  # a keeper may have published it anew
@@ -87,7 +87,7 @@ class TicketFolder:
 
 
 def plugin_ticket(fields: Fields, name: str, found: os.stat_result, shared: bool) -> Ticket | None:
-    """The plugin does not flock its tickets: one counts while the process that wrote it lives."""
+    """Reads a ticket of the plugin's. It flocks none, so one counts while the process that wrote it lives."""
     pid = fields.whole("pid")
     process = procfs.process(pid) if pid else None
     if process is None or (uid := procfs.owner(process.pid)) is None:
@@ -112,7 +112,7 @@ class Board:
         self._lives: dict[str, LiveReader] = {}  # by id
 
     def claims(self, but: str = "") -> list[Ticket]:
-        """Oldest first, without the file `but`."""
+        """Reads the running jobs' claims, oldest first, without the file `but`."""
         self._claims.dead.clear()
         self._listed = self._list_jobs()
         found = [
@@ -171,9 +171,9 @@ class Board:
         """Those that the last listing found unlocked, because every process of their job was killed."""
         return list(self._claims.dead.values())
 
-    def bury(self, claim: Ticket, found: os.stat_result) -> bool:
+    def remove_dead(self, claim: Ticket, found: os.stat_result) -> bool:
         self._claims.dead.pop(claim.file, None)
-        return self._claims.bury(claim, found)
+        return self._claims.remove_dead(claim, found)
 
     def waiter(self, name: str) -> Ticket | None:
         read = self._waiting.read(name)
@@ -200,7 +200,7 @@ class Board:
         return self._read_waiters(sorted(self._named_turns()))
 
     def before(self, turn: Turn, file: str) -> Iterator[Ticket]:
-        """Nearest first, each read only when it is asked for."""
+        """Yields the waiters before that turn, nearest first, each read only when it is asked for."""
         return self._read_waiters(sorted((each for each in self._named_turns() if each < (turn, file)), reverse=True))
 
     def leading(self, depth: int, but: str = "") -> list[Ticket]:
@@ -274,7 +274,7 @@ class Board:
 
 
 def _as_it_is(claim: Ticket, found: os.stat_result) -> Ticket:
-    """A job whose keeper is stopped or dead would not make way."""
+    """Takes a preemptible job for a regular one while its keeper is stopped or dead, as it would not make way."""
     if claim.job.preemptible and not is_beating(found):
         return claim._replace(job=claim.job._replace(preemptible=False))
     return claim

@@ -2,70 +2,23 @@
 
 import fcntl
 import os
-import re
 import threading
-from collections.abc import Container, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from gputop_lock.base.fields import Fields
-from gputop_lock.base.files import Folder, try_lock, unlock
-from gputop_lock.base.folders import MACHINE_LOCK, Folders
+from gputop_lock.base.files import try_lock, unlock
+from gputop_lock.base.folders import Folders
 from gputop_lock.errors import GpulockError
 from gputop_lock.locks import presence
 from gputop_lock.locks.amendments import amended
 from gputop_lock.locks.live import Live, encode_live
+from gputop_lock.locks.lock_files import LockFile, take
 from gputop_lock.locks.nested import close_to_nested_jobs
 from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import Ticket, decode_ticket, encode_ticket
 
 _MOST_HELD_FILES = 256
-
-
-class LockFile(NamedTuple):
-    name: str
-    mode: int
-    uuid: str | None = None
-
-
-@lru_cache(maxsize=256)
-def gpu_lock_name(uuid: str) -> str:
-    return f"gpu-{re.sub(r'[^A-Za-z0-9-]', '_', uuid)}.lock"
-
-
-def lock_files(gpus: Sequence[str], shared: Container[str]) -> list[LockFile]:
-    """The files to lock for these GPUs, of which those in `shared` admit other jobs."""
-    machine = LockFile(MACHINE_LOCK, fcntl.LOCK_SH if gpus else fcntl.LOCK_EX)
-    return [
-        machine,
-        *(LockFile(gpu_lock_name(uuid), fcntl.LOCK_SH if uuid in shared else fcntl.LOCK_EX, uuid) for uuid in gpus),
-    ]
-
-
-def make_lock_files(state: Folder, uuids: Sequence[str]) -> None:
-    """Early, or a plain `flock` would make one with its user's umask, closed to everyone else."""
-    with suppress(OSError):
-        for name in set(map(gpu_lock_name, uuids)).difference(state.names()):
-            os.close(state.open_or_make(name))
-
-
-def has_other_cards(state: Folder, uuids: Sequence[str]) -> bool:
-    """Whether anyone has made a lock file for a card that is not among these."""
-    return any(name.startswith("gpu-GPU-") for name in set(state.names()).difference(map(gpu_lock_name, uuids)))
-
-
-def take(state: Folder, file: LockFile, locked_fd: int | None = None) -> int | None:
-    """The file, locked, or None if someone else has it. `locked_fd` is one that a watcher has locked already."""
-    while True:
-        fd = state.open_or_make(file.name) if locked_fd is None else locked_fd
-        if not try_lock(fd, file.mode):
-            os.close(fd)
-            return None
-        if state.still_names(file.name, fd):
-            return fd
-        unlock(fd)  # a lock on a deleted file keeps nobody out
-        locked_fd = None
 
 
 class HeldLocks:
@@ -87,7 +40,7 @@ class HeldLocks:
     def descriptors(self) -> list[int]:
         return [*self._held.values(), self._claim.fd, *([] if self._marks is None else [self._marks])]
 
-    def bequest(self) -> dict[str, Any]:
+    def handover(self) -> dict[str, Any]:
         """What a program that inherits `descriptors` needs for `inherit`, as JSON values."""
         files = [[*file, fd] for file, fd in self._held.items()]
         ticket = encode_ticket(self.ticket).decode()
@@ -100,11 +53,11 @@ class HeldLocks:
         }
 
     @classmethod
-    def inherit(cls, folders: Folders, bequest: dict[str, Any]) -> "HeldLocks":
-        ticket = decode_ticket(Fields.parse(bequest["ticket"].encode()), bequest["file"], os.geteuid())
+    def inherit(cls, folders: Folders, handover: dict[str, Any]) -> "HeldLocks":
+        ticket = decode_ticket(Fields.parse(handover["ticket"].encode()), handover["file"], os.geteuid())
         assert ticket is not None
-        held = {LockFile(*file): fd for *file, fd in bequest["files"]}
-        return cls(folders, OwnedTicket(folders.jobs, ticket, bequest["claim"]), held, bequest["marks"])
+        held = {LockFile(*file): fd for *file, fd in handover["files"]}
+        return cls(folders, OwnedTicket(folders.jobs, ticket, handover["claim"]), held, handover["marks"])
 
     @property
     def cancelled(self) -> bool:
@@ -112,7 +65,7 @@ class HeldLocks:
             return not self.released and self._claim.cancelled
 
     def time_limit(self) -> float | None:
-        """As last amended. The claim remembers it, in case the folder is wiped."""
+        """Reads the job's limit as last amended. The claim remembers it, in case the folder is wiped."""
         claim = self._claim
         if (job := amended(self._folders, claim.ticket.job)) is not claim.ticket.job:
             claim.ticket = claim.ticket._replace(job=job)
@@ -148,7 +101,7 @@ class HeldLocks:
                 os.close(self._replaced.pop())
 
     def _pin(self) -> None:
-        """systemd-tmpfiles leaves a flocked folder alone."""
+        """Flocks the state folder, so that systemd-tmpfiles leaves it alone."""
         old, self._pinned = self._pinned, self._folders.state.descriptor()
         try_lock(self._pinned, fcntl.LOCK_SH)
         if old is not None:

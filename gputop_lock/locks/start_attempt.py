@@ -8,18 +8,18 @@ from gputop_lock.base import procfs
 from gputop_lock.errors import UsageError
 from gputop_lock.locks import presence
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.held_locks import HeldLocks, LockFile, lock_files, take
+from gputop_lock.locks.held_locks import HeldLocks
+from gputop_lock.locks.lock_files import LockFile, lock_files, take
 from gputop_lock.locks.owned_ticket import OwnedTicket
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.locks.watcher import Watcher
 from gputop_lock.model import Job, Obstacle, Reason
 from gputop_lock.scheduling import admission
-from gputop_lock.scheduling.admission import Admission
+from gputop_lock.scheduling.admission import SETTLING_SECONDS, Admission
 from gputop_lock.scheduling.likeness import precedes
 from gputop_lock.scheduling.machine import Machine
 
 _MOST_EARLIER_PIDS = 32
-SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
 _UNTAKEN_SECONDS = SETTLING_SECONDS + 1  # then GPUs that are a rival's to take go to the next
 _DECLINED_SECONDS = 0.15  # or sooner, where the rival says that it takes them for someone else's
 _STARTING_SECONDS = 0.02
@@ -80,7 +80,7 @@ class StartAttempt:
     def attempt(
         self, claims: Sequence[Ticket], won: dict[str, int], meanwhile: Callable[[], object]
     ) -> HeldLocks | Blocked | None:
-        """None if things changed meanwhile, and it is worth deciding again at once."""
+        """Takes the job's GPUs, or says what blocks it. None if things changed, and it is worth deciding again."""
         unclaimed = self._board.unclaimed(claims, self._observer.uuids)
         holders = [*claims, *unclaimed, *self.plain_holders()]
         machine = self._observer.declared(holders)
@@ -109,7 +109,7 @@ class StartAttempt:
         )
 
     def _decide(self, machine: Machine, rivals: Sequence[Ticket]) -> Admission:
-        """Waiters read at different moments and may see other things, so none waits long for one who should start."""
+        """Asks the scheduler, and passes a rival that should have started: it may see other things than we do."""
         me = self._job._replace(blocked=machine.measured)  # what a reading shows of this job counts at once
         machine = machine._replace(queue=sorted([me, *(each.job for each in rivals)], key=lambda job: job.turn))
         now, due_since = time.monotonic(), dict[str, float]()
@@ -131,7 +131,7 @@ class StartAttempt:
         return verdict
 
     def _is_due_to_measure(self, machine: Machine, has_room: bool) -> bool:
-        """Or GPUs would be kept for a job that a lost card or an outside process stops. A narrow job keeps none."""
+        """Whether to read the driver, lest GPUs be kept for a job that a lost card or an outside process stops."""
         if self._is_blocked:
             return True
         if self._due_since:  # by declarations a rival should start: if it is slow to, a reading may show why
@@ -161,7 +161,7 @@ class StartAttempt:
         return machine
 
     def _await_freed_memory(self, gpus: Sequence[str], machine: Machine) -> Blocked | None:
-        """A killed holder's memory may be freed later than its lock, and by then no process is listed for it."""
+        """Waits a moment for a killed holder's memory, which may be freed after its lock and its process."""
         full = tuple(gpu.label for uuid in gpus if (gpu := machine.gpus[uuid]).unlisted_mib > machine.busy_mib)
         if not full or not self.has_waited or self._job.shared or self._job.ignore_busy:
             return None
@@ -169,7 +169,7 @@ class StartAttempt:
         return Blocked((Obstacle("settling", full),), unwatchable=True) if time.monotonic() < self._settled_at else None
 
     def _require_that_they_exist(self, machine: Machine) -> None:
-        """A lost card may come back; a MIG instance that has been destroyed does not."""
+        """Raises UsageError if the job needs a GPU that is gone for good, as a destroyed MIG instance is."""
         gone = [gpu for uuid in self._job.gpus if (gpu := machine.gpus.get(uuid)) and gpu.closed]
         if gone and len(self._job.gpus) - len(gone) < self._job.count:
             raise UsageError(f"GPU {gone[0].label} is {gone[0].error}, and the request can't be met without it")

@@ -12,7 +12,6 @@ from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS, GpuSource, Reading
 from gputop_lock.locks.board import Board
 from gputop_lock.locks.plain import Unticketed
-from gputop_lock.locks.start_attempt import SETTLING_SECONDS
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Driver, Event, Gpu, Job, Sample, Snapshot
 from gputop_lock.monitor.attribution import Attribution
@@ -26,7 +25,8 @@ from gputop_lock.records.history import STEP_SECONDS, HistoryReader, HistoryWrit
 from gputop_lock.records.killed import record_killed_jobs
 from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.terms import TermsReader
-from gputop_lock.scheduling.admission import Admission, decisions
+from gputop_lock.scheduling.admission import SETTLING_SECONDS, Admission, decisions
+from gputop_lock.scheduling.likeness import predecessor
 from gputop_lock.scheduling.machine import Machine, machine_of
 from gputop_lock.scheduling.overview import Decide, with_bookings, with_queue
 
@@ -34,7 +34,7 @@ _MOST_WAITERS_SEEN = 50
 
 
 class Monitor:
-    """For one thread, except `set_enabled`."""
+    """Reads one machine's Snapshots, and records them. For one thread, except `set_enabled`."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Monitor:
         self.detailed = False  # any thread may set it: see GpuSource.read
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
-        """Waits at most `patience` seconds for the driver. Without `events` it is not for show, and has no starts.
+        """Reads the machine, waiting `patience` seconds for the driver. Without `events` it has no starts either.
 
         After a Monitor's first reading, these are routine ones: see GpuSource.read.
         """
@@ -84,7 +84,7 @@ class Monitor:
         return snapshot
 
     def glance(self, patience: float = PATIENCE_SECONDS) -> Snapshot:
-        """For a single print-out: no events, and only as much history as the alerts need."""
+        """Reads the machine for a single print-out: no events, and only as much history as the alerts need."""
         self._is_routine = False
         snapshot = self._present(patience)
         span = lookback(snapshot, self.settings.alerts)
@@ -95,6 +95,7 @@ class Monitor:
         return snapshot._replace(alerts=judge(self._confirmed(snapshot), self.settings.alerts))
 
     def _present(self, patience: float) -> Snapshot:
+        """Reads the machine for show, with expected starts. The demo overrides this."""
         return self._look(patience, forecast=True)
 
     def _look(self, patience: float, *, forecast: bool, decide: Decide = decisions) -> Snapshot:
@@ -178,13 +179,18 @@ class Monitor:
         return preemptor
 
     def _preemptor_by_a_reading(self, job_id: str, freed: set[str]) -> Job | None:
-        blocked = {(each.job.uid, each.job.id) for each in self.board.waiting() if each.job.blocked}
+        blocked = {(each.job.uid, each.job.id): each.job for each in self.board.waiting() if each.job.blocked}
+
+        def could_start(job: Job) -> bool:
+            """A stored job has no process to say that it is behind a blocked one."""
+            return (job.uid, job.id) not in blocked and not (job.stored and predecessor(job, blocked.values()))
+
         self._is_routine = False
         machine = self.machine_of(self._look(1, forecast=False, decide=_undecided))
         freed = freed - {uuid for job in machine.claims if not job.yielding for uuid in job.gpus}
         machine = machine._replace(
             gpus={uuid: gpu.without_readings() if uuid in freed else gpu for uuid, gpu in machine.gpus.items()},
-            queue=[job for job in machine.queue if (job.uid, job.id) not in blocked],
+            queue=list(filter(could_start, machine.queue)),
         )
         return next((job for job, verdict in decisions(machine) if job_id in verdict.preempts), None)
 

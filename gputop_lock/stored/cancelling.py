@@ -14,18 +14,17 @@ from gputop_lock.locks.board import Board
 from gputop_lock.locks.stored_index import PAUSED
 from gputop_lock.locks.tickets import Ticket
 from gputop_lock.model import Job
+from gputop_lock.records.ledger import RECORD_LAG_SECONDS
 from gputop_lock.stored import link
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.endings import end_waiting
 from gputop_lock.stored.roots_orders import order_cancel, withdraw_order
 
-_RECORDING_SECONDS = 3.0  # from the end of a job's processes to that of its record
-
 
 def cancel_jobs(
     board: Board, jobs: Sequence[Job], kill_grace: float, tell: Callable[[str], object] = lambda _: None
 ) -> list[str]:
-    """Returns the ids of those that would not end. Raises UsageError, before any is cancelled, for another user's."""
+    """Cancels the jobs, and returns the ids of those that would not end. Raises UsageError first for another's."""
     for job in jobs:
         require_right_to_cancel(Ticket(job))
     catalog, ids = Catalog(board), [job.id for job in jobs]
@@ -38,7 +37,7 @@ def cancel_jobs(
     for job_id in (each for each in ids if each not in live and each not in stored):
         if (front := front_of(job_id)) and not stop_unticketed(job_id, front, kill_grace):
             left.append(job_id)
-    deadline = time.monotonic() + _RECORDING_SECONDS
+    deadline = time.monotonic() + RECORD_LAG_SECONDS
     pending = [job_id for job_id in ids if job_id not in stored and job_id not in left]
     while pending := [each for each in pending if (entry := catalog.entry(each)) and entry.stage != "ended"]:
         _end_the_waiting(catalog, pending)  # one may have been between two attempts
@@ -50,7 +49,7 @@ def cancel_jobs(
 
 
 def _end_the_waiting(catalog: Catalog, ids: Sequence[str]) -> set[str]:
-    """The latest first, or it would be skipped for the end of an earlier one."""
+    """Ends the stored jobs that wait: the latest first, or it would be skipped for the end of an earlier one."""
     if (store := catalog.store) is None:
         return set()
     waiting = [entry for entry in map(store.read, ids) if entry and entry.stage == "waiting"]
@@ -63,7 +62,7 @@ def _end_the_waiting(catalog: Catalog, ids: Sequence[str]) -> set[str]:
 
 
 def _order(board: Board, others: Sequence[Job]) -> None:
-    """Also for those that have a ticket now, which may be taken from them at any moment."""
+    """Leaves root's orders to cancel, also for jobs that have a ticket now: they may lose it at any moment."""
     for job in others:
         if job.stored:
             note_roots_cancel(board.folders, job)
@@ -75,8 +74,8 @@ def _order(board: Board, others: Sequence[Job]) -> None:
 
 
 def _await_orders(board: Board, others: Sequence[Job]) -> None:
-    """An order for a paused job stays, and is obeyed when its queue resumes."""
-    deadline, pending = time.monotonic() + _RECORDING_SECONDS, [job.id for job in others]
+    """Waits until root's orders are obeyed. One for a paused job stays until its queue resumes."""
+    deadline, pending = time.monotonic() + RECORD_LAG_SECONDS, [job.id for job in others]
     while pending:
         live = live_tickets(board)
         for job_id in (each for each in pending if each not in live):

@@ -24,7 +24,7 @@ from gputop_lock.jobs import logs, process_tree
 from gputop_lock.jobs.lease import resolved
 from gputop_lock.jobs.lifecycle import Lifecycle
 from gputop_lock.jobs.notices import say
-from gputop_lock.jobs.run.front import Caller, Interrupted, launch
+from gputop_lock.jobs.run.front import Caller, Interrupted, enter_folder, launch
 from gputop_lock.jobs.spec import JobSpec, Limits
 from gputop_lock.jobs.stopping import Stopping
 from gputop_lock.locks import amendments
@@ -78,7 +78,7 @@ class _Front(Caller):
         if not self._by_submitter and (lacking := self._recipe.context.enter()):
             say(f"warning: it can't be given the {', '.join(lacking)} that it was submitted with")
         try:
-            _enter(spec.folder)
+            enter_folder(spec.folder)
             self._open_inputs()
             monitor = Monitor(load_settings(), self._store.folders)
         except (UsageError, OSError) as error:
@@ -116,7 +116,7 @@ class _Front(Caller):
             os.set_inheritable(number, True)
 
     def _require_the_same_machine(self, life: Lifecycle) -> None:
-        """After a reboot the driver may not be up yet, or a card be missing."""
+        """Keeps the job stored while it can't be met: the driver is not up, a card is lost or the policy is new."""
         reading = life.read_gpus()
         if self._entry.job.gpus and not reading.gpus:
             raise _TroubleError(reading.driver.message or "the driver lists no GPU")
@@ -126,7 +126,7 @@ class _Front(Caller):
             raise _TroubleError(str(error)) from None
 
     def _answer(self, **answer: object) -> bool:
-        """False if whoever started this process has had its answer."""
+        """Answers whoever started this process. False if they have had their answer."""
         if not self._answers:
             return False
         with suppress(OSError), closing(self._answers.pop()) as fd:
@@ -180,6 +180,8 @@ class _Front(Caller):
         if life.spec.separate and self._store.move(self._id, "started", "waiting"):
             self._stage, life.is_stored = "waiting", True
             _keep_the_queue_going(self._store, self._id)
+            if life.spec.needs_gpus:
+                self._require_the_same_machine(life)
 
     def ended(self, life: Lifecycle, status: int) -> None:
         if self._stage == "waiting":  # by a signal, which ends only this process
@@ -209,14 +211,6 @@ class _Front(Caller):
             say(str(error))
             _keep_the_queue_going(self._store, self._id)
         self._answer(status=error.exit_status, message=str(error))
-
-
-def _enter(folder: str) -> None:
-    if folder and folder != procfs.link("self/cwd"):
-        try:
-            os.chdir(folder)
-        except OSError as error:
-            raise GpulockError(f"can't enter the job's folder: {describe(error)}") from None
 
 
 def _keep_the_queue_going(store: Store, job_id: str) -> None:

@@ -47,6 +47,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load):
         ("guard = 1", "must be a table"),
         ("[alerts]\nloss_pattern = 'loss'", "alerts.loss_pattern: must be a regular expression with a group"),
         ("[alerts]\nloss_pattern = '('", "not a regular expression"),
+        ("[alerts]\nloss_pattern = '(a{99999999999999})'", "not a regular expression"),
         ('mode = "shared"\nMODE = "exclusive"', "set twice"),
         ('mode = "shared"'.encode("utf-16"), "save it as UTF-8"),
         pytest.param("#" * 2_000_000, "limit of 1 MiB", id="huge"),
@@ -56,6 +57,10 @@ def test_a_wrong_setting_is_named_with_its_file_and_what_is_allowed(load, conten
     with pytest.raises(UsageError) as raised:
         load(content)
     assert "named.toml: " in str(raised.value) and cause in str(raised.value)
+
+
+def test_an_empty_remote_command_is_the_default(load):
+    assert load('remote_command = " "') == Settings()
 
 
 def test_a_named_file_has_to_exist(tmp_path):

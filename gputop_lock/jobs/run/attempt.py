@@ -50,7 +50,7 @@ class Ending(NamedTuple):
 
 
 class Attempt:
-    """Made before the wait. For `run`, the job must have its lease, and the keeper's signals must be blocked."""
+    """One attempt, made before the wait. `run` needs the job's lease, and the keeper's signals blocked."""
 
     def __init__(self, life: Lifecycle, surroundings: Surroundings) -> None:
         self._life, self._surroundings, self._front_pid = life, surroundings, os.getpid()
@@ -71,6 +71,9 @@ class Attempt:
 
     def run(self) -> Ending:
         life, bridge = self._life, self._surroundings.bridge
+        if bridge and not life.lease.grant:
+            life.bridge = bridge
+            bridge.note_start()
         self._open_outputs()
         self._prepare_spawn()
         keeper_pid = self._fork_keeper()

@@ -41,7 +41,7 @@ class Listeners(NamedTuple):
 
 
 class Keeper:
-    """All signals in AWAITED and FROM_FRONT must be blocked."""
+    """Keeps one attempt of a job. All signals in AWAITED and FROM_FRONT must be blocked."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class Keeper:
 
     def _ended(self, status: int) -> None:
         self._status = status
-        self._ended_at = self._held_at = time.monotonic()
+        self._ended_at = time.monotonic()
         for channel in self._channels:
             channel.mark_end()
         self._listeners.tell("ended", status)
