@@ -7,6 +7,7 @@ from gputop_lock.base.text import plural
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Alert, Event, Progress
 
+_IDLE_SECONDS = 30  # after which a GPU that was never used is worth a word
 _HEADROOM = 1.1  # a peak can fall between two readings
 
 
@@ -26,7 +27,8 @@ def summary(
         run.append(course)
     if event.kind == "failed" and event.cause.startswith(("killed", "exit status")):  # a log shows it nowhere else
         run.append(event.cause)
-    use = [] if event.mean_util is None else [f"mean utilisation {event.mean_util:.0f}%"]
+    is_telling = event.mean_util or event.peak_mib or (event.seconds or 0) >= _IDLE_SECONDS
+    use = [] if event.mean_util is None or not is_telling else [f"mean utilisation {event.mean_util:.0f}%"]
     if event.peak_mib:
         against = f" of {format_size(event.need_mib)} declared" if declared else ", none declared"
         suggested = math.ceil(event.peak_mib * _HEADROOM / 1024)

@@ -34,7 +34,7 @@ def length_of(job: Job) -> str:
     """For a column: a limit is marked as one, and a guess from other commands as doubtful."""
     if job.length is None:
         return "?"
-    return {"limit": "≤{}", "user": "~{}?"}.get(job.length_by or "", "~{}").format(rough_span(job.length))
+    return {"limit": "≤{}", "user": "~{}?"}.get(job.length_by or "", "~{}").format(rough_span(max(1.0, job.length)))
 
 
 def end_of(holder: Job, now: float) -> str:

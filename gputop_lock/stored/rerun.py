@@ -32,7 +32,8 @@ def _ended_entry(catalog: Catalog, word: str) -> Entry:
     if uid != os.geteuid():
         raise UsageError(f"job {job_id} is someone else's; only they can run it again")
     if (entry := catalog.entry(job_id)) is None:
-        raise UsageError(f"job {job_id} is not stored, so its environment is unknown: only --detach stores a job")
+        why = "gpulock 0.1.0 or another host has run it" if job_id in catalog.logged else "only --detach stores a job"
+        raise UsageError(f"job {job_id} is not stored, so its environment is unknown: {why}")
     if entry.stage != "ended":
         raise UsageError(f"job {job_id} is still {entry.state}; cancel it first, or wait for its end")
     return entry

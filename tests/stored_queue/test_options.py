@@ -308,3 +308,10 @@ def test_a_delayed_foreground_job_without_a_gpu_is_listed_as_running_and_can_be_
     assert [each["state"] for each in jobs(machine).values()] == ["running"]
     assert machine.gpulock("cancel", "--waiting").stderr == ""
     assert machine.gpulock("cancel", job.name).returncode == 0 and job.process.wait(PATIENCE) == -signal.SIGTERM
+
+
+def test_the_end_of_a_foreground_job_without_a_gpu_is_known(machine):
+    assert machine.gpulock("run", "--no-gpu", "--name", "prep", "-c", "exit 3").returncode == 3
+    assert machine.gpulock("wait", "prep").returncode == 3
+    assert [job["state"] for job in jobs(machine).values()] == ["failed"]
+    assert json.loads(machine.gpulock("report", "--json").stdout)["gpu_hours"] == 0

@@ -3,11 +3,12 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from gputop_lock.base import procfs
 from gputop_lock.base.files import describe
+from gputop_lock.base.folders import FolderError
 from gputop_lock.base.threads import AWAITED, WAKE
 from gputop_lock.errors import EXIT_NOT_FOUND, GpulockError
 from gputop_lock.jobs import process_tree
@@ -20,6 +21,7 @@ from gputop_lock.jobs.run.attempt import Attempt, Surroundings
 from gputop_lock.jobs.run.keeper import FROM_FRONT
 from gputop_lock.jobs.run.rereading import StandardInput
 from gputop_lock.locks.queue import CancelledError
+from gputop_lock.records import ledger
 
 
 class Interrupted(KeyboardInterrupt):
@@ -46,6 +48,11 @@ class Caller:
 
     def ended(self, life: Lifecycle, status: int) -> None:
         """Called when the GPUs are free for good, which may be long after the front has returned."""
+        if not life.spec.needs_gpus and life.ending and life.ending.seconds is not None:
+            # For `jobs` and `wait`, since it is not stored. Without its seconds it counts as no GPU time.
+            with suppress(FolderError):
+                life.monitor.folders.prepare()
+                ledger.record(life.monitor.folders, life.ending._replace(seconds=None))
 
 
 def launch(life: Lifecycle, caller: Caller | None = None, bridge: Bridge | None = None) -> int:
