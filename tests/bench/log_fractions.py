@@ -3,13 +3,16 @@
     python -m tests.bench.log_fractions FOLDER    # of logs and a truth.jsonl
 
 A label's `finish` is `eta`, `total` or `config` where the log holds a total, and `epoch` or `none` where it does not.
+Without `finish`, the fraction is not scored. A false alarm is one in the verdict, or after any line on the way to it.
 """
 
 import argparse
 import json
 import math
+from collections import defaultdict
 from pathlib import Path
 
+from gputop_lock.autopilot.training.watcher import LogWatcher
 from tests.training import corpus
 
 
@@ -21,31 +24,41 @@ def is_among(value, truth, key):
     )
 
 
+def verdicts_by_line(log):
+    watcher, seen = LogWatcher(), set()
+    for line in log.splitlines(keepends=True):
+        watcher.feed(line)
+        seen.add(watcher.progress().verdict)
+    return seen
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    scores = {
-        "fraction found": [],
-        "fraction invented": [],
-        "verdict right": [],
-        "false alarm": [],
-        "last loss right": [],
-    }
+    scores = defaultdict(list)
     for truth in map(json.loads, (folder / "truth.jsonl").read_text().splitlines()):
-        watcher = corpus.watched((folder / truth["file"]).read_bytes())
-        progress, standing = watcher.progress(), watcher.standing()
-        has_total, found = truth["finish"] in ("eta", "total", "config"), standing.fraction is not None
-        scores["fraction found" if has_total else "fraction invented"].append(found)
-        scores["verdict right"].append(is_among(progress.verdict, truth, "verdict"))
-        scores["last loss right"].append(is_among(progress.loss, truth, "last_loss"))
+        log = (folder / truth["file"]).read_bytes()
+        watcher = corpus.watched(log)
+        progress, found = watcher.progress(), watcher.standing().fraction is not None
+        results = {
+            "verdict right": is_among(progress.verdict, truth, "verdict"),
+            "last loss right": is_among(progress.loss, truth, "last_loss"),
+        }
+        if truth["last_loss"] is not None:
+            results["last loss right, where there is one"] = results["last loss right"]
         if truth["verdict"] == "healthy":
-            scores["false alarm"].append(progress.verdict != "healthy")
-        faults = ["fraction"] * (found != has_total)
-        faults += [name for name in ("verdict", "last loss") if not scores[f"{name} right"][-1]]
-        fraction, left = ("-" if each is None else f"{each:.5g}" for each in (standing.fraction, standing.seconds_left))
-        label = f"{truth['finish']}, step {truth['last_step']}, total {truth['total_steps']}"
-        print(f"{truth['file']:34}{fraction:>10}{left:>11}  {label:40}{'wrong: ' * bool(faults)}{', '.join(faults)}")
+            results["no false alarm"] = progress.verdict == "healthy"
+            results["no false alarm on the way"] = verdicts_by_line(log) <= {"healthy"}
+        if truth.get("finish") in ("eta", "total", "config"):
+            results["fraction found"] = found
+        elif "finish" in truth:
+            results["no fraction invented"] = not found
+        for name, result in results.items():
+            scores[name].append(result)
+        if faults := [name for name, result in results.items() if not result]:
+            got, wanted = (progress.verdict, progress.loss), (truth["verdict"], truth["last_loss"])
+            print(f"{truth['file']}: {got}, labelled {wanted}; fails: {'; '.join(faults)}")
     for name, results in scores.items():
         print(f"{name}: {sum(results)} of {len(results)}")
 

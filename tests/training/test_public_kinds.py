@@ -23,6 +23,17 @@ FAREWELLS = (
         ("iter 500 loss 2\n" + OOM + THREE_STEPS, "healthy"),
         (BANNER + OOM + BANNER + TRACEBACK + "KeyError: 'x'\n", "crash"),
         (BANNER + BANNER + OOM + THREE_STEPS, "oom"),  # two ranks, whose buffered steps came last
+        (f"{TRACEBACK}OSError: you are trying to read a private model.\nAsk its owner.\nThen log in again.\n", "crash"),
+        (f"{TRACEBACK}subprocess.TimeoutExpired: 'unzip' timed out\n", "crash"),
+        (f"[rank0]: {TRACEBACK}[rank0]:     main()\n[rank0]: queue.Empty\nKilling subprocess 71\n", "crash"),
+        (f"{TRACEBACK}bdb.BdbQuit\n", "healthy"),
+        (f"{TRACEBACK}OSError: no access.\nAsk its owner.\n{THREE_STEPS}", "healthy"),
+        (f"{TRACEBACK}OSError: no access.\nAll done\n", "healthy"),
+        (TRACEBACK.replace("<module>", "upload") + "OSError: no access.\nKept the file here.\n", "healthy"),
+        (OOM + '  File "train.py", line 3\nSyntaxErrorSyntaxError: : invalid syntax\ninvalid syntax\n', "crash"),
+        (f"{OOM}{TRACEBACK}ModuleNotFoundError: No module named 'apex'\n", "crash"),
+        (f"{OOM}ImportError: sys.meta_path is None, Python is likely shutting down\n", "oom"),
+        (f"ModuleNotFoundError: No module named 'apex'\n{THREE_STEPS}", "healthy"),
     ],
 )
 def test_the_verdict_is_the_last_runs(text, verdict):
@@ -39,8 +50,20 @@ def test_the_verdict_is_the_last_runs(text, verdict):
         ("Epoch {0} loss: 0.5\nEpoch {0} evaluated with loss: 0.7", 0.5),
         ("Batch {}/90 | Gen/Dis Loss: 2.78/0.44", None),
         (':::MLLOG {{"key": "train_loss", "value": 0.125}}', 0.125),
+        ("Step {}, mean loss so far is 0.25", 0.25),
+        ("Epoch {} loss per token: 0.25", 0.25),
+        ("{} | criterion | FocalLoss | 0      | train", None),
+        ("│ {} │ perceptual │ VggLoss │ 14.7 M │", None),
     ],
 )
 def test_the_loss_is_the_trainings(line, loss):
     log = "".join(line.format(step) + "\n" for step in range(1, 9))
     assert corpus.watched(log.encode()).progress().loss == loss
+
+
+def test_epochs_that_start_again_are_another_training():
+    def fold(first, fall):
+        return "".join(f"epoch {epoch} loss {first * fall**epoch:.5f}\n" for epoch in range(60))
+
+    assert corpus.verdicts_on_the_way((fold(0.1, 0.95) + fold(2, 1)).encode()) == {"healthy"}
+    assert corpus.watched((fold(0.1, 0.95) + fold(2, 1.1)).encode()).progress().verdict == "diverging"

@@ -96,6 +96,13 @@ _AFTERMATH = Pattern(
     r"|(?:Set|Compile with|For debugging|See) |tensor\("
     r"|.{0,200}?\b(?:\w{0,30}Warning: |WARN(?:ING)?\b)"
 )
+# Python prints an uncaught exception from the program's first frame, and a caught one from the frame that caught it.
+_FIRST_FRAME = Pattern(rf'{_PREFIX}File ".*", line \d++, in (?:<module>|_run_module_as_main)$')
+_RANK = Pattern(r"^(?:\[\w{1,20}+\]|\d{1,5}+): ")
+_EXCEPTION = Pattern(r"(?!.*(?:Interrupt|Exit|Quit|Warning)\b)(?:\w++\.)*[A-Z]\w++(?::.*|$)")
+_GOES_ON = Pattern(r"(?i)(?:loss|step|iter|epoch|acc)\w*+\W{1,4}\d|\b(?:done|finished|completed?|success)|Interrupt")
+_LONGEST_MESSAGE = 20  # lines that are no known aftermath
+_BAD_CODE = Pattern(rf"{_PREFIX}((?:Syntax|Indentation|Tab|ModuleNotFound)Error.*|ImportError: cannot import .*)")
 
 
 def read_failure(line: str, lowered: str) -> Finding | None:
@@ -114,24 +121,58 @@ def read_failure(line: str, lowered: str) -> Finding | None:
 
 def read_last_words(lines: list[str]) -> Finding | None:
     """An error that ends the output. Anywhere else it proves nothing: a program can catch it and go on."""
+    at = _last_error(lines)
+    if at is None or _HANDLED.re.search(lines[at].lower()):
+        at = _uncaught_exception(lines)
+    if at is None:
+        return None
+    message = "\n".join(lines[at:]).lower()  # its later lines can name the cause
+    if _OOM.re.search(message):
+        return Finding("oom", "out of memory")
+    if _NAN_TENSOR.re.search(message):
+        return Finding("nan", "")
+    found = _LAST_WORDS.re.match(lines[at])
+    return Finding("crash", clean(found[found.lastindex or 0] if found else lines[at], 120))
+
+
+def read_bad_code(line: str) -> Finding | None:
+    """An error that a program meets as it loads, and so cannot follow from an earlier failure of the same run."""
+    found = _BAD_CODE.re.match(line) if "Error" in line else None
+    return Finding("crash", clean(found[1], 120)) if found else None
+
+
+def _last_error(lines: list[str]) -> int | None:
+    """The place of an error that only its aftermath follows."""
     at = len(lines)
     while (at := at - 1) >= 0:
-        if found := _LAST_WORDS.re.match(lines[at]):
+        if _LAST_WORDS.re.match(lines[at]):
             begun = max((start for start in range(at) if "Traceback (most" in lines[start]), default=0)
-            if begun and "Exception ignored" in lines[begun - 1]:  # Python's complaints while it shuts down
+            if _is_ignored(lines, begun):
                 at = begun - 1
                 continue
-            if _HANDLED.re.search(lines[at].lower()):
-                return None
-            message = "\n".join(lines[at:]).lower()  # its later lines can name the cause
-            if _OOM.re.search(message):
-                return Finding("oom", "out of memory")
-            if _NAN_TENSOR.re.search(message):
-                return Finding("nan", "")
-            return Finding("crash", clean(found[found.lastindex or 0], 120))
+            return at
         if not _AFTERMATH.re.match(lines[at]):
             break
     return None
+
+
+def _uncaught_exception(lines: list[str]) -> int | None:
+    """The place of the last traceback's exception, whatever its name, if the program did not catch it."""
+    begun = max((at for at, line in enumerate(lines[:-2]) if "Traceback (most" in line), default=None)
+    if begun is None or not _FIRST_FRAME.re.match(lines[begun + 1]) or _is_ignored(lines, begun):
+        return None
+    for at in range(begun + 2, len(lines)):
+        line = _RANK.re.sub("", lines[at])
+        if not line[:1].isspace():
+            rest = [each for each in lines[at + 1 :] if not _AFTERMATH.re.match(each)]
+            ends = len(rest) <= _LONGEST_MESSAGE and not any(map(_GOES_ON.re.search, rest))
+            return at if ends and _EXCEPTION.re.match(line) else None
+    return None
+
+
+def _is_ignored(lines: list[str], traceback: int) -> bool:
+    """Whether a traceback is one of Python's complaints while it shuts down."""
+    return traceback > 0 and "Exception ignored" in lines[traceback - 1]
 
 
 def _find(line: str, lowered: str) -> tuple[Finding | None, int]:

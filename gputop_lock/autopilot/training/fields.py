@@ -40,7 +40,7 @@ class Reading(NamedTuple):
 _MAX_LOSSES = 6  # of one line; detectors print dozens of terms, and the total last
 _IS = (
     # A few words may say which loss it is, as in "loss after batch 7: 0.3" or "loss on this batch is 0.3".
-    r"(?: (?:at|after|for|in|on|of|over|@)(?: ++[a-z-]{1,12}+){0,3}?"
+    r"(?: (?:at|after|for|in|on|of|over|per|this|so|until|@)(?: ++[a-z-]{1,12}+){0,3}?"
     r"(?: ++#?\d{1,12}+(?:/\d{1,12}+)?(?: [a-z]{1,10}+(?=:))?)?(?= *+(?:[:=]|is\b)| ++\d++\.))?"
     r"""(?:", "value)?\\?["']?[ \t]*+(?:(?:[:=|│]|is\b(?: ?:)?|->|\.{3,80}+)[ \t]*+)?"""
 )
@@ -56,6 +56,8 @@ _STAND_IN = Pattern(
     rf"(?<![a-z0-9])(?:{STAND_INS})(?P<rest>{_IS}{_WRAPPER}(?=-?\d*+[.ni])(?P<value>{NUMBER}))"
     r"(?! ?(?:m?s|secs?|seconds|min|usd)\b)"
 )
+# A row of Lightning's model summary, whose "DiceLoss | 0" is a class and its number of parameters.
+_MODULE_ROW = Pattern(r"[ |│]*+\d++ *+[|│] [\w.]++ *+[|│] \w++ *+[|│] *+(?:\d++|[\d.]++ [kmbt]) *+(?:[|│]|$)")
 _RIVAL_PAIRS = "gen/dis ", "gen/disc ", "dis/gen ", "disc/gen ", "g/d ", "d/g "
 _VALUE_FIRST = Pattern(rf"^ *(\d{{1,12}}): ({NUMBER}), {NUMBER} avg")  # Darknet
 _PHASE = Pattern(
@@ -96,6 +98,8 @@ _SUPPOSED = Pattern(r"\b(?:if|when|whether|unless|case|until)\b[^.:;|]*$")
 
 
 def read_fields(line: str) -> Reading | None:
+    if _MODULE_ROW.re.match(line):
+        return None
     epoch = _EPOCH.re.search(line) if "ep" in line or "round" in line else None
     counter = _counter(line, epoch)
     losses = _named(line, _LOSS) if "loss" in line else []

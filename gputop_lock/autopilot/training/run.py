@@ -84,6 +84,12 @@ class Run:
             self._failures.setdefault(failure.kind, failure)
         self._good_steps = 0
 
+    def fail_anew(self, failure: Finding) -> None:
+        """Takes an error that only a new run can meet. It replaces an earlier run's, and alone proves nothing."""
+        if "oom" in self._failures or "crash" in self._failures:
+            self._began_again = True
+            self.fail(failure)
+
     def findings(self) -> tuple[Finding, ...]:
         found = dict(self._failures)
         main = self._main
@@ -135,6 +141,8 @@ class Run:
             # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
             value = math.nan if hidden and loss.value == 0 else loss.value
             values.append((series, value))
+            if reading.epoch is not None:
+                series.enter(reading.epoch)
             if not series.is_news(step, value, reading.bar):
                 continue
             news = True

@@ -19,6 +19,7 @@ class Series:
         self.last: float | None = None
         self.trend = Trend()
         self._latest = ""
+        self._epoch = 0
         self._trend_step: int | None = None
         self._means: list[float] = []
         self._span = 1  # values behind each mean
@@ -31,6 +32,12 @@ class Series:
         news = not (bar and repeated) or (moved and value != self.last)
         self.lines += news
         return news
+
+    def enter(self, epoch: int) -> None:
+        """Epochs that start again are another training, such as a fold or a client's round, with a loss of its own."""
+        if epoch < self._epoch - 1:  # another rank may be one behind
+            self.trend = Trend()
+        self._epoch = epoch
 
     def add(self, value: float, counter: Counter) -> None:
         """Takes a finite value. Of several ranks' values for one step, only the first goes to the trend."""

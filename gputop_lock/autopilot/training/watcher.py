@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import deepcopy
 
 from gputop_lock.autopilot.training.course import Course
-from gputop_lock.autopilot.training.failures import read_failure, read_last_words
+from gputop_lock.autopilot.training.failures import read_bad_code, read_failure, read_last_words
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
 from gputop_lock.autopilot.training.lines import Lines
 from gputop_lock.autopilot.training.marks import Mark, read_mark
@@ -145,6 +145,8 @@ class LogWatcher:
             if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
                 self._run.fail(failure)
                 self._failed = stream, self._run.readings
+            elif failure := read_bad_code(piece):
+                self._run.fail_anew(failure)
 
     def _read_settings(self, line: str) -> None:
         if ("step" in line or "epoch" in line or "iter" in line or "update" in line) and (
