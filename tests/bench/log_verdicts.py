@@ -15,7 +15,7 @@ from gputop_lock.autopilot.training.watcher import LogWatcher
 from tests.training import corpus, curves
 
 CHUNK = 65536
-SEEDS = range(1000, 1500)  # none that the tests use
+SEEDS = range(10_000, 11_000)  # none that the tests use, or that the rules were tuned on
 
 
 def score(title, logs):
@@ -36,11 +36,16 @@ def score(title, logs):
 
 
 def score_curves():
-    print(f"Made-up curves of 200 points, {len(SEEDS)} of each: the share that ever raises `diverging`")
+    print(f"Made-up curves of each shape: the share of {len(SEEDS)} that ever raises `diverging`")
+    print(f"{'200 steps':>56}{'40 epochs':>11}")
     for expect, shapes in (("healthy", curves.HEALTHY | curves.SMOOTHED), ("diverging", curves.DIVERGING)):
         for name, shape in shapes.items():
-            raised = sum(curves.ever_diverges(Trend(), shape(random.Random(seed), 200)) for seed in SEEDS)
-            print(f"  {expect:10}{name:26}{raised / len(SEEDS):7.1%}")
+            shares = [
+                sum(curves.ever_diverges(Trend(), shape(random.Random(seed), count), sparse) for seed in SEEDS)
+                / len(SEEDS)
+                for count, sparse in ((200, False), (40, True))
+            ]
+            print(f"  {expect:10}{name:33}" + "".join(f"{share:11.1%}" for share in shares))
 
 
 def rate(consume, data):

@@ -91,6 +91,10 @@ def creeping(rng, count, factor, end):
     return [value * factor ** max(0, 2 * at / count - 1) for at, value in enumerate(values)]
 
 
+def exploding(rng, count):
+    return [value * 100 ** max(0, 2 * at / count - 1) for at, value in enumerate(diffusion(rng, count))]
+
+
 def blow_up(rng, count):
     values = falling(rng, count)
     onset = count // 2
@@ -118,19 +122,25 @@ HEALTHY = {
     "folds": folds,
     "running total": running_total,
 }
-# Healthy too, but these drift so much like a climb that a few runs in a hundred alarm.
+# Healthy too, but these drift much like a climb.
 SMOOTHED = {
     "mean of 5 of diffusion": lambda rng, count: moving_mean(diffusion(rng, count), 5),
     "mean of 10 of diffusion": lambda rng, count: moving_mean(diffusion(rng, count), 10),
     "mean of 10 of skewed": lambda rng, count: moving_mean(skewed(rng, count), 10),
     "epoch means of skewed": lambda rng, count: epoch_means(skewed(rng, count), 50),
     "decaying mean of skewed": lambda rng, count: exponential_mean(skewed(rng, count), 0.1),
+    "slow mean of skewed": lambda rng, count: exponential_mean(skewed(rng, count), 0.02),
+    "mean of 20 of skewed": lambda rng, count: moving_mean(skewed(rng, count), 20),
+    "decaying mean of diffusion": lambda rng, count: exponential_mean(diffusion(rng, count), 0.3),
+    "mean of 10 of a noisy fall": lambda rng, count: moving_mean(falling(rng, count, noise=0.8), 10),
 }
 DIVERGING = {
     "exponential": lambda rng, count: growing(rng, count, 0),
     "linear": lambda rng, count: growing(rng, count, 1),
     "quadratic": lambda rng, count: growing(rng, count, 2),
     "epoch means of growth": lambda rng, count: epoch_means(growing(rng, count, 1), count // 12),
+    "mean of 10 of growth": lambda rng, count: moving_mean(growing(rng, count, 1), 10),
+    "mean of 10 of exploding diffusion": lambda rng, count: moving_mean(exploding(rng, count), 10),
     "clean doubling": lambda rng, count: creeping(rng, count, 2.2, end=0.3),
     "tripling without a fall": lambda rng, count: creeping(rng, count, 3.3, end=0.9),
     "blow-up": blow_up,
@@ -142,9 +152,9 @@ DIVERGING = {
 }
 
 
-def ever_diverges(trend, values):
+def ever_diverges(trend, values, sparse=False):
     for value in values:
-        trend.add(value)
+        trend.add(value, sparse)
         if trend.diverging:
             return True
     return False

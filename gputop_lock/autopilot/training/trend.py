@@ -10,11 +10,17 @@ _KEPT = 120  # values at each scale, which show how far the loss wanders by chan
 _ZOOM = 4  # each scale averages this many values of the scale below
 _FLOOR_WINDOW = 16
 _FEW = 40
+_LONG = 600  # values, beside which any window is short evidence
+_HUGE = 1e100  # leaves room for sums and ratios
 _GENTLE = 0.8  # doublings: the least rise that is ever reported
 
 
 def _median(values: list[float]) -> float:
     return sorted(values)[(len(values) - 1) // 2]
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
 
 
 def _gains(values: list[float]) -> list[float]:
@@ -37,8 +43,10 @@ class _Scale:
     def add(self, value: float) -> None:
         self.count += 1
         self.values.append(value)
-        del self.values[:-_KEPT]
-        if len(self.values) >= _FLOOR_WINDOW and self.count >= self._unsettled + _FLOOR_WINDOW:
+        if len(self.values) > _KEPT:
+            del self.values[0]
+        # Only a value below the floor can take the median below it.
+        if value < self.floor and len(self.values) >= _FLOOR_WINDOW and self.count >= self._unsettled + _FLOOR_WINDOW:
             self.floor = min(self.floor, _median(self.values[-_FLOOR_WINDOW:]))
 
 
@@ -48,6 +56,9 @@ class Trend:
     def __init__(self) -> None:
         self._sparse = True
         self._opening: list[float] = []
+        self._start = 0.0
+        self._early = 0.0  # the level late in the first window, or halfway through a shorter run
+        self._far_up = 0.0  # the least value that can raise an alarm at a scale that has grown long
         self._scales = [_Scale(_OPENING)]
         self._signed = False
         self._reach = 0.0  # how far from zero the early values lie
@@ -60,33 +71,44 @@ class Trend:
 
     def add(self, value: float, sparse: bool = False) -> None:
         """`sparse` says that an epoch, or many steps, lie between this value and the one before."""
-        self._sparse &= sparse
-        value = max(-1e100, min(value, 1e100))  # leaves room for sums and ratios
-        self._signed |= value < 0
-        if len(self._opening) < _OPENING:
-            self._opening.append(value)
-        if self._scales[0].count < _WINDOW:
-            self._reach = max(self._reach, abs(value))
+        if not 0 <= value <= _HUGE:
+            self._signed |= value < 0
+            value = max(-_HUGE, min(value, _HUGE))
+        if self._scales[0].count <= _WINDOW:
+            self._begin_with(value, sparse)
         for scale in self._scales:
             scale.add(value)
             if self._alarm:
                 self._clear_if_calm(scale, *self._alarm)
-            elif len(scale.values) >= _OPENING:
+            elif (value > self._far_up or scale.count <= _LONG) and len(scale.values) >= _OPENING:
                 self._judge(scale)
             if scale.count % _ZOOM:
                 break
-            value = sum(scale.values[-_ZOOM:]) / len(scale.values[-_ZOOM:])
+            value = _mean(scale.values[-_ZOOM:])
             if scale is self._scales[-1]:
                 self._scales.append(_Scale(_OPENING // _ZOOM ** len(self._scales)))
 
+    def _begin_with(self, value: float, sparse: bool) -> None:
+        self._sparse &= sparse
+        if len(self._opening) < _OPENING:
+            self._opening.append(value)
+            self._start = _median(self._opening)
+            self._far_up = self._start + 1.8 * abs(self._start)
+        if self._scales[0].count < _WINDOW:
+            self._reach = max(self._reach, abs(value))
+            values = [*self._scales[0].values, value]
+            self._early = _median(values[max(0, len(values) // 2 - 1) :][:3])
+        else:
+            self._early = _median(self._scales[0].values[-_FLOOR_WINDOW:])
+
     def _clear_if_calm(self, scale: _Scale, seen_at: _Scale, calm: float) -> None:
-        if scale is seen_at and max(_median(scale.values[-8:]), *scale.values[-3:]) < calm:
+        if scale is seen_at and scale.values[-1] < calm and max(_median(scale.values[-8:]), *scale.values[-3:]) < calm:
             self._alarm = None
             for each in self._scales:  # coarser scales would see the old rise again
                 del each.values[:-1]
 
     def _judge(self, scale: _Scale) -> None:
-        start = _median(self._opening)
+        start = self._start
         # A few values that lie far apart on a smooth curve say as much as dozens of steps.
         sparse = self._sparse and self._scales[0].count <= _FEW and scale is self._scales[0] and _smooth(scale.values)
         floor = min(_median(scale.values[at : at + 3]) for at in range(len(scale.values) - 2)) if sparse else 0.0
@@ -102,11 +124,22 @@ class Trend:
         if base <= 0 or _median(scale.values[-3:]) + shift < 2**_GENTLE * base or self._is_a_sum():
             return
         heights = _heights(scale.values[-_WINDOW:], shift, base)
+        latest, opening = _median(heights[-3:]), _heights(self._opening, shift, base)
+        if latest < self._warm_up(opening, shift, base):
+            return
         diverges = partial(_diverges, heights, math.log2(max((start + shift) / base, 1)), scale.count, sparse)
         # The wander is costly to measure, and can only speak against an alarm.
-        if diverges(wander=0) and diverges(wander=_wander(_heights(scale.values, shift, base))):
+        if not diverges(wander=0):
+            return
+        history = _heights(scale.values, shift, base)
+        if latest >= min(_chance_rise(history), _beyond_chance(opening)) and diverges(wander=_wander(history)):
             self._alarm = scale, base * 2 ** (_median(heights[-5:]) / 2) - shift
             self.rose_from = floor
+
+    def _warm_up(self, opening: list[float], shift: float, base: float) -> float:
+        """How high a running mean can climb from its first values to find its level."""
+        (early,), start = _heights([self._early], shift, base), _median(opening)
+        return min(early + 2, _beyond_chance(opening) + 1) if opening[0] <= start < early - 0.3 else 0.0
 
     def _is_a_sum(self) -> bool:
         """Some scripts print a running total, which grows by about its first value on every line."""
@@ -161,14 +194,39 @@ def _diverges(heights: list[float], start: float, count: int, sparse: bool, wand
     return False
 
 
-def _wander(heights: list[float]) -> float:
-    """How much the means of neighbouring stretches bend. A smoothed loss hides its noise from one value to the next."""
+def _bends(heights: list[float], span: int) -> list[float]:
+    """The second differences of the means of neighbouring stretches."""
     sums = list(accumulate(heights, initial=0.0))
-    bends = []
-    for span in [span for span in (2, 4, 8, 14) if len(heights) >= 8 * span][-2:]:
-        edges = zip(sums, sums[span:], sums[2 * span :], sums[3 * span :], strict=False)
-        bends.append(_median([abs(end - 3 * (late - early) - begin) for begin, early, late, end in edges]) / span)
-    return max(bends, default=0.0)
+    edges = zip(sums, sums[span:], sums[2 * span :], sums[3 * span :], strict=False)
+    return [(end - 3 * (late - early) - begin) / span for begin, early, late, end in edges]
+
+
+def _wander(heights: list[float]) -> float:
+    """The usual bend of long stretches. A smoothed loss hides its noise from one value to the next."""
+    spans = [span for span in (2, 4, 8, 14) if len(heights) >= 8 * span]
+    return max((_median(list(map(abs, _bends(heights, span)))) for span in spans[-2:]), default=0.0)
+
+
+def _chance_rise(heights: list[float]) -> float:
+    """How high a running mean of this much noise can drift. Zero for unsmoothed noise, which does not drift."""
+    fine = sorted(map(abs, _bends(heights, 1)))
+    if len(heights) < _FLOOR_WINDOW:
+        drift = 10 * _arching(heights, 2)
+    elif _mean(list(map(abs, _bends(heights, 4)))) < 0.75 * _mean(fine):
+        return 0.0  # means of four bend less than single values only if those are independent
+    else:
+        drift = max(14 * _arching(heights, 3), 6 * _mean(fine))
+    return min(drift, 20 * _mean(fine[:-2]))  # one jump makes two bends, and no noise
+
+
+def _arching(heights: list[float], span: int) -> float:
+    """The mean bend, judged by those downwards: noise bends both ways, and a fall that turns to a rise only up."""
+    return 2 * _mean([max(-bend, 0) for bend in _bends(heights, span)])
+
+
+def _beyond_chance(opening: list[float]) -> float:
+    """A height that no noise is taken to reach: far above the start, or back at it after a deep fall."""
+    return min(opening) if min(opening) > 2.5 else max(opening) + 3.5
 
 
 def _climbs(levels: list[float], noise: float) -> bool:
