@@ -3,6 +3,7 @@
 from gputop_lock.autopilot.training.loops import Loop
 from gputop_lock.autopilot.training.marks import Mark
 from gputop_lock.autopilot.training.standing import Position, Standing, fraction_of, standing_of
+from gputop_lock.autopilot.training.stretches import Column
 from gputop_lock.autopilot.training.totals import Totals
 
 _MAX_LOOPS = 8
@@ -44,12 +45,11 @@ class Course:
         if self._losses < _UNDER_WAY:
             self._totals = self._later_totals
 
-    def take(self, mark: Mark, nested: bool = False) -> None:
-        """`nested` is for a bar that is drawn under another."""
+    def take(self, mark: Mark) -> None:
         if mark.epoch is not None:
             self._take_epoch(mark, mark.epoch)
         if mark.loop:
-            self._count(mark, nested)
+            self._count(mark)
         elif mark.tells_time_left:
             self._said, self._said_after = mark.line, self._losses
         if mark.epoch_part is not None:
@@ -57,6 +57,27 @@ class Course:
         if self._first_epoch is None and (mark.trains or mark.epochs):
             self._first_epoch = self._epoch
         self._losses += mark.has_loss
+
+    def is_steady(self, columns: list[Column]) -> bool:
+        """Whether these lines only move the job's own loop on, or else only its epochs."""
+        main, counting = self._main, [each for each in columns if each.mark.loop or each.mark.epoch is not None]
+        if len(counting) != 1:
+            return not counting
+        mark, counts = counting[0].mark, counting[0].counts
+        if not mark.loop:
+            begun = self._first_epoch is not None and self._epoch is not None and self._epoch <= counts[0]
+            return begun and mark.has_loss and len(columns) == 1 and (main is None or main.trains)
+        if not (main and main.trains and self._loops.get(self._key(mark._replace(done=counts[0]))) is main):
+            return False
+        same_epoch = main.epoch == self._epoch and mark.epoch in (None, self._epoch)
+        return same_epoch and main.mark.done <= counts[0] and counts[-1] <= (mark.total or counts[-1])
+
+    def take_steady(self, columns: list[Column]) -> None:
+        """Counts the lines. Whatever only the latest line sets is left to the next one of its kind."""
+        for column in columns:
+            self._losses += column.mark.has_loss * len(column.counts)
+            if column.mark.loop and self._main and self._main.advance(column.counts):
+                self._note_gain(self._main)
 
     def is_validation(self, mark: Mark) -> bool:
         """Whether a line counts a shorter loop that follows an epoch's training, as Keras's `evaluate` does."""
@@ -122,18 +143,24 @@ class Course:
         if main and main.mark.total and main.mark.done and not main.passes and part:
             self._epochs_in_main = part * main.mark.total / main.mark.done
 
-    def _count(self, mark: Mark, nested: bool) -> None:
+    def _key(self, mark: Mark) -> tuple[str, int, bool]:
+        """Names the mark's loop."""
         main = self._main
-        if main and mark.bar and nested == main.nested and main.is_continued_by(mark):
-            mark = mark._replace(loop=main.mark.loop)  # a bar's label may change with each frame
+        name = (
+            main.mark.loop if main and main.is_continued_by(mark) else mark.loop
+        )  # a label may change with each frame
         # Nothing but its loss tells a training's bare "[10/782]" from an evaluation's.
-        key = mark.loop, mark.total, mark.has_loss and mark.loop == "fraction"
+        return name, mark.total, mark.has_loss and name == "fraction"
+
+    def _count(self, mark: Mark) -> None:
+        key = self._key(mark)
+        mark = mark._replace(loop=key[0])
         if loop := self._loops.get(key):
             self._move(loop, mark)
         if not (loop := self._loops.get(key)):
             if len(self._loops) == _MAX_LOOPS:
                 del self._loops[next(old for old, each in self._loops.items() if each not in (self._main, self._outer))]
-            loop = self._loops[key] = Loop(mark, nested, self._epoch, self._losses)
+            loop = self._loops[key] = Loop(mark, self._epoch, self._losses)
         main = self._main
         if loop is not main and loop is not self._outer and (main is None or self._takes_over(loop, main)):
             self._outer = (self._outer if main.nested else main) if main and loop.nested else None
@@ -154,9 +181,12 @@ class Course:
                 self._totals = self._later_totals
         loop.move(mark, self._epoch, self._losses, new_pass)
         if gain and loop in (self._main, self._outer):
-            self._outer_moved = loop is self._outer
-            for each in self._loops.values():
-                each.moves_alone = 0
+            self._note_gain(loop)
+
+    def _note_gain(self, loop: Loop) -> None:
+        self._outer_moved = loop is self._outer
+        for each in self._loops.values():
+            each.moves_alone = 0
 
     def _takes_over(self, loop: Loop, main: Loop) -> bool:
         """Whether a loop has a better claim to be the job's own than the one that has been."""

@@ -165,8 +165,8 @@ def _uncaught_exception(lines: list[str]) -> int | None:
         line = _RANK.re.sub("", lines[at])
         if not line[:1].isspace():
             rest = [each for each in lines[at + 1 :] if not _AFTERMATH.re.match(each)]
-            ends = len(rest) <= _LONGEST_MESSAGE and not any(map(_GOES_ON.re.search, rest))
-            return at if ends and _EXCEPTION.re.match(line) else None
+            goes_on = any(_GOES_ON.re.search(each) or read_bad_code(each) for each in rest)
+            return at if len(rest) <= _LONGEST_MESSAGE and not goes_on and _EXCEPTION.re.match(line) else None
     return None
 
 

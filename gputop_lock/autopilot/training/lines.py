@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 MAX_LINE = 8192  # the rest of a longer line is not read
 SKIM_TAIL = 32768
 _TAIL = 16384  # holds a long traceback
-_BLOCK = 65536
+_BLOCK = 1 << 18
+_MANY = 32  # losses in a block, from which its lines are worth sorting by kind
+_DENSE = 64  # lines for each loss, at most, in such a block
 
 # Every line that the parsers can use holds one of these, unless it is a table's row. Each costs a pass over the output.
 _KEYWORDS = (
@@ -37,8 +39,11 @@ _WORD_BYTES = bytes(range(48, 58)) + bytes(range(65, 91)) + bytes(range(97, 123)
 class Lines:
     """The lines that come out are the same however the stream was cut into chunks."""
 
-    def __init__(self, wants_all: Callable[[], bool]) -> None:
-        self._wants_all = wants_all
+    def __init__(
+        self, wants_all: Callable[[], bool], thin: Callable[[list[bytes]], Iterator[bytes]] | None = None
+    ) -> None:
+        """`thin` is given all lines of a block that is full of losses, and picks from them."""
+        self._wants_all, self._thin = wants_all, thin
         self._partial = b""
         self._redrawn = False  # the unfinished line follows a carriage return or a backspace
         self._headless = False  # its beginning was lost in a flood
@@ -62,7 +67,7 @@ class Lines:
         line = self._partial
         if not (self._redrawn and line[-3:].lower() == b"nan"):
             line = line.rstrip(_WORD_BYTES)
-        return line if self._wants_all() or _has_keyword(line) else b""
+        return line if self._wants_all() or has_keyword(line) else b""
 
     def last(self) -> list[bytes]:
         """The last lines, dull or not."""
@@ -77,16 +82,27 @@ class Lines:
             folded = whole.translate(_FOLD)
             start = folded.find(b"\n") if self._headless else 0
             self._headless = False
-            yield from self._pick(whole, folded, start)
+            if self._thin and (lines := self._dense_lines(whole, folded, start)):
+                yield from self._thin(lines)
+            else:
+                yield from self._pick(whole, folded, start)
         if not self._headless and len(self._partial) <= MAX_LINE:
             self._partial = (self._partial + block[end : end + MAX_LINE + 1])[: MAX_LINE + 1]
+
+    def _dense_lines(self, whole: bytes, folded: bytes, start: int) -> list[bytes]:
+        """All lines of the block if many of them are of interest, and none is overlong."""
+        losses = folded.count(b"\n" if self._wants_all() else b"loss") if b"l" in folded or self._wants_all() else 0
+        if losses < _MANY or folded.count(b"\n") > _DENSE * losses:
+            return []
+        lines = list(filter(None, whole[start:].replace(b"\b", b"\n").splitlines()))
+        return lines if max(map(len, lines), default=0) <= MAX_LINE else []
 
     def _pick(self, whole: bytes, folded: bytes, at: int) -> Iterator[bytes]:
         for start in _keyword_lines(folded, at):
             yield from self._every_line(whole, folded, at, start)
             at = folded.find(b"\n", start)
             line = _shortened(whole[start:at])
-            if at - start <= MAX_LINE or self._wants_all() or _has_keyword(line):
+            if at - start <= MAX_LINE or self._wants_all() or has_keyword(line):
                 yield line
         yield from self._every_line(whole, folded, at, len(folded))
 
@@ -109,7 +125,7 @@ def _keyword_lines(folded: bytes, start: int) -> list[int]:
     return sorted(starts)
 
 
-def _has_keyword(line: bytes) -> bool:
+def has_keyword(line: bytes) -> bool:
     lowered = line.lower()
     return any(keyword in lowered for keyword in _KEYWORDS)
 

@@ -4,10 +4,10 @@ from gputop_lock.autopilot.training.marks import Mark
 
 
 class Loop:
-    def __init__(self, mark: Mark, nested: bool, epoch: int | None, losses: int) -> None:
+    def __init__(self, mark: Mark, epoch: int | None, losses: int) -> None:
         """`losses` counts the lines with a loss so far."""
         self.first = self.mark = mark
-        self.nested = nested  # drawn under another bar
+        self.nested = mark.nested
         self.epoch = epoch  # in which it last moved
         self.passes = 0  # that it has begun again
         self.earlier_steps = 0  # of those passes
@@ -32,7 +32,17 @@ class Loop:
         return bool(total) and self.mark.done + max(min(2 * self._stride, total / 2), total / 50) >= total
 
     def is_continued_by(self, mark: Mark) -> bool:
-        return self.mark.bar and mark.total == self.mark.total and mark.done >= self.mark.done
+        bars = self.mark.bar and mark.bar and mark.nested == self.nested
+        return bars and mark.total == self.mark.total and mark.done >= self.mark.done
+
+    def advance(self, counts: list[int]) -> bool:
+        """Moves through counts that never fall, within one epoch. Whether it gained."""
+        stops = list(dict.fromkeys([self.mark.done, *counts]))
+        self.moves += len(stops) - 1
+        self.mark = self.mark._replace(done=stops[-1])
+        if gained := len(stops) > 1:
+            self._stride = stops[-1] - stops[-2]
+        return gained
 
     def move(self, mark: Mark, epoch: int | None, losses: int, new_pass: bool) -> None:
         last = self.mark

@@ -21,6 +21,7 @@ class Mark(NamedTuple):
     closes: bool = False  # it gives the results of its epoch
     line: str = ""  # for the times on it, which are read only when asked for
     tells_time_left: bool = False  # set only on a line without a count
+    nested: bool = False  # a bar that is drawn under another
 
 
 BAR = "bar "  # before a bar's label, in `Mark.loop`

@@ -1,10 +1,13 @@
 """The state of a training run: which of its losses counts, how far it is, and what is wrong with it."""
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.series import Series
+from gputop_lock.autopilot.training.stretches import Column
 from gputop_lock.model import Finding, Progress
 
 _MAX_SERIES = 24
@@ -12,6 +15,7 @@ REPORTED = "reported"  # the name and unit of values from the Python API
 RECOVERY = 5  # good steps that show a run going on after a failure
 _DOUBTFUL_NANS = 20  # in a row, before placeholders or skipped batches count
 _BAD_GRADIENTS = 40  # in a row; a loss scaler needs up to 32 steps to come down
+_LEAD = 1.5  # of a claim over the main series', to replace it; near ties would flicker
 _PLACED = ", in "
 _SIZES = ("steps", "iterations", "iters", "batch", "index")  # alone on a line, these are settings and list items
 _TOTAL_NAMES = "total loss", "total_loss"
@@ -65,6 +69,44 @@ class Run:
             elif self._began_again and self._good_steps > 1:
                 self._forget_fatal_failures()
 
+    def is_steady(self, columns: list[Column]) -> bool:
+        """Whether these lines only add to their series: none can raise or clear a failure, or change the main loss."""
+        main = self._main
+        if main is None or len(self._series) + sum(len(column.losses) for column in columns) > _MAX_SERIES:
+            return False
+        fed: list[Series] = []
+        for column in columns:
+            reading, steps = column.reading, column.steps
+            if self._counter_of(reading) != reading.counter or not self._keeps_failures(column):
+                return False
+            if steps != sorted(steps) or steps[-1] > (reading.counter.total or steps[-1]):
+                return False
+            for series, _ in self._series_on(reading):
+                overtakes = series is not main and series.claim_after(len(steps)) > _LEAD * main.claim
+                if overtakes or series in fed or (series.step or 0) > steps[0]:
+                    return False
+                fed.append(series)
+        return True
+
+    def take_steady(self, columns: list[Column], order: list[int]) -> None:
+        """`order` gives each line's column. Whatever only the latest line sets is left to the next one of its kind."""
+        lines = {}
+        for column in columns:
+            reading = column.reading
+            unit, first, total = reading.counter
+            steps: Sequence[int | None] = [None] * len(column.steps) if first is None else column.steps
+            told = [
+                series.extend(steps, column.losses[at], unit, reading.bar) for series, at in self._series_on(reading)
+            ]
+            news = map(any, zip(*told, strict=True)) if told else repeat(False)
+            lines[column.place] = zip(zip(repeat(unit), steps, repeat(total)), news, strict=False)
+        latest: tuple[str, int | None, int | None] = self._counter
+        for counter, is_news in map(next, map(lines.__getitem__, order)):
+            if counter[1] is not None and counter != latest:
+                latest, is_news = counter, True
+            self.readings += is_news
+        self._counter = Counter(*latest)
+
     def announce(self, words: str) -> None:
         """Takes what a run says as it starts. The same words again show another run in the same output."""
         self._began_again |= words in self._announced
@@ -103,6 +145,19 @@ class Run:
             return Progress(step=self.step, findings=self.findings())
         return Progress(self.step, main.last, main.first, main.curve, self.findings())
 
+    def _keeps_failures(self, column: Column) -> bool:
+        """Whether all is sound and stays so, or else has long been NaN and stays so."""
+        reading = column.reading
+        if not math.isfinite(reading.gradient or 0):
+            if self._bad_gradients < _BAD_GRADIENTS or not reading.losses:
+                return False
+        elif self._bad_gradients and (reading.losses or reading.gradient is not None):
+            return False
+        if not any(math.isfinite(loss.value) for loss in reading.losses):
+            return not reading.losses or (self._doubtful_nans >= _DOUBTFUL_NANS and "nan" in self._failures)
+        sound = all(math.isfinite(sum(values)) for values in column.losses)
+        return sound and not (self._failures or self._doubtful_nans or self._bad_gradients)
+
     def _forget_fatal_failures(self) -> None:
         for kind in ("oom", "crash"):
             self._failures.pop(kind, None)
@@ -134,10 +189,8 @@ class Run:
         hidden = reading.gradient is not None and not math.isfinite(reading.gradient)
         news = False
         values: list[tuple[Series, float]] = []
-        for loss in reading.losses:
-            if loss.after_word and self._has_total(reading):
-                continue  # a term of it
-            series = self._series_for(loss, reading)
+        for series, at in self._series_on(reading):
+            loss = reading.losses[at]
             # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
             value = math.nan if hidden and loss.value == 0 else loss.value
             values.append((series, value))
@@ -147,8 +200,8 @@ class Run:
                 continue
             news = True
             if math.isfinite(loss.value):
-                series.add(loss.value, counter)
-            if series.claim > (1.5 * self._main.claim if self._main else 0):  # near ties would flicker
+                series.add([step], [loss.value], counter.unit)
+            if series.claim > (_LEAD * self._main.claim if self._main else 0):
                 self._main = series
             if series is self._main and step is None and self._loose.total:
                 self._own_bar, self._loose_step = self._loose.total, self._loose.value
@@ -195,6 +248,12 @@ class Run:
             if not self._counts_batches and reading.epoch is None and self._epoch is not None:
                 return Counter("epoch", self._epoch)  # one "6/6" line under each "Epoch 3/10"
         return counter
+
+    def _series_on(self, reading: Reading) -> Iterator[tuple[Series, int]]:
+        """Each loss's series and place, but for a total's unnamed terms."""
+        for at, loss in enumerate(reading.losses):
+            if not (loss.after_word and self._has_total(reading)):
+                yield self._series_for(loss, reading), at
 
     def _series_for(self, loss: Loss, reading: Reading) -> Series:
         if not loss.name and self._main:

@@ -1,6 +1,9 @@
 """One named loss over a whole run, in constant memory."""
 
-from gputop_lock.autopilot.training.fields import Counter
+import math
+from collections.abc import Sequence
+from itertools import compress
+
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.trend import Trend
 
@@ -18,7 +21,7 @@ class Series:
         self.first: float | None = None
         self.last: float | None = None
         self.trend = Trend()
-        self._latest = ""
+        self._latest: float | None = None
         self._epoch = 0
         self._trend_step: int | None = None
         self._means: list[float] = []
@@ -27,9 +30,9 @@ class Series:
 
     def is_news(self, step: int | None, value: float, bar: bool) -> bool:
         """Moves to the step. A bar shows each value again when its counter moves and when its clock does."""
-        moved, self.step = step != self.step, step
-        repeated, self._latest = repr(value) == self._latest, repr(value)
-        news = not (bar and repeated) or (moved and value != self.last)
+        repeated = value == self._latest or (math.isnan(value) and math.isnan(self._latest or 0))
+        news = not (bar and repeated) or (step != self.step and value != self.last)
+        self.step, self._latest = step, value
         self.lines += news
         return news
 
@@ -39,27 +42,50 @@ class Series:
             self.trend = Trend()
         self._epoch = epoch
 
-    def add(self, value: float, counter: Counter) -> None:
-        """Takes a finite value. Of several ranks' values for one step, only the first goes to the trend."""
+    def add(self, steps: Sequence[int | None], values: Sequence[float], unit: str) -> None:
+        """Takes finite values. Of several ranks' values for one step, only the first goes to the trend."""
         if self.first is None:
-            self.first = value
-        self.last = value
-        moved = counter.value is not None and counter.value != self._trend_step
-        if moved or counter.value is None or counter.unit == "epoch":
-            far = self._trend_step is None or abs((counter.value or 0) - self._trend_step) >= _SPARSE_STEPS
-            self.trend.add(value, sparse=moved and (far or counter.unit == "epoch"))
-        self._trend_step = counter.value
-        if self._filled == self._span and len(self._means) == CURVE_POINTS:
-            self._means = [
-                left / 2 + right / 2 for left, right in zip(self._means[::2], self._means[1::2], strict=True)
-            ]
-            self._filled = self._span = self._span * 2
-        if self._filled == self._span:
-            self._means.append(value)
-            self._filled = 1
-        else:
-            self._filled += 1
-            self._means[-1] += value / self._filled - self._means[-1] / self._filled
+            self.first = values[0]
+        self.last = values[-1]
+        trend, last, epochs = self.trend.add, self._trend_step, unit == "epoch"
+        for step, value in zip(steps, values, strict=True):
+            if step is not None and step != last:
+                trend(value, epochs or last is None or abs(step - last) >= _SPARSE_STEPS)
+            elif step is None or epochs:
+                trend(value)
+            last = step
+        self._trend_step = last
+        self._draw(values)
+
+    def extend(self, steps: Sequence[int | None], values: Sequence[float], unit: str, bar: bool) -> list[bool]:
+        """Takes values that are all finite, or none. Tells which were news."""
+        finite = math.isfinite(values[0])
+        if finite and not bar:
+            self.step, self._latest, self.lines = steps[-1], values[-1], self.lines + len(values)
+            self.add(steps, values, unit)
+            return [True] * len(values)
+        told = []
+        for step, value in zip(steps, values, strict=True):
+            told.append(self.is_news(step, value, bar))
+            if finite and told[-1]:
+                self.last = value
+        if finite and any(told):
+            self.add(list(compress(steps, told)), list(compress(values, told)), unit)
+        return told
+
+    def _draw(self, values: Sequence[float]) -> None:
+        means, filled, span = self._means, self._filled, self._span
+        for value in values:
+            if filled < span:
+                filled += 1
+                means[-1] += value / filled - means[-1] / filled
+                continue
+            if len(means) == CURVE_POINTS:
+                means[:] = [left / 2 + right / 2 for left, right in zip(means[::2], means[1::2], strict=True)]
+                span *= 2
+            means.append(value)
+            filled = 1
+        self._filled, self._span = filled, span
 
     @property
     def curve(self) -> tuple[float, ...]:
@@ -68,8 +94,12 @@ class Series:
     @property
     def claim(self) -> float:
         """How strongly this series claims to be the run's loss: by its name, then by how often it is printed."""
+        return self.claim_after(0)
+
+    def claim_after(self, more_lines: int) -> float:
+        lines = self.lines + more_lines
         if self.role is Role.OWN:
-            return 1e18 + self.lines
-        if self.role is not Role.TOTAL and not self.counted and self.lines < 3:
+            return 1e18 + lines
+        if self.role is not Role.TOTAL and not self.counted and lines < 3:
             return 0  # so far it looks like a setting
-        return self.lines * _WEIGHTS.get(self.role, 1) * (1.6 if self.counted else 1)
+        return lines * _WEIGHTS.get(self.role, 1) * (1.6 if self.counted else 1)

@@ -38,6 +38,11 @@ class Table:
     def open(self) -> bool:
         return self._patience > 0
 
+    @property
+    def columns(self) -> object:
+        """Equal for tables whose rows are read alike, and None if none is open."""
+        return (self._ruled, self._layouts) if self.open else None
+
     def header(self, line: str) -> None:
         """Opens a table if the line names a counter and a loss as columns."""
         line = _LIST.re.sub("-", line)  # as in the rows, so that both have as many cells

@@ -2,17 +2,19 @@
 
 import re
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 
 from gputop_lock.autopilot.training.course import Course
 from gputop_lock.autopilot.training.failures import read_bad_code, read_failure, read_last_words
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
+from gputop_lock.autopilot.training.layouts import Parsed
 from gputop_lock.autopilot.training.lines import Lines
 from gputop_lock.autopilot.training.marks import Mark, read_mark
 from gputop_lock.autopilot.training.names import Role
 from gputop_lock.autopilot.training.patterns import Pattern, number
 from gputop_lock.autopilot.training.run import RECOVERY, REPORTED, Run
 from gputop_lock.autopilot.training.standing import Standing
+from gputop_lock.autopilot.training.stretches import Column, Stretches
 from gputop_lock.autopilot.training.tables import Table
 from gputop_lock.autopilot.training.totals import Totals, command_totals, printed_totals
 from gputop_lock.model import Progress
@@ -37,11 +39,16 @@ _IN_FLIGHT = 2000  # readings that can wait in one pipe while a failure is read 
 class LogWatcher:
     """Give it the bytes of each stream in order; ask for `progress()` at any time."""
 
-    def __init__(self, loss_pattern: str = "", command: str = "") -> None:
-        """`command` is the job's command line, which may hold its total of steps or epochs."""
+    def __init__(self, loss_pattern: str = "", command: str = "", *, bulk: bool = True) -> None:
+        """`command` is the job's command line, which may hold its total of steps or epochs.
+
+        Without `bulk`, every line is parsed in full, to the same result.
+        """
         self._own = re.compile(loss_pattern) if loss_pattern else None
         self._streams: dict[int, Lines] = {}
         self._table = Table()
+        self._stretches = Stretches(self._parse_steady, self._take_steady, lambda: self._table.columns)
+        self._bulk = bulk and not self._own  # a user's pattern may tell lines apart by their digits
         self._run = Run()
         self._preview: Run | None = None  # the run as it would be with the unfinished lines
         self._course = Course(command_totals(command) if command else Totals())
@@ -75,9 +82,9 @@ class LogWatcher:
         for line in unfinished:
             for piece in _pieces(line):
                 reading = self._reading(piece, piece.lower(), table)
-                mark = read_mark(piece.lower(), reading)
+                mark = _mark(line, piece.lower(), reading)
                 if course and mark and mark.bar:  # another line may yet get its total
-                    course.take(mark, nested=_CURSOR_UP in line)
+                    course.take(mark)
                 if reading:
                     readings.append(_placed(reading, mark, self._course))
         self._preview, self._previewed = deepcopy(self._run) if readings else None, unfinished
@@ -125,7 +132,8 @@ class LogWatcher:
 
     def _lines(self, stream: int) -> Lines:
         if stream not in self._streams:
-            self._streams[stream] = Lines(lambda: self._own is not None or self._table.open)
+            thin = self._stretches.others if self._bulk else None
+            self._streams[stream] = Lines(lambda: self._own is not None or self._table.open, thin)
         return self._streams[stream]
 
     def _read(self, line: bytes, stream: int) -> None:
@@ -133,20 +141,41 @@ class LogWatcher:
         for piece in _pieces(line):
             lowered = piece.lower()
             reading = self._reading(piece, lowered, self._table)
-            mark = read_mark(lowered, reading)
+            mark = _mark(line, lowered, reading)
             if reading:
                 reading = _placed(reading, mark, self._course)
                 failed_on, readings = self._failed or (stream, 0)
                 self._run.take(reading, after_failure=failed_on == stream or self._run.readings > readings + _IN_FLIGHT)
             if mark:
-                self._course.take(mark, nested=_CURSOR_UP in line)
-            if not (mark and (mark.bar or (mark.loop and mark.trains))) or len(lowered) > _LONGEST_REPORT:
+                self._course.take(mark)
+            if _may_hold_settings(lowered, mark):
                 self._read_settings(lowered)
             if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
                 self._run.fail(failure)
                 self._failed = stream, self._run.readings
             elif failure := read_bad_code(piece):
                 self._run.fail_anew(failure)
+
+    def _parse_steady(self, line: bytes) -> Parsed | None:
+        """What a line says if it does nothing but count and give losses. Changes no state."""
+        piece, *others = _pieces(line) or [""]
+        lowered, table = piece.lower(), copy(self._table)
+        if table.open and not table.row(lowered):
+            return None  # it counts towards the table's end
+        reading = self._reading(piece, lowered, table)
+        mark = _mark(line, lowered, reading)
+        if others or not (reading and mark) or table.columns != self._table.columns:
+            return None
+        if _may_hold_settings(lowered, mark) and (printed_totals(lowered) != Totals() or _START.re.search(lowered)):
+            return None
+        return None if read_failure(piece, lowered) or read_bad_code(piece) else (reading, mark)
+
+    def _take_steady(self, columns: list[Column], order: list[int]) -> bool:
+        steady = self._course.is_steady(columns) and self._run.is_steady(columns)
+        if steady:
+            self._course.take_steady(columns)
+            self._run.take_steady(columns, order)
+        return steady
 
     def _read_settings(self, line: str) -> None:
         if ("step" in line or "epoch" in line or "iter" in line or "update" in line) and (
@@ -169,6 +198,15 @@ class LogWatcher:
         if "loss" in lowered and not (reading and reading.losses):
             table.header(lowered)
         return reading
+
+
+def _mark(line: bytes, lowered: str, reading: Reading | None) -> Mark | None:
+    mark = read_mark(lowered, reading)
+    return mark._replace(nested=True) if mark and _CURSOR_UP in line else mark
+
+
+def _may_hold_settings(lowered: str, mark: Mark | None) -> bool:
+    return not (mark and (mark.bar or (mark.loop and mark.trains))) or len(lowered) > _LONGEST_REPORT
 
 
 def _placed(reading: Reading, mark: Mark | None, course: Course) -> Reading:
