@@ -1,13 +1,20 @@
 """Scores the log reader and measures its speed.
 
-python -m tests.bench.log_verdicts [FOLDER]    # FOLDER holds logs and a truth.jsonl; default: the tests' own logs
+    python -m tests.bench.log_verdicts           # the tests' own logs, made-up curves, and speed
+    python -m tests.bench.log_verdicts FOLDER    # other people's logs, and a truth.jsonl
+
+A line of truth.jsonl has `file`, `verdict` and `last_loss`; `verdict_also` and `last_loss_also` list other right answers.
+Its `finish`, if any, is `eta`, `total` or `config` where the log holds a total, and `epoch` or `none` where it does not.
+A false alarm "on the way" is one after any line of a healthy log.
 """
 
 import argparse
 import json
+import math
 import random
 import time
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 from gputop_lock.autopilot.training.trend import Trend
@@ -33,6 +40,50 @@ def score(title, logs):
         if wrong:
             print(f"  {name}: (got, wanted) {wrong}")
     print(f"{title}: {right}/{len(logs)} verdicts, {exact} with exact figures, {alarms}/{healthy} false alarms")
+
+
+def is_among(value, truth, key):
+    return any(
+        value == wanted
+        or (isinstance(value, float) and wanted is not None and math.isclose(value, wanted, rel_tol=1e-4))
+        for wanted in (truth[key], *truth.get(f"{key}_also", ()))
+    )
+
+
+def verdicts_by_line(log):
+    watcher, seen = LogWatcher(), set()
+    for line in log.splitlines(keepends=True):
+        watcher.feed(line)
+        seen.add(watcher.progress().verdict)
+    return seen
+
+
+def score_public(folder):
+    scores = defaultdict(list)
+    for truth in map(json.loads, (folder / "truth.jsonl").read_text().splitlines()):
+        log = (folder / truth["file"]).read_bytes()
+        watcher = corpus.watched(log)
+        progress, found = watcher.progress(), watcher.standing().fraction is not None
+        results = {
+            "verdict right": is_among(progress.verdict, truth, "verdict"),
+            "last loss right": is_among(progress.loss, truth, "last_loss"),
+        }
+        if truth["last_loss"] is not None:
+            results["last loss right, where there is one"] = results["last loss right"]
+        if truth["verdict"] == "healthy":
+            results["no false alarm"] = progress.verdict == "healthy"
+            results["no false alarm on the way"] = verdicts_by_line(log) <= {"healthy"}
+        if truth.get("finish") in ("eta", "total", "config"):
+            results["fraction found"] = found
+        elif "finish" in truth:
+            results["no fraction invented"] = not found
+        for name, result in results.items():
+            scores[name].append(result)
+        if faults := [name for name, result in results.items() if not result]:
+            got, wanted = (progress.verdict, progress.loss), (truth["verdict"], truth["last_loss"])
+            print(f"{truth['file']}: {got}, labelled {wanted}; fails: {'; '.join(faults)}")
+    for name, results in scores.items():
+        print(f"{name}: {sum(results)} of {len(results)}")
 
 
 def score_curves():
@@ -78,22 +129,17 @@ def measure(logs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path)
-    folder = parser.parse_args().folder
-    if folder:
-        truths = map(json.loads, (folder / "truth.jsonl").read_text().splitlines())
-        logs = {truth["file"]: (truth, (folder / truth["file"]).read_bytes()) for truth in truths}
-        score(str(folder), logs)
-    else:
-        logs = corpus.labelled()
-        score("Labelled logs", logs)
-        cases = [(name, scenario) for name in corpus.FORMATS for scenario in corpus.SCENARIOS]
-        score("Other formats", {case: corpus.imitated(*case) for case in cases})
-        score(
-            "Other messages", {text: ({"expect": kind}, corpus.after_training(text)) for kind, text in corpus.MESSAGES}
-        )
-        score_curves()
+    if folder := parser.parse_args().folder:
+        score_public(folder)
+        return
+    logs = corpus.labelled()
+    score("Labelled logs", logs)
+    cases = [(name, scenario) for name in corpus.FORMATS for scenario in corpus.SCENARIOS]
+    score("Other formats", {case: corpus.imitated(*case) for case in cases})
+    score("Other messages", {text: ({"expect": kind}, corpus.after_training(text)) for kind, text in corpus.MESSAGES})
+    score_curves()
     measure(logs)
 
 
