@@ -3,9 +3,9 @@
     python -m tests.bench.log_verdicts           # the tests' own logs, made-up curves, and speed
     python -m tests.bench.log_verdicts FOLDER    # other people's logs, and a truth.jsonl
 
-A line of truth.jsonl has `file`, `verdict` and `last_loss`; `verdict_also` and `last_loss_also` list other right answers.
-Its `finish`, if any, is `eta`, `total` or `config` where the log holds a total, and `epoch` or `none` where it does not.
-A false alarm "on the way" is one after any line of a healthy log.
+A line of truth.jsonl has `file`, `verdict` and `last_loss`; `verdict_also` and `last_loss_also` list other right
+answers. Its `finish`, if any, is `eta`, `total` or `config` where the log holds a total, and `epoch` or `none` where it
+does not. A false alarm "on the way" is one after any line of a log that ends healthy, even if the run did recover.
 """
 
 import argparse

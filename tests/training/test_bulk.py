@@ -39,6 +39,7 @@ TRAPS = (
     "Epoch {d}: step {n} loss {v}\n",
     "step {n} loss {v}\nstep {n} loss {v}\nstep {n} aux_loss {v}\n",
     "iter = {n}\n\tloss = {v}\n",
+    "epoch={d}\ntrain loss={v}\n",
     "step {n} loss 0.0 grad_norm nan\n",
     "step {n} loss {v} grad_norm nan\n",
 )

@@ -12,6 +12,11 @@ FAREWELLS = (
     "tracker.py:216: UserWarning: There appear to be 6 leaked semaphore objects\n  warnings.warn(\n",
     f"Exception ignored in: <function Pool.__del__>\n{TRACEBACK}AttributeError: gone\n",
 )
+EPILOGUES = (
+    "Job 71 finished\nTue Mar  4 09:12:44 UTC 2025\n",
+    "==========\nFinished at 09:12\n==========\n",
+    "real\t4m2.1s\nuser\t3m1.0s\nsys\t0m9.2s\n",
+)
 
 
 @pytest.mark.parametrize(
@@ -26,6 +31,10 @@ FAREWELLS = (
         (f"{TRACEBACK}OSError: you are trying to read a private model.\nAsk its owner.\nThen log in again.\n", "crash"),
         (f"{TRACEBACK}subprocess.TimeoutExpired: 'unzip' timed out\n", "crash"),
         (f"[rank0]: {TRACEBACK}[rank0]:     main()\n[rank0]: queue.Empty\nKilling subprocess 71\n", "crash"),
+        *((f"{TRACEBACK}OSError: no access.\nAsk its owner.\n{epilogue}", "crash") for epilogue in EPILOGUES),
+        *((f"{THREE_STEPS}Killed\n{epilogue}", "crash") for epilogue in EPILOGUES),
+        *((THREE_STEPS + epilogue, "healthy") for epilogue in EPILOGUES),
+        (f"{TRACEBACK}OSError: no access.\nJob completed successfully\n", "healthy"),
         (f"{TRACEBACK}bdb.BdbQuit\n", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAsk its owner.\n{THREE_STEPS}", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAll done\n", "healthy"),
@@ -67,3 +76,19 @@ def test_epochs_that_start_again_are_another_training():
 
     assert corpus.verdicts_on_the_way((fold(0.1, 0.95) + fold(2, 1)).encode()) == {"healthy"}
     assert corpus.watched((fold(0.1, 0.95) + fold(2, 1.1)).encode()).progress().verdict == "diverging"
+
+
+@pytest.mark.parametrize("form", ["iter {}0 loss {:.4f}\n", "epoch={}\ntrain loss={:.4f}\n"])
+def test_a_count_that_starts_again_at_another_loss_is_another_training(form):
+    layers = "".join(form.format(at, 1.3**layer * 0.95**at) for layer in range(30) for at in range(10))
+    assert corpus.verdicts_on_the_way(layers.encode()) == {"healthy"}
+
+
+@pytest.mark.parametrize(("header", "jump"), [("", 1), ("Epoch {}\n", 1.3), ("Epoch {}\nbest epoch 4\n", 1.3)])
+def test_growth_is_followed_through_steps_that_start_again_in_each_epoch(header, jump):
+    log = "".join(
+        header.format(epoch)
+        + "".join(f"iter {at} loss {jump**epoch * 1.01 ** (10 * epoch + at):.4f}\n" for at in range(10))
+        for epoch in range(30)
+    )
+    assert corpus.watched(log.encode()).progress().verdict == "diverging"

@@ -101,6 +101,11 @@ _FIRST_FRAME = Pattern(rf'{_PREFIX}File ".*", line \d++, in (?:<module>|_run_mod
 _RANK = Pattern(r"^(?:\[\w{1,20}+\]|\d{1,5}+): ")
 _EXCEPTION = Pattern(r"(?!.*(?:Interrupt|Exit|Quit|Warning)\b)(?:\w++\.)*[A-Z]\w++(?::.*|$)")
 _GOES_ON = Pattern(r"(?i)(?:loss|step|iter|epoch|acc)\w*+\W{1,4}\d|\b(?:done|finished|completed?|success)|Interrupt")
+# What a batch script or its scheduler prints once the program has ended, however it did.
+_EPILOGUE = Pattern(
+    r"(?i)\W{0,80}+(?:(?:slurm )?job\b(?!.*success)|(?:end|finish)\w{0,3}+(?: (?:at|on|time|date)\b|:)"
+    r"|(?:real|user|sys)\s++\d|(?:mon|tue|wed|thu|fri|sat|sun),? .{0,20}?\d\d:\d\d|$)"
+)
 _LONGEST_MESSAGE = 20  # lines that are no known aftermath
 _BAD_CODE = Pattern(rf"{_PREFIX}((?:Syntax|Indentation|Tab|ModuleNotFound)Error.*|ImportError: cannot import .*)")
 
@@ -151,7 +156,7 @@ def _last_error(lines: list[str]) -> int | None:
                 at = begun - 1
                 continue
             return at
-        if not _AFTERMATH.re.match(lines[at]):
+        if not _is_aftermath(lines[at]):
             break
     return None
 
@@ -164,10 +169,14 @@ def _uncaught_exception(lines: list[str]) -> int | None:
     for at in range(begun + 2, len(lines)):
         line = _RANK.re.sub("", lines[at])
         if not line[:1].isspace():
-            rest = [each for each in lines[at + 1 :] if not _AFTERMATH.re.match(each)]
+            rest = [each for each in lines[at + 1 :] if not _is_aftermath(each)]
             goes_on = any(_GOES_ON.re.search(each) or read_bad_code(each) for each in rest)
             return at if len(rest) <= _LONGEST_MESSAGE and not goes_on and _EXCEPTION.re.match(line) else None
     return None
+
+
+def _is_aftermath(line: str) -> bool:
+    return bool(_AFTERMATH.re.match(line) or _EPILOGUE.re.match(line))
 
 
 def _is_ignored(lines: list[str], traceback: int) -> bool:

@@ -18,6 +18,7 @@ _BAD_GRADIENTS = 40  # in a row; a loss scaler needs up to 32 steps to come down
 _LEAD = 1.5  # of a claim over the main series', to replace it; near ties would flicker
 _PLACED = ", in "
 _SIZES = ("steps", "iterations", "iters", "batch", "index")  # alone on a line, these are settings and list items
+_WITHIN_EPOCH = ("batch", "minibatch", "fraction", REPORTED)  # units that may start again with each epoch
 _TOTAL_NAMES = "total loss", "total_loss"
 _KINDS = ("nan", "oom", "crash", "diverging")  # the first one in force is the verdict
 
@@ -33,6 +34,7 @@ class Run:
         self._loose_step: int | None = None
         self._own_bar: int | None = None  # the length of the bar that the losses are printed beside
         self._epoch: int | None = None
+        self._named_epoch = 0  # the latest on any line, but for a look back such as "best epoch 3"
         self._counts_batches = False
         self._failures: dict[str, Finding] = {}
         self._good_steps = 0
@@ -51,6 +53,8 @@ class Run:
         if moved:
             self._counter = reading.counter
         self._rewarded |= reading.rewarded
+        if reading.epoch is not None and (reading.losses or reading.epoch <= 1 or reading.epoch > self._named_epoch):
+            self._named_epoch = reading.epoch
         if reading.losses:
             previous = self._main.step if self._main else None
             news = self._take_losses(reading)
@@ -194,8 +198,7 @@ class Run:
             # transformers leaves NaN out of its mean, and so prints a loss of exactly 0 beside a NaN gradient.
             value = math.nan if hidden and loss.value == 0 else loss.value
             values.append((series, value))
-            if reading.epoch is not None:
-                series.enter(reading.epoch)
+            series.enter(self._named_epoch, None if reading.bar or counter.unit in _WITHIN_EPOCH else step, value)
             if not series.is_news(step, value, reading.bar):
                 continue
             news = True

@@ -9,6 +9,7 @@ from gputop_lock.autopilot.training.trend import Trend
 
 CURVE_POINTS = 120
 _SPARSE_STEPS = 10
+_LEAP = 1.2  # the ratio from which a loss does not just go on
 _WEIGHTS = {Role.TOTAL: 20, Role.POLICY: 2}
 
 
@@ -36,9 +37,14 @@ class Series:
         self.lines += news
         return news
 
-    def enter(self, epoch: int) -> None:
-        """Epochs that start again are another training, such as a fold or a client's round, with a loss of its own."""
-        if epoch < self._epoch - 1:  # another rank may be one behind
+    def enter(self, epoch: int, step: int | None, value: float) -> None:
+        """Judges afresh where another training begins, such as a fold, a layer or a client's round.
+
+        Its epochs start again, or its steps do within one epoch, and its loss does not go on from the last one's.
+        """
+        epochs_again = epoch < self._epoch - 1  # another rank may be one behind
+        steps_again = epoch == self._epoch and step is not None and step < (self.step or 0) / 2
+        if (epochs_again or steps_again) and not (self.last and 1 / _LEAP < value / self.last < _LEAP):
             self.trend = Trend()
         self._epoch = epoch
 

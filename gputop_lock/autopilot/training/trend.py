@@ -215,7 +215,7 @@ def _chance_rise(heights: list[float]) -> float:
     elif _mean(list(map(abs, _bends(heights, 4)))) < 0.75 * _mean(fine):
         return 0.0  # means of four bend less than single values only if those are independent
     else:
-        drift = max(14 * _arching(heights, 3), 6 * _mean(fine))
+        drift = max(10 * _arching(heights, 3), 6 * _mean(fine))
     return min(drift, 20 * _mean(fine[:-2]))  # one jump makes two bends, and no noise
 
 
