@@ -10,9 +10,10 @@ from gputop_lock.monitor.doctor import Check
 
 _SANDBOX_VARIABLES = ("SANDBOX", "SANDBOX_RUNTIME", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CURSOR_SANDBOX")
 _SHOW_GPUS = """if this is a coding agent's sandbox, let GPU jobs run outside it, or give it the GPUs:
-Claude Code: add gpulock, by the full path that the hook writes, to sandbox.excludedCommands
+Claude Code: add "/path/to/gpulock run *", with the path that the hook writes, to sandbox.excludedCommands
 Codex: approve the command outside the sandbox, or start with --sandbox danger-full-access
-Gemini CLI in Docker: set SANDBOX_FLAGS="--gpus all --pid=host\""""
+Gemini CLI: set security.toolSandboxing to false; in Docker, set SANDBOX_FLAGS="--gpus all --pid=host"
+Copilot CLI: approve the command outside the sandbox, or start with --no-sandbox"""
 
 
 class Surroundings(NamedTuple):
@@ -43,8 +44,9 @@ def judge(surroundings: Surroundings, state_folder: str) -> Iterator[Check]:
         yield Check("note", "sandbox", "this sandbox shows no GPU, though the machine may have some", _SHOW_GPUS)
     if is_sandbox and _is_private(surroundings.mounts, state_folder):
         finding = f"{state_folder} seems to be this sandbox's own, where a lock binds nobody"
-        mend = f'share the host\'s, as with SANDBOX_MOUNTS="{state_folder}:{state_folder}:rw" for Gemini CLI,'
-        yield Check("problem", "sandbox", finding, f"{mend}\nor let gpulock run outside the sandbox")
+        mend = f"""let gpulock run outside the sandbox, or share the host's folder:
+Gemini CLI: set security.toolSandboxing to false; in Docker, set SANDBOX_MOUNTS={state_folder}:{state_folder}:rw"""
+        yield Check("problem", "sandbox", finding, mend)
 
 
 def _is_private(mounts: str, path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 import sys
 from argparse import Namespace
 from unittest.mock import Mock
@@ -134,6 +135,15 @@ def test_the_printed_settings_match_the_shell_tool_and_name_the_agent(send, agen
     call, entry = tool_call(agent, "ls", "/"), send(agent, print_settings=True)["hooks"][event][-1]
     assert entry["matcher"] == call.get("tool_name", call.get("toolName"))
     assert "/bin/gpulock hook" + f" --agent {agent}" * (agent != "claude") in json.dumps(entry)
+
+
+@pytest.mark.parametrize("agent", ["gemini", "copilot"])
+def test_where_any_failure_denies_the_printed_hook_outlives_gpulock(send, monkeypatch, tmp_path, agent):
+    monkeypatch.setattr(hook, "_own_command", lambda: [str(tmp_path / "uninstalled")])
+    entry = next(iter(send(agent, print_settings=True)["hooks"].values()))[0]
+    command = entry.get("bash") or entry["hooks"][0]["command"]
+    done = subprocess.run(["bash", "-c", command], capture_output=True, check=False)
+    assert (done.returncode, done.stdout) == (0, b"") and b"uninstalled" in done.stderr
 
 
 HOST = Surroundings({}, "systemd", True, True, "1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:9 / /tmp rw - tmpfs tmpfs rw\n")

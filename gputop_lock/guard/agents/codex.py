@@ -6,7 +6,7 @@ from gputop_lock.guard.agents import claude_code
 from gputop_lock.guard.agents.calls import Answer, Call, Reply
 
 LABEL = "codex"
-SETTINGS_FILES = "~/.codex/hooks.json, or a project's .codex/hooks.json"
+SETTINGS_FILES = "~/.codex/hooks.json, or a project's .codex/hooks.json; then trust it under /hooks"
 
 
 def read_call(fields: dict[str, Any]) -> Call:

@@ -29,5 +29,6 @@ def reply(call: Call, answer: Answer) -> Reply:
 
 
 def settings(hook_command: str) -> dict[str, Any]:
-    hooks = [{"name": "gpulock", "type": "command", "command": hook_command}]
+    # Gemini denies the command after any status above 1, such as that of a gpulock that has been uninstalled.
+    hooks = [{"name": "gpulock", "type": "command", "command": f"{hook_command} || true"}]
     return {"hooks": {BEFORE_TOOL: [{"matcher": SHELL_TOOL, "hooks": hooks}], SESSION_START: [{"hooks": hooks}]}}
