@@ -12,6 +12,8 @@ FAREWELLS = (
     "tracker.py:216: UserWarning: There appear to be 6 leaked semaphore objects\n  warnings.warn(\n",
     f"Exception ignored in: <function Pool.__del__>\n{TRACEBACK}AttributeError: gone\n",
 )
+INTERRUPT = f"{TRACEBACK}KeyboardInterrupt\n"
+LAUNCHER = f"{TRACEBACK}torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n=====\ntrain.py FAILED\n"
 EPILOGUES = (
     "Job 71 finished\nTue Mar  4 09:12:44 UTC 2025\n",
     "==========\nFinished at 09:12\n==========\n",
@@ -35,6 +37,12 @@ EPILOGUES = (
         *((f"{THREE_STEPS}Killed\n{epilogue}", "crash") for epilogue in EPILOGUES),
         *((THREE_STEPS + epilogue, "healthy") for epilogue in EPILOGUES),
         (f"{TRACEBACK}OSError: no access.\nJob completed successfully\n", "healthy"),
+        (THREE_STEPS + INTERRUPT + LAUNCHER, "healthy"),
+        (f"{THREE_STEPS}{INTERRUPT}srun: error: node3: task 0: Exited with exit code 130\n", "healthy"),
+        (f"{TRACEBACK}torch.distributed.elastic.SignalException: Process 9 got signal: 2\n", "healthy"),
+        (f"{INTERRUPT}{TRACEBACK}KeyError: 'x'\n{LAUNCHER}", "crash"),
+        (INTERRUPT + THREE_STEPS * 3 + LAUNCHER, "crash"),
+        (OOM + INTERRUPT + LAUNCHER, "oom"),
         (f"{TRACEBACK}bdb.BdbQuit\n", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAsk its owner.\n{THREE_STEPS}", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAll done\n", "healthy"),
@@ -57,6 +65,8 @@ def test_the_verdict_is_the_last_runs(text, verdict):
         ("step {} obj loss = 0.2, total loss = 0.9, box loss = 0.2", 0.9),
         ("total loss = 0.9\n  pos loss = 0.2\n  grip loss = 0.3", 0.9),
         ("Epoch {0} loss: 0.5\nEpoch {0} evaluated with loss: 0.7", 0.5),
+        ("iter {} G_loss: 4.5e-03", 0.0045),
+        ("iter {0} G_loss: 0.4\niter {0} D_loss: 0.7", None),
         ("Batch {}/90 | Gen/Dis Loss: 2.78/0.44", None),
         (':::MLLOG {{"key": "train_loss", "value": 0.125}}', 0.125),
         ("Step {}, mean loss so far is 0.25", 0.25),

@@ -35,6 +35,7 @@ _OOM = Pattern(
     r"|can't allocate memory: you tried|\boom[-_]kill event|out of memory: killed|no executable batch size found"
 )
 _AMOUNT = Pattern(r"allocat(?:e|ing) (\d[\d.,]{0,20}+ ?(?:[kmgt]i?b|bytes))")
+_WORKER_FAILED = "a worker process failed"
 _CRASHES = (
     (
         "NCCL time-out: a collective operation never finished",
@@ -63,7 +64,7 @@ _CRASHES = (
         ),
     ),
     ("the process crashed", Pattern(r"fatal python error: (?:segm|abort|bus)|\(core dumped\)|check failed: error")),
-    ("a worker process failed", Pattern(r"childfailederror:|processexitedexception:|exits with return code = -?[1-9]")),
+    (_WORKER_FAILED, Pattern(r"childfailederror:|processexitedexception:|exits with return code = -?[1-9]")),
 )
 _ANOMALY = Pattern(r"(?i)function '?(\w{1,80}+)'? returned nan values")
 _NOT_FINITE = Pattern(
@@ -107,6 +108,8 @@ _EPILOGUE = Pattern(
     r"|(?:real|user|sys)\s++\d|(?:mon|tue|wed|thu|fri|sat|sun),? .{0,20}?\d\d:\d\d|$)"
 )
 _LONGEST_MESSAGE = 20  # lines that are no known aftermath
+_INTERRUPT = Pattern(rf"{_PREFIX}(?:KeyboardInterrupt\b|[\w.]*SignalException: .* got signal: 2$)")
+_BY_LAUNCHER = Pattern(rf"{_WORKER_FAILED}|ChildFailedError|SignalException|ProcessExitedException|srun: error")
 _BAD_CODE = Pattern(rf"{_PREFIX}((?:Syntax|Indentation|Tab|ModuleNotFound)Error.*|ImportError: cannot import .*)")
 
 
@@ -129,7 +132,7 @@ def read_last_words(lines: list[str]) -> Finding | None:
     at = _last_error(lines)
     if at is None or _HANDLED.re.search(lines[at].lower()):
         at = _uncaught_exception(lines)
-    if at is None:
+    if at is None or read_interrupt(lines[at]):
         return None
     message = "\n".join(lines[at:]).lower()  # its later lines can name the cause
     if _OOM.re.search(message):
@@ -144,6 +147,20 @@ def read_bad_code(line: str) -> Finding | None:
     """An error that a program meets as it loads, and so cannot follow from an earlier failure of the same run."""
     found = _BAD_CODE.re.match(line) if "Error" in line else None
     return Finding("crash", clean(found[1], 120)) if found else None
+
+
+def read_interrupt(line: str) -> bool | None:
+    """Whether the line's exception is a Ctrl-C. None if it has no exception, or only a launcher's."""
+    if "Interrupt" not in line and "Error" not in line and "Exception" not in line:
+        return None
+    if _INTERRUPT.re.match(line):
+        return True
+    return False if _LAST_WORDS.re.match(line) and not _BY_LAUNCHER.re.search(line) else None
+
+
+def is_launchers(failure: Finding) -> bool:
+    """Whether it says only that a launcher's workers ended, which they also do on Ctrl-C."""
+    return bool(_BY_LAUNCHER.re.search(failure.message))
 
 
 def _last_error(lines: list[str]) -> int | None:

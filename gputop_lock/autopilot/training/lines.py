@@ -27,7 +27,7 @@ _KEYWORDS = (
         b"remaining",
         "━".encode(),
     ),
-    *(b"error", b"of memory", b"nan", b"nccl", b"core dumped"),
+    *(b"error", b"of memory", b"nan", b"nccl", b"core dumped", b"keyboardint"),
 )
 # Bars redraw after a carriage return, and Keras after backspaces: both end a line here.
 _FOLD = bytes.maketrans(b"\r\b" + bytes(range(65, 91)), b"\n\n" + bytes(range(97, 123)))

@@ -55,3 +55,7 @@ def role_of(name: str) -> Role | None:
     if words & _RIVAL or ("entropy" in words and "cross" not in words):
         return Role.RIVAL
     return Role.TOTAL if words <= _PLAIN else Role.PART
+
+
+def is_generators(name: str) -> bool:
+    return bool({"g", "gen", "generator"} & set(re.findall(r"[a-z]+", name)))

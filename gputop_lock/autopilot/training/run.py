@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading
-from gputop_lock.autopilot.training.names import Role
+from gputop_lock.autopilot.training.names import Role, is_generators
 from gputop_lock.autopilot.training.series import Series
 from gputop_lock.autopilot.training.stretches import Column
 from gputop_lock.model import Finding, Progress
@@ -145,9 +145,14 @@ class Run:
 
     def progress(self) -> Progress:
         main = self._main
-        if main is None or main.role is Role.RIVAL:
+        if main is None or (main.role is Role.RIVAL and not self._is_lone_generator(main)):
             return Progress(step=self.step, findings=self.findings())
         return Progress(self.step, main.last, main.first, main.curve, self.findings())
+
+    def _is_lone_generator(self, main: Series) -> bool:
+        """Image restoration calls its network a generator, even where no discriminator opposes it."""
+        rivals = {name for (name, _), series in self._series.items() if series.role is Role.RIVAL}
+        return main.lines > 2 and len(rivals) == 1 and is_generators(*rivals)
 
     def _keeps_failures(self, column: Column) -> bool:
         """Whether all is sound and stays so, or else has long been NaN and stays so."""

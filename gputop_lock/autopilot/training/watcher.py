@@ -5,7 +5,13 @@ from contextlib import suppress
 from copy import copy, deepcopy
 
 from gputop_lock.autopilot.training.course import Course
-from gputop_lock.autopilot.training.failures import read_bad_code, read_failure, read_last_words
+from gputop_lock.autopilot.training.failures import (
+    is_launchers,
+    read_bad_code,
+    read_failure,
+    read_interrupt,
+    read_last_words,
+)
 from gputop_lock.autopilot.training.fields import Counter, Loss, Reading, read_fields
 from gputop_lock.autopilot.training.layouts import Parsed
 from gputop_lock.autopilot.training.lines import Lines
@@ -17,7 +23,7 @@ from gputop_lock.autopilot.training.standing import Standing
 from gputop_lock.autopilot.training.stretches import Column, Stretches
 from gputop_lock.autopilot.training.tables import Table
 from gputop_lock.autopilot.training.totals import Totals, command_totals, printed_totals
-from gputop_lock.model import Progress
+from gputop_lock.model import Finding, Progress
 
 _ESCAPE = Pattern(r"\x1b(?:\[[0-9;?]{0,40}+[ -~]?|\][^\x07\x1b]{0,200}+\x07?)?")
 # A bar leaves its line open, so the next message lands behind it.
@@ -56,6 +62,7 @@ class LogWatcher:
         self._reported: tuple[int | None, int | None] = None, None  # step and total
         self._previewed: list[bytes] = []
         self._readings = 0
+        self._interrupted_at: int | None = None  # `readings` at a Ctrl-C, if that was the latest exception
         self._heard: dict[int, int] = {}  # `readings` at each stream's latest line of interest
         self._failed: tuple[int, int] | None = None  # the stream of a failure since the last pause, and `readings` then
 
@@ -100,7 +107,7 @@ class LogWatcher:
             # A traceback on stderr that training on stdout outlived was caught.
             outlived = self._run.readings - self._heard.get(stream, self._run.readings) > RECOVERY
             failure = read_last_words([piece for line in lines.last() for piece in _pieces(line)])
-            if failure and not outlived:
+            if failure and not outlived and not self._follows_interrupt(failure):
                 self._run.fail(failure)
 
     def report(self, step: int | None = None, loss: float | None = None, total: int | None = None) -> None:
@@ -150,11 +157,21 @@ class LogWatcher:
                 self._course.take(mark)
             if _may_hold_settings(lowered, mark):
                 self._read_settings(lowered)
-            if (failure := read_failure(piece, lowered)) and not _QUOTED_TEXT.re.match(lowered):
-                self._run.fail(failure)
-                self._failed = stream, self._run.readings
-            elif failure := read_bad_code(piece):
-                self._run.fail_anew(failure)
+            self._read_failures(piece, lowered, stream)
+
+    def _read_failures(self, line: str, lowered: str, stream: int) -> None:
+        if (interrupt := read_interrupt(line)) is not None:
+            self._interrupted_at = self._run.readings if interrupt else None
+        failure = read_failure(line, lowered)
+        if failure and not _QUOTED_TEXT.re.match(lowered) and not self._follows_interrupt(failure):
+            self._run.fail(failure)
+            self._failed = stream, self._run.readings
+        elif failure := read_bad_code(line):
+            self._run.fail_anew(failure)
+
+    def _follows_interrupt(self, failure: Finding) -> bool:
+        at = self._interrupted_at
+        return at is not None and self._run.readings - at <= RECOVERY and is_launchers(failure)
 
     def _parse_steady(self, line: bytes) -> Parsed | None:
         """What a line says if it does nothing but count and give losses. Changes no state."""
@@ -168,7 +185,8 @@ class LogWatcher:
             return None
         if _may_hold_settings(lowered, mark) and (printed_totals(lowered) != Totals() or _START.re.search(lowered)):
             return None
-        return None if read_failure(piece, lowered) or read_bad_code(piece) else (reading, mark)
+        fails = read_failure(piece, lowered) or read_bad_code(piece) or read_interrupt(piece) is not None
+        return None if fails else (reading, mark)
 
     def _take_steady(self, columns: list[Column], order: list[int]) -> bool:
         steady = self._course.is_steady(columns) and self._run.is_steady(columns)
