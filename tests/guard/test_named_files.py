@@ -153,6 +153,8 @@ def test_a_name_is_overruled_only_by_code_that_is_plainly_on_the_cpu(judge):
     assert not judge("python train.py", {"train.py": ON_CPU}).gpu
     assert judge("python train.py --device cuda").gpu
     assert judge("python train.py", {"train.py": ON_CPU + "import unknown\nunknown.fit()"}).gpu
+    assert not judge("python train.py", {"train.py": "import own\nown.fit()", "own.py": "def fit(): return 1"}).gpu
+    assert judge("python train.py", {"own.py": "import unknown\ndef fit(): unknown.fit()"}).gpu
 
 
 def test_settings_choose_the_device_where_the_code_does_not(judge):

@@ -46,7 +46,9 @@ CPU_LIBRARIES = names("""
     tokenizers sentencepiece tiktoken datasets huggingface_hub safetensors einops gym gymnasium joblib openai anthropic
     requests httpx aiohttp faiss numba csv sqlite3 timeit statistics
 """)
-BYSTANDERS = names("tqdm yaml click typer fire rich loguru termcolor tabulate wandb tensorboardX pytest six dotenv")
+BYSTANDERS = names("""
+    tqdm yaml click typer fire rich loguru termcolor tabulate wandb tensorboardX pytest six dotenv regex
+""")
 # They run code that can't be seen from here.
 HIDE_CODE = names("""
     subprocess os.system os.popen os.execv os.execvp os.execvpe os.execl os.execlp ctypes importlib runpy torch.hub

@@ -250,6 +250,7 @@ class _Walk:
             self._has_gaps |= bool(file.content.strip())
         else:
             rest = rests[file.path]
+            self._computes |= bool(module.definitions)
             self._visit(depth, module, module.when_loaded)
             if rest and not rest[0].startswith("__"):
                 self._use(depth, module, rest)
