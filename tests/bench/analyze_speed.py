@@ -22,6 +22,11 @@ for line in open(sys.argv[1]):
     if found := pattern.search(line):
         last = float(found[1])
 """
+# These miss the goal: each epoch's first and last lines are parsed in full, and the peer finds no loss in a table.
+long_logs.LINES |= {
+    "epochs of 10": lambda step, _, loss: f"Epoch {step // 10} step {step % 10} loss {loss:.4f}\n",
+    "CSV": lambda step, _, loss: "step,loss,lr\n" * (step == 1) + f"{step},{loss},0.001\n",
+}
 CASES = {name: (name, "healthy") for name in long_logs.LINES} | {
     f"plain, {course}": ("plain", course) for course in long_logs.COURSES if course != "healthy"
 }

@@ -39,6 +39,7 @@ LINES = {
     "nanoGPT": lambda step, _, loss: f"iter {step}: loss {loss:.4f}, time {90 + step % 23 * 1.01:.2f}ms, mfu 31.20%\n",
     "epochs": lambda step, _, loss: f"Epoch {step}, train loss: {loss}, val loss: {loss * 1.1}\n",
     "logger": with_validation,
+    "step apart": lambda step, _, loss: f"iter = {step}\n  loss = {loss:.6f}, accuracy = {loss / 9:.6f}\n",
     "JSON": lambda step, _, loss: f'{{"step": {step}, "train/loss": {loss}, "lr": {1e-3 / step}}}\n',
     "transformers": transformers,
     "transformers and bar": lambda step, total, loss: f"\r{bar(step, total)}]\r{transformers(step, total, loss)}",

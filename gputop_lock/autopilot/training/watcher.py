@@ -180,8 +180,8 @@ class LogWatcher:
         if table.open and not table.row(lowered):
             return None  # it counts towards the table's end
         reading = self._reading(piece, lowered, table)
-        mark = _mark(line, lowered, reading)
-        if others or not (reading and mark) or table.columns != self._table.columns:
+        mark = _mark(line, lowered, reading) or Mark()  # a bare step, as on the line above its loss, has none
+        if others or not reading or table.columns != self._table.columns:
             return None
         if _may_hold_settings(lowered, mark) and (printed_totals(lowered) != Totals() or _START.re.search(lowered)):
             return None
