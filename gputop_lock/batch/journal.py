@@ -13,6 +13,7 @@ from gputop_lock.batch.tasks import Outcome, State, Task
 from gputop_lock.errors import GpulockError
 
 VERSION = 1
+RUNNER_LOCK = "runner.lock"  # beside the journal, and open in the process that runs it
 
 
 class Journal:

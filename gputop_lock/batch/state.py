@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from gputop_lock.base.files import describe
 from gputop_lock.base.folders import in_home
 from gputop_lock.base.text import clean
-from gputop_lock.batch.journal import Journal, is_open
+from gputop_lock.batch.journal import RUNNER_LOCK, Journal, is_open
 from gputop_lock.errors import BusyError, GpulockError
 from gputop_lock.jobs.logs import is_being_written
 
@@ -25,7 +25,7 @@ def state_folder(source: str, named: str | None) -> str:
 @contextmanager
 def sole_runner(folder: str, fresh: bool) -> Iterator[None]:
     """A forked worker does not keep the lock, so a run can resume while tasks of a killed runner go on."""
-    lock = FileLock(os.path.join(folder, "runner.lock"), blocking=False)
+    lock = FileLock(os.path.join(folder, RUNNER_LOCK), blocking=False)
     try:
         os.makedirs(folder, exist_ok=True)
         lock.acquire()

@@ -26,9 +26,8 @@ def main(args: argparse.Namespace) -> int:
     monitor = Monitor(load_settings(), Folders.locate())
     monitor.detailed = True  # the viewer may have a GPU's details open
     if args.once:
-        sys.stdout.buffer.write(
-            Encoder(__version__).line(with_reasons(monitor.snapshot(events=False))._replace(history=()))
-        )
+        snapshot = monitor.snapshot()._replace(history=(), events=())  # only one with events has expected starts
+        sys.stdout.buffer.write(Encoder(__version__).line(with_reasons(snapshot)))
     else:
         Stream(monitor, max(args.interval, _SHORTEST_INTERVAL), __version__, with_reasons).run()
     return 0

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from gputop_lock.demo.colleagues import uid_of
 from gputop_lock.demo.gpus import uuid_of
-from gputop_lock.demo.scenario import BOOKED, BOOKER, DRAINED, PARTS, Part
-from gputop_lock.model import Booking, Job, Progress
+from gputop_lock.demo.scenario import AWAITED, BOOKED, BOOKER, DRAINED, FAILING_EVERY, PARTS, Part
+from gputop_lock.model import Booking, Job, Obstacle, Progress, Snapshot
 from gputop_lock.scheduling.machine import Terms
 from gputop_lock.scheduling.past import Past, Run, command_key
 
@@ -27,8 +27,28 @@ def scripted(job: Job, head_starts: Mapping[str, float], now: float) -> Job:
 def _progress(read: Progress, part: Part, fraction: float, end: float) -> Progress:
     if part.tasks:
         done = int(fraction * part.tasks)
-        return read._replace(tasks_done=done, tasks_failed=done // 80, tasks_total=part.tasks, tasks_end_at=end)
+        return read._replace(
+            tasks_done=done, tasks_failed=done // FAILING_EVERY, tasks_total=part.tasks, tasks_end_at=end
+        )
     return read._replace(fraction=fraction, ends_at=end) if part.steps_per_second else read
+
+
+def made_up_waiters(snapshot: Snapshot, opened_at: float) -> list[Job]:
+    """Colleagues' stored jobs, which never become ready."""
+    awaited = next((job.id for job in snapshot.running if job.name == PARTS[AWAITED].name), "")
+    tonight = (snapshot.at // 3600 + 9) * 3600
+    stored = [
+        ("st0red", "ml2", "index", "build_index.py", Obstacle("after", detail=awaited)),
+        ("n1ght1", "ml4", "nightly", "regress.py --all", Obstacle("not_before", seconds=tonight)),
+    ]
+    gpus = tuple(gpu.uuid for gpu in snapshot.gpus)
+    return [
+        Job(job_id, uid_of(user), user, None, f"python {command}", name, opened_at - 310, gpus=gpus)._replace(
+            delay=delay, stored=True, turn=(10**15, place)
+        )
+        for place, (job_id, user, name, command, delay) in enumerate(stored)
+        if awaited or delay.kind != "after"
+    ]
 
 
 def made_up_terms(terms: Terms) -> Terms:

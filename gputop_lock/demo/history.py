@@ -53,8 +53,10 @@ def _ending(past: PastJob, job: Job, at: float) -> Event:
     event = Event(at, "ran", job=job.id, name=job.name, cmd=job.cmd, session=job.session, gpus=gpus)
     if not part.patient:
         return event._replace(kind="refused", cause=f"GPU 2 shared by {PARTS[IN_THE_WAY].user}", exit_status=EXIT_BUSY)
-    if past.preempted:
+    if past.again == "preempted":
         return event._replace(kind="preempted", cause="preempted", seconds=past.seconds)
+    if past.again == "retried":
+        return event._replace(kind="retried", exit_status=1, seconds=past.seconds)
     if part.ending == "oom":
         return event._replace(kind="failed", cause="out of memory", exit_status=1, seconds=past.seconds)
     return event._replace(exit_status=0, seconds=past.seconds)

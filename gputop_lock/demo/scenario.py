@@ -71,7 +71,7 @@ class PastJob(NamedTuple):
     part: str
     ended: float  # seconds ago
     seconds: float
-    preempted: bool = False
+    again: Literal["preempted", "retried"] | None = None  # why it was queued again
 
 
 PARTS = {
@@ -95,13 +95,15 @@ PARTS = {
     "slow": Part("ml3", "train.py --lr 1e-4", (3,), 38 * GIB, 88, 75, "vit-1e-4", steps_per_second=8),
     "fast": Part(VIEWER, "train.py --lr 3e-2", (3,), 46 * GIB, 91, 30, "vit-3e-2", steps_per_second=8, ending="nan"),
     "big": Part("ml3", "train.py --batch 4096", (3,), 76 * GIB, 95, 24, "vit-huge", steps_per_second=2, ending="oom"),
-    "grade": Part("ml3", "grade.py shard.jsonl", (4,), 17 * GIB, 29, 480, "grading", share=True, tasks=200, limit=540),
+    "grade": Part(VIEWER, "grade.py shard.jsonl", (4,), 17 * GIB, 29, 480, "grading", share=True, tasks=200, limit=540),
     "tests": Part(VIEWER, "test_kernels.py", (2,), 2 * GIB, 30, 5, patient=False),
     # Of someone who holds that GPU, or it would be a trespass for as long as the demo runs.
     "notebook": Part("ml2", "notebook.py", (2,), 3 * GIB, 0, math.inf),
 }
 OUTSIDE_THE_LOCK = "notebook"
 IN_THE_WAY = "embed"  # of the part that is refused
+AWAITED = "embed"  # by a stored job
+FAILING_EVERY = 46  # of a batch's tasks
 DRAINED = {5: "fan broken"}
 BOOKER, BOOKED = "ml4", (3, 4)
 
@@ -118,9 +120,9 @@ TERMINALS = (
 
 PAST = (
     PastJob("dpo", 560, 150),
-    PastJob("slow", 470, 105),
+    PastJob("slow", 470, 105, again="retried"),
     PastJob("pretrain", 425, 110),
-    PastJob("eval", 400, 130, preempted=True),
+    PastJob("eval", 400, 130, again="preempted"),
     PastJob("slow", 260, 160),
     PastJob("tests", 250, 0),
     PastJob("score", 190, 120),

@@ -6,21 +6,22 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO
 
 from gputop_lock.base.folders import Folders
 from gputop_lock.config import AlertSettings, Settings
 from gputop_lock.demo.colleagues import as_seen_by_viewer, retold, with_host_use, with_owners
-from gputop_lock.demo.future import made_up_terms, scripted
+from gputop_lock.demo.future import made_up_terms, made_up_waiters, scripted
 from gputop_lock.demo.gpus import SimulatedGpus
 from gputop_lock.demo.history import made_up_samples
 from gputop_lock.demo.scenario import PARTS, TERMINALS
+from gputop_lock.demo.tasks import made_up_tasks, with_task_notes
 from gputop_lock.errors import GpulockError
 from gputop_lock.gpu.source import PATIENCE_SECONDS
 from gputop_lock.model import Job, Snapshot
-from gputop_lock.monitor.details import Details
+from gputop_lock.monitor.details import BatchWish, Details, Wish
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.archive import Past
 from gputop_lock.scheduling.overview import with_queue
@@ -36,9 +37,9 @@ def folders_in(folder: str) -> Folders:
 
 
 class DemoMonitor(Monitor):
-    def __init__(self, folder: str, director: IO[str]) -> None:
+    def __init__(self, folder: str, director: IO[str], environment: Mapping[str, str]) -> None:
         super().__init__(SETTINGS, folders_in(folder), SimulatedGpus(folder), simulated=True)
-        self._director = director
+        self._director, self.environment = director, environment
         self._head_starts: dict[str, float] | None = None
         self._trouble: tuple[str, ...] = ()
         self._opening: Snapshot | None = None
@@ -61,12 +62,15 @@ class DemoMonitor(Monitor):
             by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
             self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
         aged = (scripted(job, self._head_starts, snapshot.at) for job in snapshot.running)
-        snapshot = snapshot._replace(running=tuple(sorted(aged, key=lambda job: job.since)))
+        snapshot = snapshot._replace(running=with_task_notes(sorted(aged, key=lambda job: job.since)))
         unplanned = [job._replace(starts_at=None, starts_on=(), starts_by=None) for job in snapshot.waiting]
+        unplanned += made_up_waiters(snapshot, self._opening.at if self._opening else snapshot.at)
         terms = made_up_terms(self.terms.read())
         return with_queue(snapshot, unplanned, (), self.settings.busy_memory, terms, self._outlook.starts)
 
-    def with_made_up_owners(self, details: Details) -> Details:
+    def with_made_up_details(self, details: Details, wish: Wish | BatchWish) -> Details:
+        if isinstance(wish, BatchWish):
+            return made_up_tasks(self._jobs, wish.task)
         return as_seen_by_viewer(details, self._jobs)
 
     def with_made_up_past(self, recorded: Past) -> Past:
@@ -90,6 +94,7 @@ def staged() -> Iterator[DemoMonitor]:
     environment = inherited | {
         "GPULOCK_DIR": folders_in(folder).state.path,
         "XDG_STATE_HOME": folder,
+        "XDG_CONFIG_HOME": folder,
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),  # the jobs run in another folder
     }
     try:
@@ -105,7 +110,7 @@ def staged() -> Iterator[DemoMonitor]:
         ) as director:
             assert director.stdin and director.stdout
             try:
-                yield DemoMonitor(folder, director.stdout)
+                yield DemoMonitor(folder, director.stdout, environment)
             finally:
                 director.stdin.close()
                 os.waitid(os.P_PID, director.pid, os.WEXITED | os.WNOWAIT)

@@ -13,6 +13,27 @@ class Wish(NamedTuple):
     others: tuple[Pid, ...] = ()  # and these
 
 
+class BatchWish(NamedTuple):
+    """The tasks of one of the viewer's own batches."""
+
+    batch: str
+    workers: tuple[int, ...] = ()  # pids
+    front: int | None = None  # the pid of its stored job, if it is detached
+    task: str = ""  # whose output is wanted
+
+
+class TaskFacts(NamedTuple):
+    name: str
+    state: str = ""
+    log: str = ""  # a path, which is not for show
+    seconds: float | None = None
+    cause: str = ""
+    loss: float | None = None
+    # Of a sweep's trial:
+    parameters: str = ""
+    value: float | None = None
+
+
 class ProcessFacts(NamedTuple):
     pid: int
     started: int
@@ -32,4 +53,6 @@ class Details(NamedTuple):
     command: str = ""  # in full
     folder: str = ""
     environment: tuple[tuple[str, str], ...] | None = None  # only of the viewer's own process
-    output: tuple[str, ...] | None = None  # the end of the log of the viewer's own detached job
+    output: tuple[str, ...] | None = None  # the end of the log of the viewer's own detached job, or task
+    tasks: tuple[TaskFacts, ...] = ()  # of a batch, latest first
+    output_of: str = ""  # which of them

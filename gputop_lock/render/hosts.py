@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputop_lock.base.units import format_size
-from gputop_lock.model import WARNING, Gpu, Snapshot
+from gputop_lock.model import WARNING, Gpu, Job, Snapshot
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.status_json import VERSION, status_json
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.tables import table
+from gputop_lock.render.when import short_start
 from gputop_lock.render.wording import OUTSIDE_MIB
 from gputop_lock.scheduling.fit import is_worked_unlisted
 
@@ -35,7 +36,7 @@ def _in_use(gpu: Gpu) -> bool:
 
 
 def hosts_text(hosts: Sequence[Host], own_release: str) -> str:
-    headings = ("HOST", "FREE", "WHICH", "MOST ROOM", "RUNNING", "WAITING", "WARNINGS", "STATE")
+    headings = ("HOST", "FREE", "WHICH", "MOST ROOM", "FOR YOU", "RUNNING", "WAITING", "WARNINGS", "STATE")
     overview = "\n".join(table(headings, [_overview(host, own_release) for host in hosts]))
     details = [f"── {host.name} ──\n{status_text(host.snapshot)}" for host in hosts if host.snapshot]
     return "\n\n".join([overview, *details])
@@ -43,7 +44,7 @@ def hosts_text(hosts: Sequence[Host], own_release: str) -> str:
 
 def _overview(host: Host, own_release: str) -> tuple[str, ...]:
     if (snapshot := host.snapshot) is None:
-        return host.name, *"–" * 6, f"{host.state}: {host.cause}" if host.cause else host.state
+        return host.name, *"–" * 7, f"{host.state}: {host.cause}" if host.cause else host.state
     free = free_gpus(snapshot)
     notes = [
         host.state,
@@ -55,11 +56,17 @@ def _overview(host: Host, own_release: str) -> tuple[str, ...]:
         f"{len(free)} of {len(snapshot.usable)}",
         ",".join(gpu.label for gpu in free) or "–",
         most_room(free),
+        _when_free(snapshot),
         str(len(snapshot.running)),
         str(snapshot.queue_length),
         str(sum(alert.severity >= WARNING for alert in snapshot.alerts)),
         " · ".join(filter(None, notes)),
     )
+
+
+def _when_free(snapshot: Snapshot) -> str:
+    """When one more job of the viewer's would start there."""
+    return short_start(Job("", starts_at=snapshot.free_at), snapshot.at) or "?"
 
 
 def hosts_json(hosts: Sequence[Host]) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import os
 import signal
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from gputop_lock.base.text import clean
+from gputop_lock.base.text import clean, cut
 from gputop_lock.base.threads import start_daemon
 from gputop_lock.errors import GpulockError
 from gputop_lock.render.dashboard import targets
@@ -21,17 +21,21 @@ from gputop_lock.render.dashboard.view import CHARTS, FAR, Page, PageKind, Place
 from gputop_lock.tui.feed import READ_ONLY
 from gputop_lock.tui.viewer import Viewer
 
+if TYPE_CHECKING:
+    from gputop_lock.render.dashboard.questions import Command
+
 # What each key does. Those with a description are also commands of the palette.
 _BINDINGS: list[BindingType] = [
     Binding("q,c", "quit"),
     Binding("ctrl+c", "quit", priority=True),
     Binding("ctrl+z", "suspend_process", priority=True),
-    Binding("enter", "open", "Details", tooltip="of the job, GPU or process under the cursor"),
+    Binding("enter", "open", "Details", tooltip="of the job, batch, GPU or process under the cursor"),
     Binding("p", "toggle_page('processes')", "Processes", tooltip="all that use a GPU"),
     Binding("h", "toggle_page('history')", "History", tooltip="a GPU's memory, utilisation, power and temperature"),
     Binding("v", "switch_chart", "Next chart", tooltip="memory by job, utilisation or the timeline"),
     Binding("z", "zoom", "Span", tooltip="10 minutes, an hour, a day or a week"),
-    Binding("x", "end", "Cancel or signal", tooltip="your job or process, after asking"),
+    Binding("a", "ask('actions')", "Actions", tooltip="hold, reorder, extend, cancel or rerun your job"),
+    Binding("x", "ask('ending')", "Cancel or signal", tooltip="your job or process, after asking"),
     Binding("slash", "filter", "Filter", key_display="/", tooltip="only rows with these words"),
     Binding("m", "mine_only", "Mine only", tooltip="your jobs and processes, or everyone's"),
     Binding("t", "switch_lock", "Lock on or off", tooltip="for you alone"),
@@ -53,7 +57,7 @@ _BINDINGS: list[BindingType] = [
     Binding("home", f"move(-{FAR})"),
 ]
 _COMMANDS = [binding for binding in _BINDINGS if isinstance(binding, Binding) and binding.description]
-_LONGEST_FILTER = 100
+_LONGEST_FILTER, _LONGEST_ANSWER, _LONGEST_REPLY = 100, 16, 400
 _PALETTE_CLOSING_SECONDS = 0.1
 
 
@@ -95,7 +99,7 @@ class Dashboard(Viewer):
         if not self._in_front:
             return
         if view.question:
-            self._answer(view.question, event.key)
+            self._answer(view.question, event)
         elif view.typing and event.key in ("enter", "backspace", "ctrl+u"):
             text = {"enter": view.filter.strip(), "backspace": view.filter[:-1], "ctrl+u": ""}[event.key]
             self.look(view._replace(filter=text, typing=event.key != "enter"))
@@ -106,7 +110,9 @@ class Dashboard(Viewer):
         event.prevent_default()
 
     def on_paste(self, event: events.Paste) -> None:
-        if self.view.typing:
+        if self.view.question:
+            self._type_answer(self.view.question, self.view.question.typed + event.text.strip())
+        elif self.view.typing:
             self._type(event.text)
 
     def _type(self, text: str) -> None:
@@ -159,44 +165,79 @@ class Dashboard(Viewer):
                 view = view._replace(cursors={"gpus": gpu})
             self.look(view)
 
-    def action_end(self) -> None:
-        target = targets.under_cursor(self.view, self.panes)
-        if self.view.page.kind in ("job", "process") and (target is None or target.kind != "process"):
-            target = self.view.page
-        asked: Question | str = READ_ONLY
-        if self.snapshot and not self.feed.hosts:
-            asked = targets.question_about(target, self.snapshot, self.extras.details)
+    def action_ask(self, about: Literal["actions", "ending"]) -> None:
+        from gputop_lock.render.dashboard.questions import about_actions, about_ending
+
+        target, page = targets.under_cursor(self.view, self.panes), self.view.page
+        if page.kind == "batch":
+            target = target if target and about == "actions" else page
+        elif page.kind in ("job", "process") and not (target and target.kind == "process"):
+            target = page
         self.clear_notifications()
-        if isinstance(asked, Question):
-            self.look(self.view._replace(question=asked))
-        elif self.snapshot or self.feed.hosts:
-            self.toast(Toast("Nothing was ended", asked, "warning"))
+        if self.feed.hosts:
+            self._go_on_with(READ_ONLY)
+        elif self.snapshot:
+            ask = about_actions if about == "actions" else about_ending
+            self._go_on_with(ask(target, self.snapshot, self.extras.details))
 
-    def _answer(self, question: Question, key: str) -> None:
-        if key in question.choices or key in ("escape", "n", "q", "x"):
+    def _go_on_with(self, step: "Question | Command | str") -> None:
+        """A string says why nothing can be done."""
+        self.look(self.view._replace(question=step if isinstance(step, Question) else None))
+        if isinstance(step, str):
+            self.toast(Toast("Nothing was changed", step, "warning"))
+        elif not isinstance(step, Question):
+            self.toast(Toast(step.doing, " ".join(("gpulock", *step.words)).replace(" -- ", " "), "information"))
+            self._carry_out(partial(self._run_command, step))
+
+    def _answer(self, question: Question, event: events.Key) -> None:
+        from gputop_lock.render.dashboard.questions import answered
+
+        key = "enter" if event.key == "ctrl+j" else event.key
+        if question.option and key in ("backspace", "ctrl+u"):
+            self._type_answer(question, question.typed[:-1] if key == "backspace" else "")
+        elif question.option and event.is_printable:
+            self._type_answer(question, question.typed + (event.character or ""))
+        elif key not in question.choices or (question.option and not question.typed.strip()):
+            if key in ("escape", "n", "q", "x", "a"):
+                self.look(self.view._replace(question=None))
+        elif question.target.kind == "process":
             self.look(self.view._replace(question=None))
-        if key not in question.choices:
-            return
-        if question.target.kind == "job":
-            self.toast(Toast("Cancelling", f"Job {question.target.key} has been told to end.", "information"))
-            self._carry_out(partial(self.feed.cancel, question.target.key), f"Job {question.target.key} is cancelled.")
-        elif process := targets.pid_of(question.target.key):
-            name = question.choices[key]
-            send = partial(self.feed.send, process, signal.Signals[f"SIG{name}"])
-            self._carry_out(send, f"{name} was sent to process {process.pid}.")
+            self._carry_out(partial(self._send, question.target.key, question.choices[key]))
+        elif self.snapshot:
+            self._go_on_with(answered(question, key, self.snapshot))
 
-    def _carry_out(self, deed: Callable[[], object], outcome: str) -> None:
+    def _type_answer(self, question: Question, text: str) -> None:
+        if question.option:
+            self.look(self.view._replace(question=question._replace(typed=clean(text)[:_LONGEST_ANSWER])))
+
+    def _run_command(self, command: "Command") -> Toast:
+        reply = self.feed.run(command.words)
+        said = cut("\n".join(reply.messages), _LONGEST_REPLY)
+        if reply.status:
+            return Toast("Not done", said or f"gpulock ended with status {reply.status}", "error")
+        lines = filter(None, (reply.output and f"Its new id is {reply.output}.", said))
+        return Toast(command.done, "\n".join(lines), "warning" if "warning: " in said else "information")
+
+    def _send(self, process_key: str, name: str) -> Toast:
+        process = targets.pid_of(process_key)
+        assert process is not None
+        self.feed.send(process, signal.Signals[f"SIG{name}"])
+        return Toast("Done", f"{name} was sent to process {process.pid}.", "information")
+
+    def _carry_out(self, deed: Callable[[], Toast]) -> None:
         def work() -> None:
             try:
-                deed()
+                outcome = deed()
             except (GpulockError, OSError) as error:
-                self.toast(Toast("Not done", clean(str(error)), "error"))
-            else:
-                self.call_later(self.clear_notifications)
-                self.toast(Toast("Done", outcome, "information"))
+                outcome = Toast("Not done", clean(str(error)), "error")
+            self.call_later(self._tell_outcome, outcome)
             self.feed.refresh()
 
-        start_daemon("ending", work)
+        start_daemon("action", work)
+
+    def _tell_outcome(self, outcome: Toast) -> None:
+        self.clear_notifications()
+        self.toast(outcome)
 
     def action_mine_only(self) -> None:
         self.look(self.view._replace(mine_only=not self.view.mine_only))

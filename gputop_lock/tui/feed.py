@@ -5,28 +5,30 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from gputop_lock.errors import GpulockError, UsageError
-from gputop_lock.locks.board import Board
+from gputop_lock.errors import UsageError
 from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import Snapshot
-from gputop_lock.monitor.details import Details, Wish
+from gputop_lock.monitor.details import BatchWish, Details, Wish
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
 from gputop_lock.records.archive import Past, read_archive
 from gputop_lock.tui.background_fetch import BackgroundFetch
+from gputop_lock.tui.gpuless_jobs import GpulessJobs
 
 if TYPE_CHECKING:
     from gputop_lock.monitor.inspection import Inspector
     from gputop_lock.monitor.remote.host import Host
+    from gputop_lock.tui.batch_tasks import BatchTasks
+    from gputop_lock.tui.commands import Reply
 
 READ_ONLY = "Other servers are read-only: log in there to change anything."
 
 
 class Feed:
-    """Has nothing, and changes nothing. Only `cancel` and `send` may keep their caller waiting."""
+    """Has nothing, and changes nothing. Only `run` and `send` may keep their caller waiting."""
 
     def __init__(self) -> None:
         self.latest: Snapshot | None = None
@@ -47,14 +49,15 @@ class Feed:
         """The long history, once it has been read. Asked for every frame, with 0 while none is wanted."""
         return None
 
-    def details(self, subject: Hashable, wish: Wish | None) -> Details | None:
+    def details(self, subject: Hashable, wish: Wish | BatchWish | None) -> Details | None:
         """Likewise, with no wish while none are wanted."""
         return None
 
     def set_enabled(self, enabled: bool) -> None:
         raise UsageError(READ_ONLY)
 
-    def cancel(self, job_id: str) -> None:
+    def run(self, words: Sequence[str]) -> Reply:
+        """Runs that `gpulock` command."""
         raise UsageError(READ_ONLY)
 
     def send(self, process: Pid, number: signal.Signals) -> None:
@@ -69,9 +72,12 @@ class LocalFeed(Feed):
         monitor: Monitor,
         interval: float,
         extend: Callable[[Past], Past] = lambda past: past,
-        recast: Callable[[Details], Details] = lambda details: details,
+        recast: Callable[[Details, Wish | BatchWish], Details] = lambda details, _: details,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
-        """The demo adds to the long history with `extend`, and gives processes other owners with `recast`."""
+        """The demo adds to the long history with `extend`, makes up details with `recast`, and has an `environment`
+        in which commands find its folders.
+        """
         super().__init__()
         self.sampler = Sampler(monitor, interval, self._deliver)
         self._monitor, self._extend, self._recast = monitor, extend, recast
@@ -80,6 +86,8 @@ class LocalFeed(Feed):
         self._pasts: BackgroundFetch[Past] = BackgroundFetch("history", lambda error: self._wake(error))
         self._details: BackgroundFetch[Details] = BackgroundFetch("details", lambda error: self._wake(error))
         self._inspector: Inspector | None = None
+        self._tasks: BatchTasks | None = None
+        self._gpuless, self._environment = GpulessJobs(monitor.folders), environment
 
     def refresh(self) -> None:
         self.sampler.refresh()
@@ -92,10 +100,12 @@ class LocalFeed(Feed):
         folders = self._monitor.folders
         return self._pasts.get(span, stamp, lambda: self._extend(read_archive(folders, span, snapshot.at, labels)))
 
-    def details(self, subject: Hashable, wish: Wish | None) -> Details | None:
-        was_detailed, self._monitor.detailed = self._monitor.detailed, wish is not None
+    def details(self, subject: Hashable, wish: Wish | BatchWish | None) -> Details | None:
+        was_detailed, self._monitor.detailed = self._monitor.detailed, isinstance(wish, Wish)
         if wish is None or self.latest is None:
             return None
+        if isinstance(wish, BatchWish):
+            return self._details.get(subject, (self.latest.at, wish), lambda: self._read_tasks(wish))
         if not was_detailed:
             self.refresh()
         return self._details.get(subject, self.latest.at, lambda: self._inspect(wish))
@@ -105,7 +115,13 @@ class LocalFeed(Feed):
         from gputop_lock.tui.output import output_of
 
         self._inspector = self._inspector or Inspector(self._monitor.folders)
-        return self._recast(self._inspector.read(wish))._replace(output=output_of(wish.job))
+        return self._recast(self._inspector.read(wish), wish)._replace(output=output_of(wish.job))
+
+    def _read_tasks(self, wish: BatchWish) -> Details:
+        from gputop_lock.tui.batch_tasks import BatchTasks
+
+        self._tasks = self._tasks or BatchTasks()
+        return self._recast(self._tasks.read(wish), wish)
 
     def set_enabled(self, enabled: bool) -> None:
         """Shows at once, even while the driver holds up the next snapshot."""
@@ -114,15 +130,10 @@ class LocalFeed(Feed):
             self._switched = time.time(), enabled
             self.latest = self.latest and self.latest._replace(enabled=enabled)
 
-    def cancel(self, job_id: str) -> None:
-        from gputop_lock.stored.cancelling import cancel_jobs
-        from gputop_lock.stored.catalog import Catalog
+    def run(self, words: Sequence[str]) -> Reply:
+        from gputop_lock.tui.commands import run_gpulock
 
-        catalog = Catalog(Board(self._monitor.folders))
-        if (ticket := catalog.live.get(job_id)) is None:
-            raise GpulockError(f"job {job_id} has already ended")
-        if cancel_jobs(catalog.board, [ticket.job], self._monitor.settings.kill_grace):
-            raise GpulockError(f"job {job_id} did not end: a process may be stuck in the driver, or be root's")
+        return run_gpulock(words, self._environment)
 
     def send(self, process: Pid, number: signal.Signals) -> None:
         from gputop_lock.jobs.signalling import signal_mine
@@ -130,6 +141,7 @@ class LocalFeed(Feed):
         signal_mine(process, number)
 
     def _deliver(self, snapshot: Snapshot) -> None:
+        snapshot = self._gpuless.added_to(snapshot)
         with self._guard:
             if self._switched and snapshot.at <= self._switched[0]:  # it was being read as the key was pressed
                 snapshot = snapshot._replace(enabled=self._switched[1])

@@ -88,7 +88,7 @@ def _started_feed(settings: Settings | None, hosts: list[str] | None, interval: 
         from gputop_lock.demo.stage import staged
 
         demo = stack.enter_context(staged())
-        feed = LocalFeed(demo, interval, demo.with_made_up_past, demo.with_made_up_owners)
+        feed = LocalFeed(demo, interval, demo.with_made_up_past, demo.with_made_up_details, demo.environment)
     feed.sampler.start()
     stack.callback(feed.sampler.stop)
     return feed

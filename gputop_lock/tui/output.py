@@ -1,4 +1,4 @@
-"""The end of a detached job's log, as a terminal would have left it."""
+"""The end of a detached job's or a task's log, as a terminal would have left it."""
 
 import os
 from functools import lru_cache
@@ -17,18 +17,26 @@ _TAIL_BYTES, _LINES_READ, _MOST_LINES, _LONGEST_LINE = 1 << 19, 2000, 200, 1000
 
 def output_of(job_id: str) -> tuple[str, ...] | None:
     """None unless the caller has a log of that job."""
-    if not job_id.isalnum():
-        return None
+    return shown_output(str(log_path(job_id))) if job_id.isalnum() else None
+
+
+def own_tail(path: str, most_bytes: int) -> list[bytes] | None:
+    """The last lines of a file. None unless it is the caller's own."""
     try:
-        with closing(os.open(log_path(job_id), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)) as fd:
+        with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)) as fd:
             found = os.fstat(fd)
             if found.st_uid != os.geteuid():
                 return None
-            tail = os.pread(fd, _TAIL_BYTES, max(0, found.st_size - _TAIL_BYTES))
-    except OSError:
+            tail = os.pread(fd, most_bytes, max(0, found.st_size - most_bytes))
+    except (OSError, ValueError):
         return None
     lines = tail.removesuffix(b"\n").split(b"\n") if tail else []
-    whole = lines[1:] if found.st_size > _TAIL_BYTES and len(lines) > 1 else lines
+    return lines[1:] if found.st_size > most_bytes and len(lines) > 1 else lines
+
+
+def shown_output(path: str) -> tuple[str, ...] | None:
+    if (whole := own_tail(path, _TAIL_BYTES)) is None:
+        return None
     # A progress bar redraws its line; only its last state counts.
     states = [line.rstrip(b"\r").rpartition(b"\r")[2][: 4 * _LONGEST_LINE] for line in whole[-_LINES_READ:]]
     return tuple(map(_shown, without_stale_frames(states)[-_MOST_LINES:]))

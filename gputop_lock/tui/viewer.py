@@ -120,7 +120,7 @@ class Viewer(App[None]):
                 self.clear_notifications()
                 for toast in for_height(toasts, self.size.height):
                     self.toast(toast)
-        details = self.feed.details(view.page, wish_for(view.page, new) if new else None)
+        details = self.feed.details(view.page, wish_for(view, self.panes, new) if new else None)
         self.view, self.snapshot, self.extras = view, new, Extras(past, details, self._plots.get)
         frame = self._frame(*self.size)
         self.panes = frame.panes

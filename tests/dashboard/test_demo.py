@@ -15,6 +15,7 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     screen = shell.shows("SIMULATED", "after llama-sft", "embed (ml2) keeps", "✗ ml3 vit-huge")
     for words in ("Timeline", "ml4 booked", "drained: fan broken", "grading ×3", "/200", "ends in ~", "a GPU for you"):
         assert words in screen
+    assert "not before" in line_with(screen, "nightly")
     assert "◐ ml2 embed + ml4 eval.py" in screen and "you·" not in screen
     shell.press("x")
     shell.shows("belongs to ml2")
@@ -32,7 +33,9 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     shell.press("x")
     shell.shows("Cancel job")
     shell.press("y")
-    shell.shows("is cancelled", "● ml2 llama-dpo")
+    shell.shows("Cancelled", "● ml2 llama-dpo")
+    shell.press("Home", "Enter")
+    shell.shows("Batch · grading", "◐ shard-", "✓ shard-", "Output of shard-")
     shell.press("q")
 
 

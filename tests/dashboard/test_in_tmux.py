@@ -157,7 +157,7 @@ def test_two_servers_over_ssh(client, server, terminal):  # noqa: F811
     shell.shows("4 of 5 GPUs free", "2/2", "2/3")
     shell.press("Down", "Enter")
     shell.shows("read-only", "[b]far")
-    for key, title in (("x", "Nothing was ended"), ("t", "The lock was not switched")):
+    for key, title in (("x", "Nothing was changed"), ("t", "The lock was not switched")):
         shell.press(key)
         shell.shows(title, "log in there")
     shell.press("h", "z", "z", "z")

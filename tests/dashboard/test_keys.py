@@ -10,6 +10,7 @@ from textual.events import Paste
 from gputop_lock.errors import GpulockError
 from gputop_lock.model import Alert, Event
 from gputop_lock.monitor.remote.host import Host
+from gputop_lock.tui.commands import Reply
 from gputop_lock.tui.remote_feed import RemoteFeed
 from tests.dashboard.machines import ME, NOW, HandFeed, busy_machine, job, line_with
 from tests.dashboard.piloting import click_on, fly, shown, until, until_shown
@@ -217,7 +218,7 @@ async def test_processes_sort_by_key_and_by_click(app, pilot):
 @in_the_app
 async def test_x_asks_only_about_what_is_mine_and_only_y_agrees(app, pilot):
     cancelled = []
-    app.feed.cancel = cancelled.append
+    app.feed.run = lambda words: cancelled.append(words) or Reply(0)
     await pilot.press("down", "x")
     await until_shown(pilot, "belongs to ml2")
     await pilot.press("p", "x")
@@ -228,8 +229,8 @@ async def test_x_asks_only_about_what_is_mine_and_only_y_agrees(app, pilot):
     app.feed.deliver(app.feed.latest._replace(running=app.feed.latest.running[::-1]))
     assert not cancelled
     await click_on(pilot, "cancel it")
-    await until_shown(pilot, "k0f0 is cancelled")
-    assert cancelled == ["k0f0"]
+    await until_shown(pilot, "Cancelled")
+    assert cancelled == [("cancel", "--", "k0f0")]
 
 
 @in_the_app

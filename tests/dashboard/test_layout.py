@@ -22,16 +22,17 @@ from gputop_lock.model import (
     ObstacleKind,
     Progress,
 )
-from gputop_lock.monitor.details import Details, ProcessFacts
+from gputop_lock.monitor.details import Details, ProcessFacts, TaskFacts
 from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.pages.hosts import draw_hosts
 from gputop_lock.render.dashboard.patches import Patcher
 from gputop_lock.render.dashboard.process_table import SORTS
+from gputop_lock.render.dashboard.questions import SIGNALS
 from gputop_lock.render.dashboard.rows import row_text, row_width
 from gputop_lock.render.dashboard.scene import Extras, Memo
 from gputop_lock.render.dashboard.screen import draw
-from gputop_lock.render.dashboard.targets import SIGNALS, process_key, uses_of
+from gputop_lock.render.dashboard.targets import process_key, uses_of
 from gputop_lock.render.dashboard.view import CHARTS, Page, Question, View
 from tests.dashboard.machines import ME, NOW, busy_machine, frame_of, machine, planned_machine, screen_of
 
@@ -75,6 +76,7 @@ jobs = built(
     kind=st.sampled_from(["run", "reserve", "flock", "plugin"]), batch=st.sampled_from(["", "b"]),
     starts_at=moments, starts_on=st.lists(uuids, max_size=2).map(tuple), length=moments, blocked=st.booleans(),
     length_by=st.sampled_from([None, *get_args(Basis)]), preemptible=st.booleans(),
+    delay=st.none() | st.just(Obstacle("on_hold")), priority=st.integers(-9, 9), stored=st.booleans(),
     obstacles=st.lists(built(Obstacle, st.sampled_from(get_args(ObstacleKind))), max_size=2).map(tuple),
 )  # fmt: skip
 alerts = built(Alert, texts, st.integers(0, 100), texts, texts, st.none() | st.just(0), st.none() | ids)
@@ -93,6 +95,7 @@ snapshots = built(
     events=some(events), problems=some(texts, 1), enabled=st.booleans(), simulated=st.booleans(),
     driver=built(Driver, st.sampled_from(["ok", "none", "error", "stale"]), texts, texts, st.just(NOW - 99)),
     history=st.sampled_from([(), busy_machine().history]), free_at=moments,
+    more_waiting=st.dictionaries(texts, st.integers(1, 20_000), max_size=2), without_gpu=some(jobs, 1),
     bookings=some(built(Booking, ids, user=texts, at=moments.filter(bool), gpus=some(uuids)), 2),
 )  # fmt: skip
 views = st.fixed_dictionaries(
@@ -119,8 +122,13 @@ facts = built(
     ProcessFacts, st.integers(1, 5), st.just(9), st.integers(1, 5), st.just(ME), texts, texts, texts, st.just(NOW),
     st.just(3), readings, st.integers(0, 10**7),
 )  # fmt: skip
-details = built(Details, some(facts), texts, texts, st.none() | some(st.tuples(texts, texts)), st.none() | some(texts))
-questions = built(Question, st.just(Page()), texts, some(texts, 2), st.just(SIGNALS))
+tasks = built(TaskFacts, texts, st.sampled_from(["done", "failed", "running"]) | texts, cause=texts, seconds=readings)
+details = built(
+    Details, some(facts), texts, texts, st.none() | some(st.tuples(texts, texts)), st.none() | some(texts), some(tasks),
+    texts,
+)  # fmt: skip
+menu = dict.fromkeys(["h", "f", "l", "p", "e", "enter"], "put it first of yours")
+questions = built(Question, st.just(Page()), texts, some(texts, 2), st.sampled_from([SIGNALS, menu]), texts, texts)
 
 
 @settings(max_examples=30)
@@ -129,6 +137,7 @@ def test_every_other_page_fills_any_screen_exactly(snapshot, details, question, 
     keys = [*uses_of(snapshot), *map(process_key, details.processes if details else ()), "pid 1 "]
     pages = [Page("processes"), Page("history"), Page("gpu", "GPU-0"), Page("process", keys[0]), Page("job", "")]
     pages += [Page("job", job.id) for job in (*snapshot.running[:1], *snapshot.waiting[:1])]
+    pages += [Page("batch", f"{uid} b") for uid in (ME, 7)]
     states = st.sampled_from(["ok", "slow", "dead", "connecting"])
     hosts = [
         Host(name, data.draw(states), snapshot.host, data.draw(st.sampled_from([snapshot, None]))) for name in "ab"

@@ -44,7 +44,7 @@ def feed(machine, monkeypatch):
 
     monkeypatch.setenv("XDG_STATE_HOME", machine.env["XDG_STATE_HOME"])
     machine.driver.gpus(2)
-    feed = LocalFeed(Monitor(Settings(), machine.folders, SimpleNamespace(read=read)), 0.2)
+    feed = LocalFeed(Monitor(Settings(), machine.folders, SimpleNamespace(read=read)), 0.2, environment=machine.env)
     feed.on_gpu = []
     feed.sampler.start()
     yield feed
@@ -86,7 +86,7 @@ def test_my_detached_job_in_detail_until_i_cancel_it(machine, feed):
         await pilot.press("shift+tab", "home")
         assert "step 0 loss 3.000" in shown(app)
         await pilot.press("end", "x", "y")
-        await until_shown(pilot, "– cancelled", "is cancelled")
+        await until_shown(pilot, "– cancelled", "Cancelled")
         await pilot.press("escape")
 
     fly(feed, test, (120, 44))
@@ -100,7 +100,7 @@ def test_a_waiter_is_cancelled_and_the_holder_stays(machine, feed):
     async def test(app, pilot):
         await until_shown(pilot, "held by you")
         await pilot.press("down", "x", "y")
-        await until_shown(pilot, "is cancelled")
+        await until_shown(pilot, "Cancelled")
 
     fly(feed, test)
     assert waiter.process.wait(PATIENCE) != 0 and holder.finish() == 0

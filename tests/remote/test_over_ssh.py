@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ from gputop_lock.records.archive import Archive
 from tests.history.week import DAY, busy
 from tests.remote.servers import script
 from tests.support import wait_for
+from tests.support.terminal import Terminal
 
 
 def reaches(remotes, *states):
@@ -110,6 +112,23 @@ def test_status_shows_where_gpus_are_free_and_why_a_host_is_missing(server, here
     local = a.machine.status()
     assert host["status"]["gpus"] == local["gpus"]
     assert host["status"]["running"][0]["id"] == local["running"][0]["id"]
+
+
+def test_status_and_the_dashboard_say_when_each_host_has_a_gpu_for_me(server, here):
+    _, limited, endless = (server(name, gpus=1) for name in ("free", "limited", "endless"))
+    limited.machine.hold("--time", "3h").running()
+    endless.machine.hold().running()
+    heading, *rows = here.gpulock("status", "--host", "free,limited,endless").stdout.splitlines()[:4]
+    said = [row[heading.index("FOR YOU") : heading.index("RUNNING")].strip() for row in rows]
+    assert (said[0], said[2]) == ("now", "?") and re.search(r"\d\d:\d\d$", said[1])
+
+    shell = Terminal(here, "gpulock-tui --host free,limited,endless", 44, 40)
+    try:
+        screen = shell.shows("for you", "1 of 3 GPUs free", "1/1 ", "limited", "endless")
+        rows = r"free +1/1 +now", r"limited +0/1 +~(\w+ )?\d\d:\d\d", r"endless +0/1 +\?"
+        assert all(re.search(row, screen) for row in rows), screen
+    finally:
+        shell.close()
 
 
 def test_a_jump_host_from_the_users_config_is_used_and_let_go(server, client, here):

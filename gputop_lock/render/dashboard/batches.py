@@ -2,7 +2,31 @@
 
 from collections.abc import Iterable, Sequence
 
-from gputop_lock.model import Job, Progress
+from gputop_lock.model import Job, Progress, Snapshot
+
+
+def batch_key(job: Job) -> str:
+    """With its owner, as anyone can write any batch into a ticket."""
+    return f"{job.uid} {job.batch}"
+
+
+def jobs_of_batch(snapshot: Snapshot, key: str) -> list[Job]:
+    jobs = *snapshot.running, *snapshot.waiting, *snapshot.without_gpu
+    return [job for job in jobs if job.batch and batch_key(job) == key]
+
+
+def needs_no_gpu(job: Job) -> bool:
+    return not (job.count or job.gpus)
+
+
+def is_runner(job: Job) -> bool:
+    """Whether it is the stored job of a detached batch, and not one of its workers."""
+    return job.batch == job.id and needs_no_gpu(job)
+
+
+def task_of(worker: Job) -> str:
+    """The name in its note, "task 12 of 400: NAME"."""
+    return worker.progress.note.partition(": ")[2]
 
 
 def grouped(jobs: Iterable[Job]) -> list[list[Job]]:

@@ -41,9 +41,9 @@ def _keys(view: View, enabled: bool, width: int) -> tuple[dict[str, str], str]:
     chart = "next chart" if width >= 100 else "chart"
     match view.page.kind:
         case "main":
-            does = {"r": "refresh", "t": switch, "v": chart, "⏎": "details", "x": "cancel", "p": "processes"}
-            does |= {"h": "history", "z": "span", "m": whose, "/": "filter", "^p": "commands"}
-            giving_way = "^p / m z x h p ⏎ r v t"
+            does = {"r": "refresh", "t": switch, "v": chart, "⏎": "details", "a": "actions", "x": "cancel"}
+            does |= {"p": "processes", "h": "history", "z": "span", "m": whose, "/": "filter", "^p": "commands"}
+            giving_way = "^p x / m z h p ⏎ r v a t"
         case "hosts":
             does, giving_way = {"⏎": "open", "r": "refresh", "/": "filter", "^p": "commands"}, "^p / r ⏎"
         case "processes":
@@ -52,9 +52,11 @@ def _keys(view: View, enabled: bool, width: int) -> tuple[dict[str, str], str]:
         case "history":
             does, giving_way = {"↑↓": "GPU", "z": span, "⏎": "details"}, "⏎ q ? ↑↓ z"
         case "job":
-            does = {"x": "signal" if view.focus == "processes" else "cancel", "tab": "pane", "h": "history"}
-            does |= {"⏎": "details"} if view.focus == "processes" else {}
-            giving_way = "h q ⏎ ? tab x"
+            does = {"x": "signal", "⏎": "details"} if view.focus == "processes" else {"a": "actions", "x": "cancel"}
+            does, giving_way = does | {"tab": "pane", "h": "history"}, "h q ⏎ ? tab x a"
+        case "batch":
+            does = {"⏎": "worker", "x": "cancel all", "a": "actions", "/": "filter", "tab": "pane"}
+            giving_way = "a q tab ? ⏎ / x"
         case "gpu":
             does, giving_way = {"⏎": "details", "x": "signal", "z": span, "tab": "pane"}, "tab q ? x z ⏎"
         case "process":
@@ -62,7 +64,7 @@ def _keys(view: View, enabled: bool, width: int) -> tuple[dict[str, str], str]:
         case "help":
             does, giving_way = {"↑↓": "scroll"}, "? ↑↓"
     if view.host:
-        does = {key: words for key, words in does.items() if key not in ("t", "x")}
+        does = {key: words for key, words in does.items() if key not in ("t", "x", "a")}
     if view.filter or view.behind:
         does = {"esc": "clear" if view.filter else "servers" if view.page.kind == "main" else "back"} | does
     return does | ({} if view.page.kind == "help" else {"?": "help"}) | {"q": "quit"}, f"{giving_way} q"

@@ -77,12 +77,12 @@ def _parts(scene: Scene) -> dict[str, list[Row]]:
 
 
 def _load(scene: Scene) -> list[Row]:
-    total, waiting = len(scene.usable), len(scene.snapshot.waiting)
+    total, waiting = len(scene.usable), scene.snapshot.queue_length
     if total:
         held = sum(bool(scene.holders[gpu.uuid]) for gpu in scene.usable)
         long, short = f"{held} of {total} held", f"{held}/{total} held"
     else:
         long = short = "slot held" if scene.snapshot.running else "slot free"
-    queue = f"{waiting} waiting"
+    queue = f"{waiting:,} waiting"
     forms = (f"{long} · {queue}", f"{short} · {queue}", queue) if waiting else (long, short, short)
     return [[(form, PLAIN)] for form in forms]

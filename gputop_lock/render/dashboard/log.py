@@ -20,6 +20,7 @@ _MARKS = {
     "refused": ("⊘", WARN),
     "cancelled": ("–", MUTED),
     "preempted": ("←", MUTED),
+    "retried": ("↻", WARN),
 }
 
 
@@ -90,12 +91,14 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
     cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "preempted":
         cause = f"{scene.prose(event.cause) or 'gave way'}, queued again"
-    if event.kind == "failed" and not event.cause and event.exit_status is not None:
+    if event.kind in ("failed", "retried") and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
+    if event.kind == "retried":
+        cause += ", queued again"
     seconds = event.seconds if event.kind != "refused" and times == 1 else None
     facts = [
         (f"{times} times" if times > 1 else "", PLAIN),
-        (cause, style if event.kind in ("ran", "failed") else MUTED),
+        (cause, style if event.kind in ("ran", "failed", "retried") else MUTED),
         ("" if seconds is None else format_duration(seconds), MUTED),
         ("unlocked" if event.unlocked else "", WARN),
     ]

@@ -37,9 +37,12 @@ def when_it_starts(job: Job, now: float) -> Row:
     return [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
 
 
-def next_gpu(snapshot: Snapshot) -> Row:
+def when_free(snapshot: Snapshot) -> Row:
     """When one more job of the viewer's would start. Empty if nobody can know."""
     if (at := snapshot.free_at) is None:
         return []
-    soon = at <= snapshot.at + 1
-    return [("a GPU for you: ", MUTED), ("now", GOOD) if soon else (moment(at, snapshot.at, "~"), STRONG)]
+    return [("now", GOOD) if at <= snapshot.at + 1 else (moment(at, snapshot.at, "~"), STRONG)]
+
+
+def next_gpu(snapshot: Snapshot) -> Row:
+    return [("a GPU for you: ", MUTED), *when] if (when := when_free(snapshot)) else []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from gputop_lock.model import CRITICAL, WARNING, Alert, Job, Progress
+from gputop_lock.render.dashboard.batches import needs_no_gpu
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, CellStyle, severity_mark
@@ -20,6 +21,10 @@ _TROUBLES = {
 }
 # These are about the card, and show on its meter.
 _HARDWARE = ("thermal", "power")
+
+
+def holder_mark(job: Job) -> str:
+    return "•" if needs_no_gpu(job) else "◐" if job.shared else "●"
 
 
 def share_done(progress: Progress) -> tuple[float, str] | None:
@@ -94,6 +99,8 @@ def notes_of(job: Job, waiting_workers: int = 0) -> list[Row]:
         notes.append([(progress.note, MUTED)])
     if (kind := KINDS.get(job.kind)) and job.title:
         notes.append([(kind, MUTED)])
+    if needs_no_gpu(job):
+        notes.append([("no GPU", MUTED)])
     if job.preemptible:
         notes.append([("preemptible", MUTED)])
     if waiting_workers:

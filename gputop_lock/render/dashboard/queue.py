@@ -53,12 +53,14 @@ def _laid_out(
 
 def _note(entries: list[Entry], shown: list[Entry], free: Row, room: int) -> Row:
     """The counts give way to when the viewer could have a GPU, and that to how many rows are hidden."""
-    firsts = [entry for entry in entries if entry.line < 2]
-    kinds = Counter("waiting" if each.place else "running" if each.job else "outside the lock" for each in firsts)
-    counts: list[Row] = [[(f"{count} {kind}", MUTED)] for kind, count in kinds.items()]
-    hidden = 0 if shown is entries else len(firsts) - sum(entry.line < 2 for entry in shown)
-    more: Row = [(f"{hidden} not shown", MUTED)] if hidden else []
-    briefly = join([[(f"+{hidden}", MUTED)], free], DOT) if hidden and free else more
+    kinds: Counter[str] = Counter()
+    for each in entries:
+        kind = "waiting" if each.place or each.unlisted else "running" if each.job else "outside the lock"
+        kinds[kind] += each.unlisted[1] if each.unlisted else each.line < 2
+    counts: list[Row] = [[(f"{count:,} {kind}", MUTED)] for kind, count in kinds.items()]
+    hidden = kinds.total() - sum(each.line < 2 and not each.unlisted for each in shown)
+    more: Row = [(f"{hidden:,} not shown", MUTED)] if hidden else []
+    briefly = join([[(f"+{hidden:,}", MUTED)], free], DOT) if hidden and free else more
     forms = (join([*counts[:kept], more, free], DOT) for kept in range(len(counts), -1, -1))
     return first_fitting(forms, room) or first_fitting([briefly], room) or more
 
@@ -84,10 +86,12 @@ def _names(scene: Scene, entries: list[Entry], width: int) -> dict[str, int]:
     owners = {(job.user, job.session): job for job in jobs}.values()
     names = [scene.owner(job) if width >= 90 else scene.person(job.uid, job.user) for job in owners]
     names += [scene.person(entry.uses[0][1].uid, entry.uses[0][1].user) for entry in entries if entry.uses]
+    names += [scene.person(None, entry.unlisted[0]) for entry in entries if entry.unlisted and not names]
+    entries = [entry for entry in entries if not entry.unlisted]
     return {
         "mark": len(f"#{len(scene.snapshot.waiting)}"),
         "id": min(8, max([cells(job.id) for job in jobs], default=0)),
         "who": max([cells(name) for name, _ in names]),
-        "gpus": max(3, *[len(gpus_named(scene, entry)) for entry in entries]),
-        "name": max(3, *[cells(name_of(entry, _LONGEST_NAME)) for entry in entries]),
+        "gpus": max([3, *[len(gpus_named(scene, entry)) for entry in entries]]),
+        "name": max([3, *[cells(name_of(entry, _LONGEST_NAME)) for entry in entries]]),
     }

@@ -5,9 +5,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from gputop_lock.model import GpuProcess, Job
-from gputop_lock.render.dashboard.batches import as_one, grouped
+from gputop_lock.render.dashboard.batches import as_one, batch_key, grouped, is_runner
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.targets import process_key
+from gputop_lock.render.dashboard.targets import BATCH, UNLISTED, process_key
 
 NARROW = 70
 
@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     line: int = 0  # 1 and 2 for a job that has two lines
     workers: tuple[Job, ...] = ()  # the jobs of a batch that it stands for, if they are several
     waiting_workers: int = 0  # of a batch that has begun
+    unlisted: tuple[str, int] | None = None  # a user, and how many of their stored jobs are too far back to be listed
 
 
 def queue_entries(scene: Scene, width: int, room: int = 0) -> list[Entry]:
@@ -43,13 +44,18 @@ def _entries(scene: Scene, width: int, room: int) -> list[Entry]:
             for entry in entries
             for line in ((1, 2) if _has_more_to_say(scene, entry, roomy) else (0,))
         ]
+    entries += [
+        Entry(UNLISTED + user, unlisted=(user, count))
+        for user, count in scene.snapshot.more_waiting.items()
+        if user == scene.login or not scene.view.mine_only
+    ]
     return entries + [Entry(key, uses=tuple(uses)) for key, uses in outside.items()]
 
 
 def _jobs(scene: Scene) -> list[Entry]:
     """A batch's workers share a line, except under a filter."""
     snapshot, view = scene.snapshot, scene.view
-    entries = [Entry(job.id, job) for job in snapshot.running]
+    entries = [Entry(job.id, job) for job in (*snapshot.running, *snapshot.without_gpu)]
     entries += [Entry(job.id, job, place) for place, job in enumerate(snapshot.waiting, 1)]
     if view.mine_only or view.filter:
         entries = [
@@ -62,9 +68,11 @@ def _jobs(scene: Scene) -> list[Entry]:
     places = {id(entry.job): entry.place for entry in entries}
     batches = []
     for jobs in grouped(entry.job for entry in entries if entry.job):
+        jobs = [job for job in jobs if not is_runner(job)] or jobs
         holders = [job for job in jobs if not places[id(job)]]
         job, workers = as_one(holders) if holders else jobs[0], tuple(holders or jobs)
-        entry = Entry(job.id, job, places[id(jobs[0])], waiting_workers=len(jobs) - len(workers))
+        key = BATCH + batch_key(job) if job.batch else job.id
+        entry = Entry(key, job, places[id(jobs[0])], waiting_workers=len(jobs) - len(workers))
         batches.append(entry._replace(workers=workers) if workers[1:] else entry)
     return batches
 
@@ -91,11 +99,16 @@ def digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
         for entry in holders
         if entry.job and any(job.id in scene.warnings or job.stalled for job in entry.workers or (entry.job,))
     ]
+    each_users_first: dict[int | None, Entry] = {}
+    for entry in waiters:
+        each_users_first.setdefault(entry.job and entry.job.uid, entry)
     wishes = [
         entries[:1],
         [entry for entry in mine if entry.place][:1],
         waiters[:1],
         sorted(in_trouble, key=lambda entry: not (entry.job and scene.is_mine(entry.job.uid))),
+        [*each_users_first.values()][: lines // 2],
+        [entry for entry in entries if entry.unlisted],
         mine[: lines // 2],
         waiters[: lines // 2],
         mine,

@@ -9,11 +9,13 @@ from gputop_lock.base.text import cut, index_ranges, pad
 from gputop_lock.base.titles import nickname, short_command
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Job
+from gputop_lock.render.dashboard.batches import needs_no_gpu
 from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.outlook import expected_end, limit_at, when_it_ends, when_it_starts
 from gputop_lock.render.dashboard.progress import (
     curve_of,
     flag_of,
+    holder_mark,
     loss_of,
     notes_of,
     progress_bar,
@@ -37,7 +39,7 @@ def gpus_named(scene: Scene, entry: Entry) -> str:
     if (job := entry.job) is None:
         return index_ranges([label for label, _ in entry.uses])
     if not job.gpus:
-        return "all"
+        return DASH if needs_no_gpu(job) else "all"
     if entry.place and not len(job.gpus) == job.count < len(scene.usable):
         return f"{job.count}×"
     return index_ranges([gpu.label for gpu in scene.gpus_of(job)])
@@ -72,9 +74,13 @@ class Line(NamedTuple):
 
 
 def queue_line(scene: Scene, at: int, entry: Entry, plan: Columns, when: Row) -> Line:
+    if entry.unlisted:
+        return Line(_unlisted(scene, *entry.unlisted, plan), None, [])
     if (job := entry.job) is None:
         return Line(_outsider(scene, entry, plan), None, [])
-    style = scene.style(job.id) if not entry.place else MUTED if job.stalled else PLAIN
+    style = MUTED if job.stalled or job.delay else PLAIN
+    if not (entry.place or needs_no_gpu(job)):
+        style = scene.style(job.id)
     if entry.line == 2:
         room = sum(size + plan.space for size in plan[1:8] if size) + plan.title
         below = [("└ ", MUTED), *_why(scene, job, room - 2)] if entry.place else _below(scene, entry, job, room)
@@ -110,14 +116,14 @@ def _figures(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellSty
     if cells(who[0]) > plan.who:
         who = scene.person(job.uid, job.user, room=min(plan.who, LOGIN_CELLS))
     if entry.place:
-        mark = (f"#{entry.place}", MUTED if job.stalled else STRONG)
+        mark = (f"#{entry.place}", MUTED if job.stalled or job.delay else STRONG)
         memory = _size(job.need_mib, plan.memory) if job.declared and job.need_mib else ""
         row = _lead(plan, mark, job.id, who, (gpus_named(scene, entry), MUTED), (memory, MUTED), "", "")
     else:
         ids = [each.id for each in entry.workers] or [job.id]
         used = sum([scene.shares(gpu).get(each, 0) for gpu in scene.gpus_of(job) for each in ids])
         in_use = (_size(used, plan.memory), PLAIN) if used else (DASH, MUTED)
-        mark, gpus = ("◐" if job.shared else "●", style), (gpus_named(scene, entry), PLAIN)
+        mark, gpus = (holder_mark(job), style), (gpus_named(scene, entry), PLAIN)
         row = _lead(plan, mark, job.id, who, gpus, in_use, *_host_use(scene, ids, plan))
     return row
 
@@ -167,7 +173,12 @@ def _command(command: str, room: int) -> str:
 
 def _why(scene: Scene, job: Job, room: int) -> Row:
     reason = short_reason(scene, job, room)
-    return first_fitting([[*reason, DOT, ("preemptible", MUTED)]], room) or reason if job.preemptible else reason
+    notes = [f"priority {job.priority}"] * bool(job.priority) + ["preemptible"] * job.preemptible
+    if not notes:
+        return reason
+    noted = " · ".join(notes)
+    shorter = short_reason(scene, job, max(0, room - len(noted) - 3)) if job.priority else reason
+    return first_fitting([[*shorter, DOT, (noted, MUTED)]], room) or reason
 
 
 def _doing(scene: Scene, entry: Entry, job: Job, plan: Columns, room: int, style: CellStyle) -> Row:
@@ -247,6 +258,16 @@ def _below(scene: Scene, entry: Entry, job: Job, room: int) -> Row:
         [flag],
     )
     return _most_of(choices, flag[:1] or figure or noted, room)
+
+
+def _unlisted(scene: Scene, user: str, count: int, plan: Columns) -> Row:
+    mine = user == scene.login
+    who = scene.person(scene.snapshot.viewer_uid if mine else None, user, room=min(plan.who, LOGIN_CELLS))
+    room = sum(size + plan.space for size in plan[3:-2] if size) - plan.space
+    hint = f" · `gpulock jobs{' --all' * (not mine)}` lists them"
+    forms = f"{count:,} more are stored{hint}", f"{count:,} more are stored", f"{count:,} more"
+    lead = _lead(plan._replace(gpus=0, memory=0, cpu=0, ram=0), ("+", MUTED), "", who, ("", MUTED), ("", MUTED), "", "")
+    return lead + first_fitting(([(form, MUTED)] for form in forms), room)
 
 
 def _outsider(scene: Scene, entry: Entry, plan: Columns) -> Row:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 _YOUNG_SPANS = (60.0, 120.0, 180.0, 240.0, 360.0)
 _identity = attrgetter(
-    *("id", "uid", "user", "session", "name", "cmd", "kind", "batch", "stalled"),
+    *("id", "uid", "user", "session", "name", "cmd", "kind", "batch", "stalled", "delay"),
     *("gpus", "count", "shared", "cap_percent", "need_mib", "declared"),
 )
 _memory = attrgetter("uuid", "index", "instance", "name", "split", "used_mib", "total_mib", "unified", "processes")
@@ -111,7 +111,8 @@ class Scene:
         """Changes with which jobs there are and have been, and with the View."""
         snapshot = self.snapshot
         jobs = [*map(_identity, snapshot.running)], [*map(_identity, snapshot.waiting)], snapshot.events
-        return self.memo.stamp("roster", (jobs, snapshot.viewer_uid, snapshot.cap_percent, self.view))
+        stored = snapshot.without_gpu, snapshot.more_waiting
+        return self.memo.stamp("roster", (jobs, stored, snapshot.viewer_uid, snapshot.cap_percent, self.view))
 
     @cached_property
     def holdings(self) -> object:

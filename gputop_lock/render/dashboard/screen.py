@@ -11,7 +11,7 @@ from gputop_lock.render.dashboard.pages.help import help_page
 from gputop_lock.render.dashboard.pane import Area, Chrome, PaneRow, frame
 from gputop_lock.render.dashboard.rows import Row, fit, fold, gap, row_text, row_width
 from gputop_lock.render.dashboard.scene import Extras, Memo, Scene
-from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG, WARN
+from gputop_lock.render.dashboard.style import ACCENT, FAINT, MUTED, PLAIN, STRONG, WARN, badge
 from gputop_lock.render.dashboard.view import Placed, Question, View
 
 SMALLEST = (20, 5)
@@ -67,15 +67,28 @@ def notice(words: str, width: int, height: int) -> Frame:
     return Frame([fit([(f" {words}", MUTED)] if y == 0 else [], width) for y in range(height)], [])
 
 
+def _packed(keys: list[tuple[str, str]], width: int) -> list[Row]:
+    """As many to a line as fit."""
+    lines: list[list[tuple[str, str]]] = []
+    for key in keys:
+        if lines and row_width(hints([*lines[-1], key])) <= width:
+            lines[-1].append(key)
+        else:
+            lines.append([key])
+    return [*map(hints, lines)]
+
+
 def _with_question(rows: list[Row], question: Question, width: int) -> list[Row]:
     """Puts a question in a box over the page, which fades. The header stays as it is, for its alarms."""
     inner = min(width, _WIDEST_QUESTION) - 4
-    keys = [*question.choices.items(), ("esc", "leave it")]
-    choices = [hints(keys)] if row_width(hints(keys)) <= inner else [hints(keys[:-1]), hints(keys[-1:])]
+    room = len(rows) - 2
+    keys = [*((key.replace("enter", "⏎"), does) for key, does in question.choices.items()), ("esc", "leave it")]
+    choices = [hints([each]) for each in keys] if 4 < len(keys) < room - 2 else _packed(keys, inner)
+    if question.option:
+        choices[:0] = [[("› ", ACCENT), (question.typed, STRONG), (" ", badge(PLAIN))], []][: 1 + (room > 8)]
     said: list[Row] = [
         [(line, MUTED if at else PLAIN)] for at, prose in enumerate(question.lines) for line in fold(prose, inner)
     ]
-    room = len(rows) - 2
     body = [[(question.title, STRONG)], *[*said, []][: max(0, room - 1 - len(choices))], *choices][:room]
     box = [
         [(f"╭{'─' * (inner + 2)}╮", WARN)],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gputop_lock.base.text import plural
+from gputop_lock.base.text import cut, plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_size, format_span
 from gputop_lock.model import Job, Obstacle
@@ -11,6 +11,7 @@ from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.rows import Row, cells
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import MUTED, PLAIN, WARN
+from gputop_lock.render.dashboard.targets import job_of
 from gputop_lock.render.reasons import STOPPED, in_words, reason_of
 
 _HOLDING = ("held", "shared", "reserved", "flock")
@@ -43,7 +44,15 @@ _FORMS = {
     "invisible": ("its GPUs are not visible", "not visible"),
     "wiped": ("state folder wiped", "folder wiped"),
     "plugin": ("through the plugin", "plugin"),
+    "on_hold": ("on hold",),
+    "not_before": ("not before {clock}", "from {clock}"),
+    "after": ("once {jobs} has succeeded", "if {jobs} succeeds", "needs {jobs}", "needs a job"),
+    "after_any": ("once {jobs} has ended", "after {jobs}", "after a job"),
+    "no_gpu": ("behind its user's other jobs without a GPU", "waits for a core"),
+    "trouble": ("can't join the queue: {detail}", "can't join the queue", "can't queue"),
+    "paused": ("paused until `gpulock resume`", "paused"),
 }
+_NEEDING_ATTENTION = ("trouble", "paused")
 
 
 def short_reason(scene: Scene, job: Job, room: int) -> Row:
@@ -54,7 +63,8 @@ def short_reason(scene: Scene, job: Job, room: int) -> Row:
     room -= sum(len(text) for text, _ in lead)
     forms = [*_forms(scene, job)]
     words = next((form for form in forms if cells(scene.prose(form)) <= room), forms[-1])
-    return [*lead, (scene.prose(words, room), MUTED if job.starts_at else PLAIN)]
+    style = WARN if job.delay and job.delay.kind in _NEEDING_ATTENTION else MUTED if job.starts_at else PLAIN
+    return [*lead, (scene.prose(words, room), style)]
 
 
 def _forms(scene: Scene, job: Job) -> Iterator[str]:
@@ -74,10 +84,16 @@ def _forms(scene: Scene, job: Job) -> Iterator[str]:
         sizes = {"have": format_size(first.have_mib), "more": plural(first.number, "more GPU")}
         sizes |= {"gpus": plural(first.number, "GPU"), "span": format_span(first.seconds)}
         who = ", ".join("you" if user == scene.login else user for user in first.users[:2])
-        sizes |= {"who": who, "clock": clock(first.seconds, scene.roughly_now)}
+        sizes |= {"who": who, "clock": clock(first.seconds, scene.roughly_now), "jobs": _named(scene, first)}
         yield from (form.format_map(first._asdict() | sizes) for form in _FORMS[first.kind])
     else:
         yield in_words((first,), scene.login)
+
+
+def _named(scene: Scene, obstacle: Obstacle) -> str:
+    """The one job that is awaited by its name, where it has one."""
+    job = job_of(scene.snapshot, obstacle.detail) if obstacle.kind in ("after", "after_any") else None
+    return cut(job.name, 16) if job and job.name else obstacle.detail
 
 
 def _held(scene: Scene, first: Obstacle, rest: list[Obstacle]) -> Iterator[str]:

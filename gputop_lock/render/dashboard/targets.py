@@ -1,16 +1,15 @@
-"""What a row stands for: its key, the page that Enter opens, and the question that `x` asks."""
+"""What a row stands for: its key, the page that Enter opens, and what that page needs to have read."""
 
 from collections.abc import Sequence
 
-from gputop_lock.base.text import cut
-from gputop_lock.base.titles import plain_command
 from gputop_lock.locks.tickets import Pid
 from gputop_lock.model import Event, Gpu, GpuProcess, Job, Snapshot
-from gputop_lock.monitor.details import Details, ProcessFacts, Wish
-from gputop_lock.render.dashboard.view import Page, Placed, Question, View
+from gputop_lock.monitor.details import BatchWish, ProcessFacts, Wish
+from gputop_lock.render.dashboard.batches import is_runner, jobs_of_batch, task_of
+from gputop_lock.render.dashboard.view import Page, Placed, View
 
-SIGNALS = {"i": "INT", "t": "TERM", "K": "KILL"}  # a capital, as k moves the cursor
-_PROCESS = "pid "
+# How the keys of rows begin that are no jobs.
+_PROCESS, BATCH, TASK, UNLISTED = "pid ", "batch ", "task ", "unlisted "
 
 
 def gpu_key(gpu: Gpu) -> str:
@@ -33,7 +32,12 @@ def event_key(event: Event) -> str:
 
 
 def job_of(snapshot: Snapshot, job_id: str) -> Job | None:
-    return next((job for job in (*snapshot.running, *snapshot.waiting) if job.id == job_id), None)
+    jobs = *snapshot.running, *snapshot.without_gpu, *snapshot.waiting
+    return next((job for job in jobs if job.id == job_id), None)
+
+
+def ending_of(snapshot: Snapshot, job_id: str) -> Event | None:
+    return next((event for event in reversed(snapshot.events) if event.job == job_id and event.kind != "alert"), None)
 
 
 def uses_of(snapshot: Snapshot) -> dict[str, list[tuple[Gpu, GpuProcess]]]:
@@ -55,7 +59,9 @@ def under_cursor(view: View, panes: Sequence[Placed]) -> Page | None:
             return Page("main", key)
         case "gpus" if key:
             return Page("gpu", key)
-        case "queue" | "processes" if key:
+        case "queue" if key.startswith(BATCH):
+            return Page("batch", key.removeprefix(BATCH))
+        case "queue" | "processes" | "tasks" if key and not key.startswith((TASK, UNLISTED)):
             return Page("process" if key.startswith(_PROCESS) else "job", key)
         case "log" if job_id := key.partition(" ")[2]:
             return Page("job", job_id)
@@ -64,16 +70,21 @@ def under_cursor(view: View, panes: Sequence[Placed]) -> Page | None:
 
 def gpu_in_mind(snapshot: Snapshot, view: View, panes: Sequence[Placed]) -> str | None:
     """The key of the GPU that the page, or else the row under the cursor, is most about."""
-    page = view.page if view.page.kind in ("gpu", "job", "process") else under_cursor(view, panes) or view.page
+    page = view.page if view.page.kind in ("gpu", "job", "batch", "process") else under_cursor(view, panes) or view.page
     gpus = [gpu for gpu, _ in uses_of(snapshot).get(page.key, ())]
     if page.kind == "job" and (job := job_of(snapshot, page.key)):
         gpus = snapshot.gpus_of(job)
+    elif page.kind == "batch" and (jobs := jobs_of_batch(snapshot, page.key)):
+        gpus = snapshot.gpus_of(jobs[0])
     return page.key if page.kind == "gpu" else gpu_key(gpus[0]) if gpus else None
 
 
-def wish_for(page: Page, snapshot: Snapshot) -> Wish | None:
+def wish_for(view: View, panes: Sequence[Placed], snapshot: Snapshot) -> Wish | BatchWish | None:
+    page = view.page
     if page.kind == "process":
         return Wish(root=pid_of(page.key))
+    if page.kind == "batch":
+        return _wish_for_batch(view, panes, snapshot) if page.key.startswith(f"{snapshot.viewer_uid} ") else None
     if page.kind not in ("processes", "gpu", "job"):
         return None
     job_id = page.key if page.kind == "job" else ""
@@ -81,41 +92,11 @@ def wish_for(page: Page, snapshot: Snapshot) -> Wish | None:
     return Wish(job_id, others=tuple(filter(None, map(pid_of, keys))))
 
 
-def question_about(target: Page | None, snapshot: Snapshot, details: Details | None) -> Question | str:
-    """Or why there is nothing to ask."""
-    if target and target.kind == "job":
-        return _about_job(target, snapshot)
-    if target and target.kind == "process":
-        return _about_process(target, snapshot, details)
-    return "Put the cursor on a job or a process of yours."
-
-
-def _about_job(target: Page, snapshot: Snapshot) -> Question | str:
-    if (job := job_of(snapshot, target.key)) is None:
-        return "That job has already ended."
-    if job.uid != snapshot.viewer_uid:
-        return f"That job belongs to {job.user}; only they can cancel it."
-    if job.kind in ("plugin", "flock"):
-        return "That job was not started by gpulock: end its process instead."
-    effect = "It gets TERM, and KILL if it has not ended after a grace period."
-    if job in snapshot.waiting:
-        effect = "It leaves the queue, or is ended if it starts meanwhile."
-    elif job.kind == "reserve":
-        effect = "The reservation ends; processes under it keep running."
-    if job.batch:
-        effect = "This worker's task is stopped. The batch's other tasks finish, and no more start."
-    what = cut(" · ".join(filter(None, (job.name, job.cmd))) or job.kind, 140)
-    return Question(target, f"Cancel job {job.id}?", (what, effect), {"y": "cancel it"})
-
-
-def _about_process(target: Page, snapshot: Snapshot, details: Details | None) -> Question | str:
-    known: list[GpuProcess | ProcessFacts] = [use for _, use in uses_of(snapshot).get(target.key, ())]
-    known += [each for each in (details.processes if details else ()) if process_key(each) == target.key]
-    if pid_of(target.key) is None:
-        return "That pid may belong to another container, so it can't be signalled from here."
-    if not known:
-        return "That process has already ended."
-    if known[0].uid != snapshot.viewer_uid:
-        return f"That process belongs to {known[0].user}; only they can signal it."
-    lines = cut(plain_command(known[0].cmd or "?"), 140), "INT is Ctrl-C, TERM asks it to end, KILL ends it at once."
-    return Question(target, f"Signal process {known[0].pid}?", lines, SIGNALS)
+def _wish_for_batch(view: View, panes: Sequence[Placed], snapshot: Snapshot) -> BatchWish:
+    """`panes` are those of the last frame, since which the cursor may have moved."""
+    jobs, shown = jobs_of_batch(snapshot, view.page.key), next((pane for pane in panes if pane.name == "tasks"), None)
+    key = view.cursors.get("tasks", "")
+    key = key if shown is None or key in shown.keys else shown.selected or ""
+    task = next((task_of(job) for job in jobs if job.id == key), key.removeprefix(TASK))
+    workers = tuple(job.pid for job in jobs if job.pid and not (is_runner(job) or job.contained))
+    return BatchWish(view.page.key, workers, next((job.pid for job in jobs if is_runner(job)), None), task)

@@ -7,33 +7,40 @@ from typing import Literal, NamedTuple
 
 PaneName = Literal[
     "gpus", "charts", "utilisation", "timeline", "queue", "alerts", "log",
-    "help", "hosts", "processes", "facts", "plot", "output", "environment",
+    "help", "hosts", "processes", "facts", "plot", "output", "environment", "tasks",
 ]  # fmt: skip
-PageKind = Literal["main", "hosts", "help", "processes", "history", "job", "gpu", "process"]
+PageKind = Literal["main", "hosts", "help", "processes", "history", "job", "batch", "gpu", "process"]
 
 SPANS = {600.0: "10m", 3600.0: "1h", 86400.0: "24h", 604800.0: "7d"}
 # The panes that `v` goes through, in their order on the screen. "charts" is memory.
 CHARTS: tuple[PaneName, ...] = ("charts", "utilisation", "timeline")
 FAR = 10**9
-_FIRST_FOCUS: dict[PageKind, PaneName] = {"main": "queue", "processes": "processes", "gpu": "processes"}
+_FIRST_FOCUS: dict[PageKind, PaneName] = {
+    "main": "queue",
+    "processes": "processes",
+    "gpu": "processes",
+    "batch": "tasks",
+}
 
 
 class Page(NamedTuple):
     kind: PageKind = "main"
-    key: str = ""  # of the job, GPU or process; on a main page, the name of another server
+    key: str = ""  # of the job, batch, GPU or process; on a main page, the name of another server
 
     @property
     def can_filter(self) -> bool:
-        return self.kind in ("main", "hosts", "processes", "process")
+        return self.kind in ("main", "hosts", "processes", "process", "batch")
 
 
 class Question(NamedTuple):
-    """Asked before anything is ended. It keeps its target, however the rows beneath it move."""
+    """Asked before anything is changed. It keeps its target, however the rows beneath it move."""
 
     target: Page
     title: str
     lines: tuple[str, ...]
     choices: Mapping[str, str]  # by key
+    option: str = ""  # of `gpulock update`, where its value is to be typed
+    typed: str = ""
 
 
 class Placed(NamedTuple):

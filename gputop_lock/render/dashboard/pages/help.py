@@ -9,8 +9,10 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
         ("r", "read the GPUs now"),
         ("t", "turn the lock off or on, for you alone"),
         ("m", "only your jobs and processes, or everyone's"),
-        ("enter", "details of the job, GPU or process under the cursor; so does a double click"),
-        ("x", "cancel your job, or signal your process; it asks first"),
+        ("enter", "details of the job, GPU or process under the cursor, or a batch's tasks; so does a double click"),
+        ("a", "actions on your job: h hold, u unhold, f first, l last, p priority, e extend, x cancel"),
+        ("a r", "in the session log: run your detached job again"),
+        ("x", "cancel your job or batch, or signal your process; it asks first"),
         ("p", "every process on a GPU; s sorts by the next column, S turns the order round"),
         ("h", "history of a GPU's memory, utilisation, power and temperature"),
         ("v", "the next chart: memory by job, utilisation or the timeline; a large screen shows two"),
@@ -28,10 +30,11 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
         ("⊘", "a GPU that an admin has drained"),
         ("◌", "among the servers: free, but kept for a waiter"),
         ("◇", "a process outside the lock; its memory is grey"),
+        ("• +", "in the queue: your job that runs without a GPU; stored jobs too far back to be listed"),
         ("╎ ╌╌", "the memory cap for sharing jobs"),
         ("◆ ▲ △", "critical; warning; notice"),
         ("✓ ✗ ⊘", "ran; failed; refused. ▲ is a job that exited 0 after a NaN or an error"),
-        ("←", "in the log, gave way to a regular job and was queued again"),
+        ("← ↻", "in the log, queued again: it gave way to a regular job; it failed and has retries left"),
         ("~18:40", "an estimate; a limit is always called a limit"),
         ("–", "unknown reading; in the log, cancelled"),
     ],
@@ -43,6 +46,7 @@ _SECTIONS: dict[str, list[tuple[str, str]]] = {
     "Start a job": [
         ("alone", "gpulock run -- python train.py"),
         ("sharing", "gpulock run --share --mem 8g -- python eval.py"),
+        ("stored", "gpulock run --detach -- python train.py"),
     ],
 }
 _MARGIN = 9

@@ -10,7 +10,7 @@ from gputop_lock.render.dashboard import colours
 from gputop_lock.render.dashboard.alerts import shown_alerts
 from gputop_lock.render.dashboard.footer import footer
 from gputop_lock.render.dashboard.meters import common_model, meter_columns, meters_pane
-from gputop_lock.render.dashboard.outlook import next_gpu
+from gputop_lock.render.dashboard.outlook import when_free
 from gputop_lock.render.dashboard.pages.help import help_page
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, remark
@@ -86,6 +86,7 @@ def _table(hosts: Sequence[Host], title: str, now: float, width: int) -> Pane:
     columns = [
         Column("host", min(max(4, *(cells(host.name) for host in hosts)), max(8, width // 4))),
         Column("free", 5 + (most > 9) * 2 + (width >= 60), True),
+        Column("for you", max([7, *(row_width(when_free(host.snapshot)) for host in hosts if host.snapshot)])),
         Column("GPUs", max(4, min(most, _MOST_MARKS + 1) * (1 + spaced) - spaced)),
         Column("model", min(12, max(5, *(cells(_model(host)) for host in hosts)))),
         Column("room", 6, True),
@@ -123,19 +124,19 @@ def _live(host: Host, snapshot: Snapshot, spaced: bool, spare: int) -> dict[str,
     notes: list[Row] = [
         [("▲ no readings", WARN)] if snapshot.driver.state != "ok" else [],
         [(f"{mark} {trouble}", style)] if alerts else [],
-        [] if free else next_gpu(snapshot),
         [(f"gpulock {host.release}", MUTED)] if host.release else [],
     ]
     room = most_room(free)
     return {
         "host": [(host.name, STRONG)],
         "free": [(str(len(free)), GOOD._replace(bold=True) if free else PLAIN), (f"/{len(gpus)}", MUTED)],
+        "for you": when_free(snapshot) or [("?", MUTED)],
         "GPUs": [*marks, ("…" * (len(gpus) > _MOST_MARKS), MUTED)],
         "model": [(_model(host), PLAIN)],
         "room": [(room, MUTED if room == DASH else PLAIN)],
         "util": [(reading(sum(utils) / len(utils) if utils else None, "%"), PLAIN)],
         "running": [(str(len(snapshot.running)), PLAIN if snapshot.running else MUTED)],
-        "waiting": [(str(len(snapshot.waiting)), PLAIN if snapshot.waiting else MUTED)],
+        "waiting": [(f"{snapshot.queue_length:,}", PLAIN if snapshot.waiting else MUTED)],
         "state": dotted(*notes) or [("ok", MUTED)],
     }
 

@@ -6,20 +6,21 @@ from gputop_lock.base.text import index_ranges, plural
 from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import CRITICAL, Alert, Event, Job
+from gputop_lock.render.dashboard.batches import batch_key, is_runner, jobs_of_batch, needs_no_gpu
 from gputop_lock.render.dashboard.chart_band import chart_pane
 from gputop_lock.render.dashboard.clock import clock, spelled
 from gputop_lock.render.dashboard.figures import loss_pane
 from gputop_lock.render.dashboard.log import mark_of
 from gputop_lock.render.dashboard.outlook import expected_end
-from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, ready, stacked, warnings
+from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, halves, output_part, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing, remark
 from gputop_lock.render.dashboard.process_table import listed, tree_pane
-from gputop_lock.render.dashboard.progress import progress_bar, share_done
+from gputop_lock.render.dashboard.progress import holder_mark, progress_bar, share_done
 from gputop_lock.render.dashboard.rows import Row, gap
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, FAINT, MUTED, PLAIN, WARN
-from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows, wrapped
-from gputop_lock.render.dashboard.targets import job_of
+from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
+from gputop_lock.render.dashboard.targets import ending_of, job_of
 from gputop_lock.render.reasons import reason_of
 from gputop_lock.render.when import LATEST
 from gputop_lock.render.wording import KINDS, loss_figure, reading
@@ -34,11 +35,13 @@ _BASES = {
 
 def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRow]]:
     chrome, snapshot = chrome_for(width, height), scene.snapshot
-    inner, output = chrome.inner(width), _output(scene, chrome, width)
+    inner, output = chrome.inner(width), output_part(scene, chrome, width, "Output")
     if (job := job_of(snapshot, scene.view.page.key)) is None:
-        return chrome, stacked([[ready(_ended(scene, inner), width, 14)], output], chrome, height - 2)
+        return chrome, stacked(
+            [[ready(ended_pane(scene, scene.view.page.key, inner), width, 14)], output], chrome, height - 2
+        )
 
-    holds = job in snapshot.running
+    holds = job not in snapshot.waiting
     left, right = (halves(width) if len(job.progress.curve) > 1 else None) or (width, width)
     rows = fact_rows(_facts(scene, job, holds, chrome.inner(left)), chrome.inner(left))
     title = f"Job {job.id} · {nickname(job.name, job.cmd or job.kind, 40)}"
@@ -54,7 +57,7 @@ def job_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[PaneRo
     family = [each for each in listed(scene) if each.facts or each.job == job]
     tree = [ready(tree_pane(scene, family, inner), width, 5)] if family else []
     memory = []
-    if holds and (gpus := tuple(snapshot.gpus_of(job))) and not output:
+    if job in snapshot.running and (gpus := tuple(snapshot.gpus_of(job))) and not output:
         theirs = Scene(snapshot._replace(gpus=gpus), scene.view, scene.memo, scene.extras)
         chart = partial(chart_pane, theirs, scene.view.chart, inner, chrome=chrome)
         memory = [Part(chart, width, (3, 3, 3), filler=True)]
@@ -70,13 +73,14 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     labels = index_ranges([gpu.label for gpu in snapshot.gpus_of(job)])
     sharing = f"shared up to {job.cap_percent}%" if job.shared else "alone"
     if holds:
-        mark = ("◐ " if job.shared else "● ", scene.style(job.id))
+        mark = (f"{holder_mark(job)} ", scene.style(job.id))
         state = [mark, ("lingering" if job.lingering else KINDS.get(job.kind, "running"), PLAIN), (age, PLAIN)]
         if job.stalled:
             state = dotted([mark, ("stopped", WARN)], f"holding{age}")
         gpus = labels if job.gpus else "all"
     else:
-        state = [(f"#{snapshot.waiting.index(job) + 1} in the queue{age}", PLAIN)]
+        place = f"#{snapshot.waiting.index(job) + 1} in the queue{age}"
+        state = dotted(place, "stored" * job.stored, f"priority {job.priority}" * bool(job.priority))
         gpus = f"{job.count} of {labels}" if job.gpus else "all"
     limit = format_span(job.time_limit) if job.time_limit else ""
     if job.time_limit and holds:
@@ -93,9 +97,10 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
             "Reason",
             stopped if job.stalled else scene.prose(reason_of(job, scene.login)) * (job in scene.snapshot.waiting),
         ),
-        *(_prospects_of_holder if holds else _prospects_of_waiter)(scene, job),
+        *(prospects_of_holder if holds else _prospects_of_waiter)(scene, job),
         ("Owner", dotted([scene.in_full(job.uid, job.user)], job.agent, session, f"pid {job.pid}" if job.pid else "")),
-        ("GPUs", dotted(gpus, sharing, _preemption(scene, job))),
+        ("GPUs", "none" if needs_no_gpu(job) else dotted(gpus, sharing, _preemption(scene, job))),
+        ("Attempt", _attempt(scene, job)),
         *_memory(scene, job, holds, width),
         ("Host", _host_use(scene, job)),
         ("Progress", dotted(_done(scene, job, width), steps, loss, "" if progress.tasks_total else progress.note)),
@@ -108,7 +113,7 @@ def _facts(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     ]
 
 
-def _prospects_of_holder(scene: Scene, job: Job) -> Facts:
+def prospects_of_holder(scene: Scene, job: Job) -> Facts:
     now, end = scene.snapshot.at, expected_end(job)
     if end is None:
         return [("Ends", [("not known" + "; at its limit at the latest" * bool(job.time_limit), MUTED)])]
@@ -123,6 +128,8 @@ def _prospects_of_waiter(scene: Scene, job: Job) -> Facts:
     """With what decides its place: its user's recent use, and the length that is guessed for it."""
     labels = index_ranges([gpu.label for gpu in scene.usable if gpu.uuid in job.starts_on])
     start: Row = [("not before something outside the lock changes", WARN) if job.blocked else ("not known", MUTED)]
+    if job.delay:
+        start = [("not before it is ready; it keeps no GPU from anyone meanwhile", MUTED)]
     if job.starts_at is not None:
         at, now = job.starts_at, scene.snapshot.at
         when = f"by {clock(at + 59, now)}, and maybe sooner" if job.starts_by in LATEST else _about(at, now)
@@ -156,6 +163,15 @@ def _preemption(scene: Scene, job: Job) -> Row:
     return dotted([("giving way", WARN)] if job.yielding else "preemptible" * job.preemptible, before)
 
 
+def _attempt(scene: Scene, job: Job) -> str:
+    """Counts the failures that the session log still has."""
+    failures = [event for event in scene.snapshot.events if event.kind == "retried" and event.job == job.id]
+    if not (failures := [event for event in failures if event.uid == job.uid]):
+        return ""
+    cause = failures[-1].cause or f"exit {failures[-1].exit_status}"
+    return f"tried again after {plural(len(failures), 'failure')}; the last: {scene.prose(cause)}"
+
+
 def _host_use(scene: Scene, job: Job) -> Row:
     cpu, ram = scene.snapshot.job_cpu_percent.get(job.id), scene.snapshot.job_ram_mib.get(job.id)
     return dotted("" if cpu is None else f"{cpu:.0f}% CPU", "" if ram is None else f"{format_size(ram)} RAM")
@@ -171,8 +187,7 @@ def _done(scene: Scene, job: Job, width: int) -> Row:
 def _batch(scene: Scene, job: Job) -> Row:
     if not job.batch:
         return []
-    snapshot, progress = scene.snapshot, job.progress
-    workers = sum(each.batch == job.batch and each.uid == job.uid for each in (*snapshot.running, *snapshot.waiting))
+    progress, workers = job.progress, sum(not is_runner(each) for each in jobs_of_batch(scene.snapshot, batch_key(job)))
     tasks = f"{progress.tasks_done or 0:,} of {plural(progress.tasks_total, 'task')}" if progress.tasks_total else ""
     failed = [(f"{progress.tasks_failed:,} failed", BAD)] if progress.tasks_failed else []
     return dotted(tasks, failed, plural(workers, "worker"))
@@ -200,11 +215,12 @@ def _memory(scene: Scene, job: Job, holds: bool, width: int) -> Facts:
     return [("Memory", figures), ("", dotted([*bar, (f"{used / job.need_mib:.0%}", style)], peak))]
 
 
-def _ended(scene: Scene, width: int) -> Pane:
-    job_id = scene.view.page.key
-    endings = (event for event in reversed(scene.snapshot.events) if event.job == job_id and event.kind != "alert")
-    if (event := next(endings, None)) is None:
-        return remark("facts", f"Job {job_id}", "It has ended, and the session log does not say how.", width)
+def ended_pane(scene: Scene, job_id: str, width: int) -> Pane:
+    if (event := ending_of(scene.snapshot, job_id)) is None:
+        words = "It has ended, and the session log does not say how."
+        if scene.snapshot.more_waiting:
+            words = "It has ended, or is too far back in the queue to be listed; `gpulock jobs` says which."
+        return remark("facts", f"Job {job_id}", words, width)
     title = f"Job {job_id} · {nickname(event.name, event.cmd, 40)}"
     return listing("facts", title, fact_rows(_ending(scene, event), width))
 
@@ -214,13 +230,14 @@ def _ending(scene: Scene, event: Event) -> Facts:
         return "" if seconds is None else f"{words} {format_duration(seconds)}"
 
     mark, style = mark_of(event)
+    kind = "failed, and queued again" if event.kind == "retried" else event.kind
     status = "" if event.exit_status is None else f"exit {event.exit_status}"
     step = "" if event.step is None else f"step {event.step:,}"
     busy = "" if event.mean_util is None else f"{reading(event.mean_util, '%')} busy"
     return [
         (
             "State",
-            dotted([(f"{mark} {event.kind}", style)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
+            dotted([(f"{mark} {kind}", style)], f"{format_duration(scene.snapshot.at - event.at)} ago", status),
         ),
         ("Cause", "" if event.cause == event.kind else scene.prose(event.cause)),
         ("Owner", dotted([scene.in_full(event.uid, event.user)], event.session and f"session {event.session}")),
@@ -239,16 +256,3 @@ def _clock_times(event: Event, now: float) -> Row:
     form = "%H:%M:%S" if spelled(began - (event.waited or 0), "%F") == spelled(now, "%F") else "%b %d %H:%M:%S"
     queued = f"queued {spelled(began - event.waited, form)}" if event.waited and event.waited >= 1 else ""
     return dotted(queued, f"started {spelled(began, form)}" * bool(event.seconds), f"ended {spelled(event.at, form)}")
-
-
-def _output(scene: Scene, chrome: Chrome, width: int) -> list[Part]:
-    if not (details := scene.extras.details) or (output := details.output) is None:
-        return []
-    inner = max(2, chrome.inner(width))
-
-    def rows() -> list[Row]:
-        return [[(part, PLAIN)] for line in output for part in wrapped(line, inner) or [""]]
-
-    shown = scene.memo.get("output", (output, inner), rows) or [[("Nothing yet", MUTED)]]
-    pane = listing("output", "Output", shown)._replace(note=[(f"last {plural(len(output), 'line')}", MUTED)])
-    return [Part(lambda _: pane, width, (1, 5, 5))]

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gputop_lock.base.text import plural
 from gputop_lock.model import Alert
 from gputop_lock.render.dashboard.alerts import alerts_pane, as_addressed, full_length
-from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow
+from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing
+from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.scene import Scene
+from gputop_lock.render.dashboard.style import MUTED, PLAIN
+from gputop_lock.render.dashboard.table import wrapped
 
 
 class Part(NamedTuple):
@@ -36,6 +40,19 @@ def warnings(scene: Scene, alerts: list[Alert], chrome: Chrome, width: int) -> l
     full = full_length(alerts, inner)
     wants = 1, min(full, max(4, len(alerts))), full
     return [Part(lambda lines: alerts_pane(scene, alerts, inner, lines), width, wants)] if alerts else []
+
+
+def output_part(scene: Scene, chrome: Chrome, width: int, title: str) -> list[Part]:
+    if not (details := scene.extras.details) or (output := details.output) is None:
+        return []
+    inner = max(2, chrome.inner(width))
+
+    def rows() -> list[Row]:
+        return [[(part, PLAIN)] for line in output for part in wrapped(line, inner) or [""]]
+
+    shown = scene.memo.get("output", (output, inner), rows) or [[("Nothing yet", MUTED)]]
+    pane = listing("output", title, shown)._replace(note=[(f"last {plural(len(output), 'line')}", MUTED)])
+    return [Part(lambda _: pane, width, (1, 5, 5))]
 
 
 def stacked(rows: Sequence[Sequence[Part]], chrome: Chrome, height: int, stretch: int = -1) -> list[PaneRow]:
