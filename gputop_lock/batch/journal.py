@@ -7,12 +7,14 @@ from typing import Any, get_args
 from gputop_lock.base import procfs
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.files import append_line, closing, describe
+from gputop_lock.base.masking import mask_line
 from gputop_lock.base.procfs import Process
 from gputop_lock.base.text import clean
 from gputop_lock.batch.tasks import Outcome, State, Task
 from gputop_lock.errors import GpulockError
 
 VERSION = 1
+_LONGEST_COMMAND = 200  # it is only for show
 RUNNER_LOCK = "runner.lock"  # beside the journal, and open in the process that runs it
 
 
@@ -45,7 +47,8 @@ class Journal:
 
     def started(self, task: Task) -> None:
         """Names the calling process, so that a later runner can stop the task."""
-        self.write("start", task=task.id, digest=task.digest, log=task.log, **this_worker())
+        shown = clean(mask_line(task.cmd), _LONGEST_COMMAND)
+        self.write("start", task=task.id, digest=task.digest, log=task.log, cmd=shown, **this_worker())
 
     def ended(self, task: Task, outcome: Outcome) -> None:
         self.write("end", task=task.id, digest=task.digest, **outcome._asdict())

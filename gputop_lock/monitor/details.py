@@ -26,6 +26,7 @@ class TaskFacts(NamedTuple):
     name: str
     state: str = ""
     log: str = ""  # a path, which is not for show
+    cmd: str = ""
     seconds: float | None = None
     cause: str = ""
     loss: float | None = None

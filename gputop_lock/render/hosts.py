@@ -9,7 +9,7 @@ from gputop_lock.monitor.remote.host import Host
 from gputop_lock.render.status_json import VERSION, status_json
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.tables import table
-from gputop_lock.render.when import short_start
+from gputop_lock.render.when import has_a_gpu_now, short_start
 from gputop_lock.render.wording import OUTSIDE_MIB
 from gputop_lock.scheduling.fit import is_worked_unlisted
 
@@ -66,7 +66,8 @@ def _overview(host: Host, own_release: str) -> tuple[str, ...]:
 
 def _when_free(snapshot: Snapshot) -> str:
     """When one more job of the viewer's would start there."""
-    return short_start(Job("", starts_at=snapshot.free_at), snapshot.at) or "?"
+    words = short_start(Job("", starts_at=snapshot.free_at), snapshot.at) or "?"
+    return "now" if has_a_gpu_now(snapshot) else "soon" if words == "now" else words
 
 
 def hosts_json(hosts: Sequence[Host]) -> dict[str, Any]:

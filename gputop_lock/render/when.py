@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from gputop_lock.base.units import format_duration, format_span
-from gputop_lock.model import Basis, Job
+from gputop_lock.model import Basis, Job, Snapshot
 
 if TYPE_CHECKING:  # the band does without the scheduler
     from gputop_lock.scheduling.limits import Ceiling
@@ -78,6 +78,14 @@ def short_start(waiter: Job, now: float) -> str:
         if waiter.starts_by in LATEST
         else f"~{clock(waiter.starts_at, now)}{doubt}"
     )
+
+
+def has_a_gpu_now(snapshot: Snapshot) -> bool:
+    """For the viewer. An expected end can pass while its job goes on."""
+    if snapshot.free_at is None or snapshot.free_at > snapshot.at + 1:
+        return False
+    holders = [snapshot.holders(gpu) for gpu in snapshot.usable] or [list(snapshot.running)]
+    return any(all(job.shared for job in jobs) for jobs in holders)
 
 
 def gpu_time(seconds: float | None) -> str:

@@ -74,7 +74,7 @@ def _tasks_in(records: Iterable[Fields]) -> dict[str, TaskFacts]:
             tasks.pop(name, None)
             log = record.raw.get("log")
             state = "running" if worker_in(record) else "lost"
-            tasks[name] = TaskFacts(name, state, log if isinstance(log, str) else "")
+            tasks[name] = TaskFacts(name, state, log if isinstance(log, str) else "", record.text("cmd"))
         elif event == "end" and name:
             started, ended = record.number("started"), record.number("ended")
             tasks[name] = tasks.pop(name, TaskFacts(name))._replace(

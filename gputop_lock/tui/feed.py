@@ -16,6 +16,7 @@ from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.monitor.sampler import Sampler
 from gputop_lock.records.archive import Past, read_archive
 from gputop_lock.tui.background_fetch import BackgroundFetch
+from gputop_lock.tui.batch_counts import BatchCounts
 from gputop_lock.tui.gpuless_jobs import GpulessJobs
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class LocalFeed(Feed):
         self._details: BackgroundFetch[Details] = BackgroundFetch("details", lambda error: self._wake(error))
         self._inspector: Inspector | None = None
         self._tasks: BatchTasks | None = None
-        self._gpuless, self._environment = GpulessJobs(monitor.folders), environment
+        self._gpuless, self._counts, self._environment = GpulessJobs(monitor.folders), BatchCounts(), environment
 
     def refresh(self) -> None:
         self.sampler.refresh()
@@ -141,7 +142,7 @@ class LocalFeed(Feed):
         signal_mine(process, number)
 
     def _deliver(self, snapshot: Snapshot) -> None:
-        snapshot = self._gpuless.added_to(snapshot)
+        snapshot = self._counts.added_to(self._gpuless.added_to(snapshot))
         with self._guard:
             if self._switched and snapshot.at <= self._switched[0]:  # it was being read as the key was pressed
                 snapshot = snapshot._replace(enabled=self._switched[1])

@@ -48,7 +48,7 @@ def test_an_ended_job_is_run_again_by_a_dispatcher_that_has_no_part_in_the_termi
     one_gpu.hold().running()
     wait_for(lambda: not dispatchers(one_gpu))
     shell = terminal(DASHBOARD, 120, 36)
-    shell.shows("↻ you", "exit 3, queued again")
+    shell.shows("↻ you", "3, queued again")
     shell.press("Tab", "Tab")
     choose(shell, "r")
     screen = shell.shows("Queued again", "warning: ", "1 waiting")
@@ -124,11 +124,18 @@ def test_a_detached_batch_is_one_row_that_opens_to_its_tasks_and_is_cancelled_an
     wait_for(lambda: '"task":"last"' in journal.read_text())
 
 
+def test_tasks_without_a_name_or_a_gpu_go_by_their_commands(one_gpu, terminal):
+    one_gpu.gpulock("batch", "-", "--detach", "--no-gpu", input="true --api-key hunter2\nsleep 600\n")
+    shell = terminal(DASHBOARD, 120, 36)
+    shell.shows("gpulock batch", "no GPU")
+    shell.press("Enter")
+    assert "hunter2" not in shell.shows("✓ true --api-key ***", "• sleep 600")
+
+
 def test_a_foreground_sweep_opens_to_its_trials_and_all_its_workers_are_cancelled(machine, terminal):
-    command = "echo loss {x}; [ $(ls -d {work}/ran* | wc -l) -lt 2 ] || sleep 600; touch {work}/ran{x}"
-    spec = f'cmd = "{command.replace("{work}", str(machine.work))}"\ntrials = 6\nsearch = "grid"\n'
-    (machine.work / "ran").touch()
-    (machine.work / "sweep.toml").write_text(spec + "[params]\nx = [1, 2, 3, 4, 5, 6]\n")
+    command = "echo loss {x}; [ ! -e ran ] || sleep 600; touch ran"
+    spec = f'command = "{command}"\ncwd = "."\nsearch = "grid"\n[parameters]\nx = {{ low = 1, high = 6 }}\n'
+    (machine.work / "sweep.toml").write_text(spec)
     sweep = machine.start("sweep", "sweep.toml", "--parallel", "1")
     shell = terminal(DASHBOARD, 80, 24)
     shell.shows("1/6")

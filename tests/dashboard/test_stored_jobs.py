@@ -11,6 +11,7 @@ from gputop_lock.render.dashboard.scene import Memo
 from gputop_lock.render.dashboard.screen import draw
 from gputop_lock.render.dashboard.targets import wish_for
 from gputop_lock.render.dashboard.view import Page, View
+from gputop_lock.tui.batch_counts import BatchCounts
 from tests.dashboard.machines import ME, NOW, busy_machine, job, line_with, planned_machine, screen_of
 
 
@@ -33,7 +34,7 @@ def long_queue():
         (Obstacle("not_before", seconds=NOW + 3600), "not before"),
         (Obstacle("after", detail="k0f0"), "llama-sft"),
         (Obstacle("after_any", detail="zz9"), "zz9"),
-        (Obstacle("no_gpu"), "jobs without a GPU"),
+        (Obstacle("no_gpu"), "waits for a core"),
         (Obstacle("trouble", detail="no driver"), "can't join the queue"),
         (Obstacle("paused"), "paused"),
     ],
@@ -79,6 +80,21 @@ def test_a_colleagues_batch_shows_what_their_tickets_say_and_nothing_is_read():
     screen = screen_of(snapshot, page=page)
     assert "95 of 200" in screen and "4 workers on GPU 4,5" in screen and "task3" in line_with(screen, "shard-96")
     assert wish_for(View(page=page), [], snapshot) is None and "only they" in about_actions(page, snapshot, None)
+
+
+def test_a_batch_keeps_its_count_while_it_waits_and_promises_no_end_by_one_grants_length():
+    counts, whole = BatchCounts(), busy_machine()._replace(waiting=())
+    counts.added_to(whole._replace(running=(job("one", 0, batch="b", progress=Progress(tasks_done=7, tasks_total=9)),)))
+    waiter = job("two", 0, batch="b", obstacles=(Obstacle("behind", place=1),))
+    assert "7/9" in line_with(screen_of(counts.added_to(whole._replace(waiting=(waiter,)))), "two.py")
+    fresh = job("two", 0, batch="b", ends_at=NOW + 4, length_by="history")
+    row = line_with(screen_of(counts.added_to(whole._replace(running=(fresh,)))), "7/9")
+    assert "ends" not in row
+
+
+def test_an_expected_end_that_has_passed_is_no_free_gpu():
+    held = busy_machine(1)._replace(free_at=NOW - 3)
+    assert "a GPU for you: soon" in screen_of(held) and "for you: now" in screen_of(held._replace(running=()))
 
 
 def test_a_colleague_who_copies_my_batchs_id_is_no_part_of_it():

@@ -4,14 +4,14 @@ from gputop_lock.model import Job, Snapshot
 from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, STRONG, WARN
-from gputop_lock.render.when import LATEST
+from gputop_lock.render.when import LATEST, has_a_gpu_now
 
 
 def expected_end(job: Job) -> float | None:
     """When a holder's work is expected to be done, even if its limit comes first."""
     if job.lingering or job.stalled:
         return None
-    if job.batch and job.progress.tasks_total:
+    if job.batch:  # its own past runs are those of single grants
         return job.progress.tasks_end_at
     return job.progress.ends_at or (job.ends_at if job.length_by in ("progress", "history") else None)
 
@@ -41,7 +41,7 @@ def when_free(snapshot: Snapshot) -> Row:
     """When one more job of the viewer's would start. Empty if nobody can know."""
     if (at := snapshot.free_at) is None:
         return []
-    return [("now", GOOD) if at <= snapshot.at + 1 else (moment(at, snapshot.at, "~"), STRONG)]
+    return [("now", GOOD) if has_a_gpu_now(snapshot) else (moment(at, snapshot.at, "~"), STRONG)]
 
 
 def next_gpu(snapshot: Snapshot) -> Row:

@@ -91,8 +91,8 @@ def digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
 
     The meters already name the holders, so a long row of them must not push every waiter out of sight.
     """
-    mine = [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid)]
-    waiters = [entry for entry in entries if entry.place]
+    mine = [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid) and not entry.job.delay]
+    waiters = [entry for entry in entries if entry.job and entry.place and not entry.job.delay]
     holders = [entry for entry in entries if entry.job and not entry.place]
     in_trouble = [
         entry
@@ -111,8 +111,9 @@ def digest(scene: Scene, entries: list[Entry], lines: int) -> list[Entry]:
         [entry for entry in entries if entry.unlisted],
         mine[: lines // 2],
         waiters[: lines // 2],
-        mine,
+        [entry for entry in mine if not entry.place],
         holders,
+        [entry for entry in entries if entry.job and scene.is_mine(entry.job.uid)],
         entries,
     ]
     heights = Counter(entry.key for entry in entries)

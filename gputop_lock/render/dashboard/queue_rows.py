@@ -158,13 +158,13 @@ def _lead(plan: Columns, mark: Span, job_id: str, who: Span, gpus: Span, memory:
 
 @lru_cache(maxsize=256)
 def _title(plan: Columns, name: str, command: str, style: CellStyle) -> Row:
-    title: Row = [(cut(name, plan.title) or _command(command, plan.title), style)]
+    title: Row = [(cut(name, plan.title) or command_within(command, plan.title), style)]
     if name and cells(name) <= plan.name:
-        title = [*fit(title, plan.name + 2), (_command(command, plan.title - plan.name - 2), MUTED)]
+        title = [*fit(title, plan.name + 2), (command_within(command, plan.title - plan.name - 2), MUTED)]
     return [*fit(title, plan.title), gap(plan.space)]
 
 
-def _command(command: str, room: int) -> str:
+def command_within(command: str, room: int) -> str:
     """A script's arguments tell jobs apart, so Python's name gives way before them."""
     if cells(command) <= room or not _PYTHON.match(command):
         return short_command(command, room)
@@ -173,11 +173,12 @@ def _command(command: str, room: int) -> str:
 
 def _why(scene: Scene, job: Job, room: int) -> Row:
     reason = short_reason(scene, job, room)
-    notes = [f"priority {job.priority}"] * bool(job.priority) + ["preemptible"] * job.preemptible
+    notes = [done[1]] if (done := share_done(job.progress)) else []
+    notes += [f"priority {job.priority}"] * bool(job.priority) + ["preemptible"] * job.preemptible
     if not notes:
         return reason
     noted = " · ".join(notes)
-    shorter = short_reason(scene, job, max(0, room - len(noted) - 3)) if job.priority else reason
+    shorter = short_reason(scene, job, max(0, room - len(noted) - 3)) if job.priority or done else reason
     return first_fitting([[*shorter, DOT, (noted, MUTED)]], room) or reason
 
 
@@ -235,7 +236,7 @@ def _in_brief(scene: Scene, entry: Entry, job: Job, width: int, style: CellStyle
     right = _most_of(choices, [], width - min(cells(name_of(entry, 40)), _LEAST_TITLE) - 1)
     room = width - (row_width(right) + 1 if right else 0)
     command = job.cmd or KINDS.get(job.kind, "")
-    title = name_of(entry, room) if entry.workers else cut(job.name, room) or _command(command, room)
+    title = name_of(entry, room) if entry.workers else cut(job.name, room) or command_within(command, room)
     return [(pad(title, room), style), gap(bool(right)), *right]
 
 

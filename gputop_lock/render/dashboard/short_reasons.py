@@ -48,7 +48,7 @@ _FORMS = {
     "not_before": ("not before {clock}", "from {clock}"),
     "after": ("once {jobs} has succeeded", "if {jobs} succeeds", "needs {jobs}", "needs a job"),
     "after_any": ("once {jobs} has ended", "after {jobs}", "after a job"),
-    "no_gpu": ("behind its user's other jobs without a GPU", "waits for a core"),
+    "no_gpu": ("needs no GPU, and waits for a core", "waits for a core"),
     "trouble": ("can't join the queue: {detail}", "can't join the queue", "can't queue"),
     "paused": ("paused until `gpulock resume`", "paused"),
 }

@@ -1,5 +1,6 @@
 """One batch or sweep: how far it has come, and its tasks. Of a colleague's, only those that are running."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from gputop_lock.render.dashboard.pages.job import ended_pane, prospects_of_hold
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, output_part, ready, stacked, warnings
 from gputop_lock.render.dashboard.pane import Chrome, Pane, PaneRow, listing, remark
 from gputop_lock.render.dashboard.progress import flag_of, loss_of, progress_bar, step_of
-from gputop_lock.render.dashboard.rows import Row, Span, cells
+from gputop_lock.render.dashboard.queue_rows import command_within
+from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.short_reasons import short_reason
 from gputop_lock.render.dashboard.style import BAD, GOOD, MUTED, PLAIN, WARN
@@ -23,7 +25,9 @@ from gputop_lock.render.dashboard.targets import TASK, ending_of
 from gputop_lock.render.wording import loss_figure
 
 _MARKS = {"done": ("✓", GOOD), "failed": ("✗", BAD), "lost": ("✗", BAD), "preempted": ("←", MUTED)}
-_LONGEST_NAME = 32
+_LONGEST_NAME = 56
+_MADE_UP_NAME = re.compile(r"task-[0-9a-f]{12}(-\d+)?")
+_EXIT_STATUS = re.compile(r"^exit status \d+: ")
 
 
 class _Listed(NamedTuple):
@@ -95,7 +99,7 @@ def _listed(scene: Scene, jobs: Sequence[Job]) -> list[_Listed]:
 
 
 def _words_in(row: _Listed) -> list[str]:
-    words = [row.task.state, row.task.cause, row.task.parameters] if row.task else []
+    words = [row.task.state, row.task.cmd, row.task.cause, row.task.parameters] if row.task else []
     return [*words, row.worker.id] if row.worker else words
 
 
@@ -104,10 +108,10 @@ def _tasks_pane(scene: Scene, jobs: Sequence[Job], width: int) -> Pane:
     title = f"Tasks · /{view.filter}" if view.filter else "Tasks"
     if not (rows := _listed(scene, jobs)):
         return remark("tasks", title, "Nothing matches" if view.filter else "No task is known", width)
-    name = min(max(7, *(cells(row.name) for row in rows)), _LONGEST_NAME, max(7, width // 3))
+    name = min(max(8, *(cells(_called(row, _LONGEST_NAME)) for row in rows)), max(8, width * 2 // 5))
     gpus = max([3, *(len(_gpus(scene, job)) for job in jobs)])
     columns = [Column("task", name + 2), Column("worker", 6), Column("GPU", min(gpus, 9)), Column("time", 6, True)]
-    table = Table([*columns, Column("state", 24)], ("worker", "GPU") if width < 70 else (), width)
+    table = Table([*columns, Column("state", 24)], ("worker", "GPU", "time"), width)
     note = ""
     if view.host or (jobs and not scene.is_mine(jobs[0].uid)):
         note = "only those that run" if width < 60 else "ended ones are read only by their owner, on their server"
@@ -117,38 +121,47 @@ def _tasks_pane(scene: Scene, jobs: Sequence[Job], width: int) -> Pane:
     def line(at: int) -> Row:
         row = rows[at]
         if row.worker:
-            return table.line(_of_worker(scene, row, row.worker, table.rest))
-        return table.line(_of_task(row.task) if row.task else {})
+            return table.line(_of_worker(scene, row, row.worker, _called(row, name), table.rest))
+        return table.line(_of_task(row.task, _called(row, name), table.rest) if row.task else {})
 
     keys = [row.key for row in rows]
     return Pane("tasks", title, len(rows), line, keys, note=[(note, MUTED)] if note else [], head=table.head())
+
+
+def _called(row: _Listed, room: int) -> str:
+    """A task that was given no name goes by its command."""
+    if not (row.task and row.task.cmd and _MADE_UP_NAME.fullmatch(row.name)):
+        return row.name or "starting"
+    return command_within(row.task.cmd, room)
 
 
 def _gpus(scene: Scene, job: Job) -> str:
     return index_ranges([gpu.label for gpu in scene.gpus_of(job)]) if job in scene.snapshot.running else ""
 
 
-def _of_worker(scene: Scene, row: _Listed, job: Job, room: int) -> dict[str, Row]:
+def _of_worker(scene: Scene, row: _Listed, job: Job, name: str, room: int) -> dict[str, Row]:
     parts: dict[str, Row] = {"worker": [(job.id, MUTED)], "GPU": [(_gpus(scene, job), PLAIN)]}
     if job in scene.snapshot.waiting:
         place = f"#{scene.snapshot.waiting.index(job) + 1}"
         state = dotted(when_it_starts(job, scene.roughly_now), short_reason(scene, job, room))
         return parts | {"task": [(f"{place} waits", MUTED)], "state": state}
     progress, style = job.progress, scene.style(job.id)
-    doing = dotted(flag_of(scene, job), step_of(progress, 9), loss_of(progress)) or [("running", PLAIN)]
+    flag, step, loss = flag_of(scene, job), step_of(progress, 9), loss_of(progress)
+    doing = first_fitting([dotted(flag, step, loss), dotted(flag, step), flag], room) or [("running", PLAIN)]
     state = dotted(doing, _parameters(row.task))
-    return parts | {"task": [("◐ " if job.shared else "● ", style), (row.name or "?", style)], "state": state}
+    return parts | {"task": [("◐ " if job.shared else "● ", style), (name, style)], "state": state}
 
 
-def _of_task(task: TaskFacts) -> dict[str, Row]:
+def _of_task(task: TaskFacts, name: str, room: int) -> dict[str, Row]:
     mark: Span = ("•", PLAIN) if task.state == "running" else _MARKS.get(task.state, ("–", MUTED))
     if task.state == "done" and task.cause:
         mark = "▲", WARN
     label, figure = ("loss ", task.loss) if task.value is None else ("value ", task.value)
     result: Row = [] if figure is None else [(label, MUTED), (loss_figure(figure), PLAIN)]
-    said = task.cause or ("" if task.state == "done" and result else task.state)
+    cause = task.cause if cells(task.cause) <= room else _EXIT_STATUS.sub("", task.cause)
+    said = cause or ("" if task.state == "done" and result else task.state)
     return {
-        "task": [(f"{mark[0]} ", mark[1]), (task.name, PLAIN)],
+        "task": [(f"{mark[0]} ", mark[1]), (name, PLAIN)],
         "time": [("" if task.seconds is None else format_duration(task.seconds), PLAIN)],
         "state": dotted([(said, MUTED if mark[1] == GOOD else mark[1])] if said else [], result, _parameters(task)),
     }

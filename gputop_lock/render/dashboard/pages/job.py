@@ -117,7 +117,7 @@ def prospects_of_holder(scene: Scene, job: Job) -> Facts:
     now, end = scene.snapshot.at, expected_end(job)
     if end is None:
         return [("Ends", [("not known" + "; at its limit at the latest" * bool(job.time_limit), MUTED)])]
-    basis = "by its tasks so far" if job.batch and job.progress.tasks_total else _BASES["progress"]
+    basis = "by its tasks so far" if job.batch else _BASES["progress"]
     if not (job.progress.ends_at or job.progress.tasks_end_at):
         basis = _BASES.get(job.length_by or "", basis)
     late = [("after its limit", WARN)] if job.time_limit and end > job.since + job.time_limit else []
