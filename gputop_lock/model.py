@@ -430,6 +430,7 @@ class Snapshot(NamedTuple):
     job_cpu_percent: Mapping[str, float] = {}  # of one core
     job_ram_mib: Mapping[str, int] = {}
     more_waiting: Mapping[str, int] = {}  # by user: how many of their stored jobs are too far back to be listed
+    free_by: Basis | None = None  # the weakest of the ends that `free_at` rests on
     without_gpu: tuple[Job, ...] = ()  # the viewer's stored jobs that run without one; only a local dashboard has them
 
     @property

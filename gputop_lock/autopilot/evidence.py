@@ -112,7 +112,8 @@ def how_long(seconds: float) -> str:
 def waste(idle_for: float, waiters: Sequence[Job], evidence: Evidence, limits: AlertSettings) -> tuple[int, str]:
     """The severity of leaving a GPU idle while these wait for it, and the words for that."""
     wasted = min(idle_for, evidence.now - min(each.since for each in waiters))
-    return 80 if wasted >= limits.idle_critical_after else 55, f" while {len(waiters)} wait{'s' * (len(waiters) == 1)}"
+    count = f"{len(waiters)}{'+' * any(each.precedes_unlisted for each in waiters)}"
+    return 80 if wasted >= limits.idle_critical_after else 55, f" while {count} wait{'s' * (len(waiters) == 1)}"
 
 
 def listed(gpus: Sequence[Gpu]) -> str:

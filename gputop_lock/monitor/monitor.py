@@ -74,8 +74,8 @@ class Monitor:
     def _in_series(self, look: Callable[[], Snapshot], events: bool) -> Snapshot:
         was_routine, snapshot = self._is_routine, look()
         history = self._history.read(snapshot.at, _labels(snapshot))
-        if events:
-            snapshot = snapshot._replace(free_at=self._outlook.free_at(self.settings))
+        if events and (start := self._outlook.own_start(self.settings)):
+            snapshot = snapshot._replace(free_at=start.at, free_by=start.basis)
         snapshot = self._judged(snapshot, history, self._events.read(snapshot.at) if events else ())
         # Another reader may know better whether a card needs a reset, and the log would have it fail and mend in turn.
         if was_routine and self._reading.fresh and disputes_an_outage(snapshot):

@@ -30,7 +30,7 @@ class Outlook:
             self._machine, self._key, self._starts, self._own = machine, key, list(starts(machine)), []
         return self._starts
 
-    def free_at(self, settings: Settings) -> float | None:
+    def own_start(self, settings: Settings) -> Start | None:
         """When a plain `gpulock run` of the caller's would start, on the machine that `starts` last had."""
         if self._machine is None:
             return None
@@ -40,4 +40,4 @@ class Outlook:
             except UsageError:
                 return None
             self._own.append(start_of(asked.of(Job("", os.geteuid()), settings), self._machine))
-        return self._own[0].at if self._own[0] else None
+        return self._own[0]

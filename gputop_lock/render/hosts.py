@@ -66,7 +66,7 @@ def _overview(host: Host, own_release: str) -> tuple[str, ...]:
 
 def _when_free(snapshot: Snapshot) -> str:
     """When one more job of the viewer's would start there."""
-    words = short_start(Job("", starts_at=snapshot.free_at), snapshot.at) or "?"
+    words = short_start(Job("", starts_at=snapshot.free_at, starts_by=snapshot.free_by), snapshot.at) or "?"
     return "now" if has_a_gpu_now(snapshot) else "soon" if words == "now" else words
 
 

@@ -47,6 +47,8 @@ SHOTS = {
     "light": Shot(128, 40, "loss NaN", LIGHT),
     "no-colour": Shot(80, 24, "starved", environment="NO_COLOR=1"),
     "details": Shot(128, 40, "starved", keys=("Down", "Enter"), then="half-way"),
+    "batch": Shot(128, 33, "starved", keys=("m", "Down", "Enter"), then="Output of shard"),
+    "actions": Shot(80, 24, "vit-3e-2", keys=("m", "End", "a"), then="hold it"),
     "gpu": Shot(128, 40, "starved", keys=("Tab", "Tab", "Tab", "Down", "Enter"), then="Temperature"),
     "processes": Shot(128, 32, "starved", keys=("p",), then="RAM"),
     "history": Shot(128, 40, "starved", keys=("Down", "h", "z", "z", "z"), then="Temperature"),

@@ -33,6 +33,7 @@ def server(count, model, total, busy):
     waiting, alerts = whole.waiting * (busy == count), whole.alerts[:1] * (busy == 5)
     if alerts:
         gpus = (gpus[0]._replace(util=22, power_w=190.0, temp_c=44), *gpus[1:])
+    whole = whole._replace(free_at=whole.at + 5400 * (busy == count))
     return whole._replace(gpus=gpus, running=running, waiting=waiting, kept={}, alerts=alerts, simulated=True)
 
 

@@ -30,6 +30,8 @@ def test_colleagues_are_named_throughout_and_treated_as_real_ones(no_gpu, termin
     shell.press("m")
     screen = shell.shows("Queue · mine", "finetune.py", "m everyone")  # the last line shows that the frame is whole
     assert "embed.py" not in screen and "notebook.py" not in screen and "✗ ml3" not in screen
+    shell.press("a", "e", "+", "1", "h", "Enter")
+    shell.shows("has a limit of 1h30m")
     shell.press("x")
     shell.shows("Cancel job")
     shell.press("y")

@@ -297,7 +297,7 @@ def test_enter_opens_a_server_read_only_and_escape_returns():
         await pilot.press("down", "enter")
         await until_shown(pilot, "read-only", "Session log")
         await pilot.press("x")
-        await until_shown(pilot, "Nothing was ended")
+        await until_shown(pilot, "Nothing was changed")
         await pilot.press("escape")
         await until_shown(pilot, "Servers", "no route")
 

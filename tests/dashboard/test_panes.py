@@ -329,7 +329,7 @@ def test_each_server_shows_its_free_gpus_or_its_trouble():
     screen = "\n".join(map(row_text, draw_hosts(hosts, View(page=Page("hosts")), NOW, "1.0", 120, 36).rows))
     assert "3 of 4 GPUs free · 3 not answering" in screen
     assert [words(line) for line in screen.splitlines()[3:7]] == [
-        "near 3/4 ● ○ ○ ○ A100 80.0G 24% 1 0 gpulock 9.9",
+        "near 3/4 now ● ○ ○ ○ A100 80.0G 24% 1 0 gpulock 9.9",
         "slow ▲ slow · last heard 7s ago",
         "old ✗ other version · upgrade it [there]",
         "new … connecting",

@@ -120,12 +120,12 @@ def test_status_and_the_dashboard_say_when_each_host_has_a_gpu_for_me(server, he
     endless.machine.hold().running()
     heading, *rows = here.gpulock("status", "--host", "free,limited,endless").stdout.splitlines()[:4]
     said = [row[heading.index("FOR YOU") : heading.index("RUNNING")].strip() for row in rows]
-    assert (said[0], said[2]) == ("now", "?") and re.search(r"\d\d:\d\d$", said[1])
+    assert (said[0], said[2]) == ("now", "?") and re.search(r"^by .*\d\d:\d\d$", said[1])
 
     shell = Terminal(here, "gpulock-tui --host free,limited,endless", 44, 40)
     try:
         screen = shell.shows("for you", "1 of 3 GPUs free", "1/1 ", "limited", "endless")
-        rows = r"free +1/1 +now", r"limited +0/1 +~(\w+ )?\d\d:\d\d", r"endless +0/1 +\?"
+        rows = r"free +1/1 +now", r"limited +0/1 +by (\w+ )?\d\d:\d\d", r"endless +0/1 +\?"
         assert all(re.search(row, screen) for row in rows), screen
     finally:
         shell.close()

@@ -41,6 +41,8 @@ def when_free(snapshot: Snapshot) -> Row:
     """When one more job of the viewer's would start. Empty if nobody can know."""
     if (at := snapshot.free_at) is None:
         return []
+    if snapshot.free_by in LATEST and at > snapshot.at + 1:
+        return [("by ", MUTED), (clock(at + 59, snapshot.at), STRONG)]
     return [("now", GOOD) if has_a_gpu_now(snapshot) else (moment(at, snapshot.at, "~"), STRONG)]
 
 

@@ -24,7 +24,19 @@ from gputop_lock.render.dashboard.progress import (
 )
 from gputop_lock.render.dashboard.queue_columns import Columns
 from gputop_lock.render.dashboard.queue_entries import Entry
-from gputop_lock.render.dashboard.rows import DOT, Row, Span, cells, clip, first_fitting, fit, gap, join, row_width
+from gputop_lock.render.dashboard.rows import (
+    DOT,
+    Row,
+    Span,
+    cells,
+    clip,
+    first_fitting,
+    fit,
+    gap,
+    join,
+    row_text,
+    row_width,
+)
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.short_reasons import short_reason
 from gputop_lock.render.dashboard.style import MUTED, PLAIN, STRONG, CellStyle
@@ -179,7 +191,8 @@ def _why(scene: Scene, job: Job, room: int) -> Row:
         return reason
     noted = " · ".join(notes)
     shorter = short_reason(scene, job, max(0, room - len(noted) - 3)) if job.priority or done else reason
-    return first_fitting([[*shorter, DOT, (noted, MUTED)]], room) or reason
+    is_cut = shorter != reason and row_text(shorter).endswith("…")
+    return reason if is_cut else first_fitting([[*shorter, DOT, (noted, MUTED)]], room) or reason
 
 
 def _doing(scene: Scene, entry: Entry, job: Job, plan: Columns, room: int, style: CellStyle) -> Row:
