@@ -90,7 +90,7 @@ def main(args: argparse.Namespace) -> int:
 
         with sole_runner(folder, fresh=False):  # which refuses a manifest that is being run
             stdin = "\n".join(source.lines).encode() if path == STDIN else b""
-        return detach_this_command(args, settings, stopping_from(args), stdin)
+        return detach_this_command(options.name_for(args, name_of(path)), settings, stopping_from(args), stdin)
     pace = options.Pace(args.max_batch_size, args.parallel, len(os.sched_getaffinity(0)), _SUBMITTED_AT_ONCE)
     executor, journal = options.executor_for(args, "batch", name_of(path), settings, pace), Journal(folder)
     with nullcontext() if args.dry_run else sole_runner(folder, args.fresh):

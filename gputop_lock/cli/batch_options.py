@@ -62,8 +62,12 @@ def check_shared_options(args: argparse.Namespace, source: str) -> None:
             raise UsageError(f"--output: can't write a file at {clean(output)}")
 
 
+def name_for(args: argparse.Namespace, source: str) -> str:
+    return args.name or os.path.basename(source)
+
+
 def executor_for(args: argparse.Namespace, verb: str, source: str, settings: Settings, pace: Pace) -> Executor:
-    name = args.name or os.path.basename(source)
+    name = name_for(args, source)
     if args.slurm:
         from gputop_lock.batch.executors.slurm import SlurmExecutor
 

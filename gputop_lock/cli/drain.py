@@ -5,7 +5,7 @@ from gputop_lock.base.text import clean, index_ranges, plural
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
-from gputop_lock.monitor.draining import drain
+from gputop_lock.monitor.draining import ALL, drain
 from gputop_lock.records.drains import LONGEST_REASON
 from gputop_lock.scheduling.request import parse_devices
 
@@ -13,10 +13,10 @@ from gputop_lock.scheduling.request import parse_devices
 def add_devices(parser: Parser) -> None:
     parser.add_argument(
         "devices",
-        type=checked(parse_devices),
+        type=checked(lambda text: (ALL,) if text.strip().lower() == ALL else parse_devices(text)),
         nargs="+",
         metavar="DEVICES",
-        help="indexes or UUIDs, such as 0,2 or 0-3",
+        help="indexes or UUIDs, such as 0,2 or 0-3; or all",
     )
 
 

@@ -21,6 +21,8 @@ from gputop_lock.stored.place import revive
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
+    add("only", nargs="*", metavar="ID", help="only the jobs with this name, or whose id starts so")
+    add("--failed", action="store_true", help="only those that failed, were skipped or were lost")
     add("--all", action="store_true", help="everyone's, and not only mine")
     add("--since", type=checked(parse_duration), default="7d", metavar="D", help="how far back ended jobs go (7d)")
     add("--host", action="append", metavar="H|all", help="those on this server instead, over ssh; repeatable")
@@ -34,14 +36,18 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps(jobs_json(by_host)))
     elif by_host:
         records = sorted(chain(*by_host.values()), key=lambda record: record.submitted)
-        print(jobs_text(records, time.time(), terminal_columns(), args.all))
+        is_filtered_out = not records and (args.only or args.failed)
+        print("No such jobs." if is_filtered_out else jobs_text(records, time.time(), terminal_columns(), args.all))
     return 0 if is_whole else EXIT_FAILED
 
 
 def listed_here(args: argparse.Namespace) -> list[JobRecord]:
     settings, folders = load_settings(), Folders.locate()
     revive(folders)
-    return list_jobs(Catalog(Board(folders)), settings, time.time() - args.since, args.all)
+    records = list_jobs(Catalog(Board(folders)), settings, time.time() - args.since, args.all)
+    starts = tuple(word.strip().lower() for word in args.only) or ""
+    records = [each for each in records if each.job.id.startswith(starts) or each.job.name in args.only]
+    return [each for each in records if not args.failed or each.state in ("failed", "skipped", "lost")]
 
 
 def _listed_elsewhere(args: argparse.Namespace) -> tuple[dict[str, list[JobRecord]], bool]:

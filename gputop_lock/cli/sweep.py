@@ -54,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
         with sole_runner(folder, fresh=False):  # which refuses a sweep that is being run
             for notice in spec_warnings(spec):
                 say(notice)
-        return detach_this_command(args, settings, stopping_from(args))
+        return detach_this_command(options.name_for(args, args.spec), settings, stopping_from(args))
     site, runtime = options.site_for(args, executor, Journal(folder), settings), executor.describe()
     with sole_runner(folder, args.fresh):
         search = Search(spec, folder, settings.alerts.loss_pattern)

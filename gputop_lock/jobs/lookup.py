@@ -53,6 +53,7 @@ def find_id(
     if matches == {word.strip().lower()} or not word:
         return _only(word, matches)
     named = {each for each, ticket in live.items() if ticket.job.name == word and ticket.job.uid == os.geteuid()}
+    named = {each for each in named if not live[each].job.batch} or named  # a detached batch, and not its workers
     if not named:
         ended = ({} if matches else also_named(word)) | _ended_named(word, folders)
         if len(ended) > 1 and not matches:

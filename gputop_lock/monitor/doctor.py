@@ -177,7 +177,7 @@ def _state_folder(folders: Folders) -> Iterator[Check]:
                 "note", "folder", f"users can delete each other's files in {folder.path}", f"chmod +t {folder.path}"
             )
     if found.st_uid != 0:
-        finding = f"{procfs.user_name(found.st_uid)} owns it, and could lock the others out"
+        finding = f"{procfs.user_name(found.st_uid)} owns it, and so is an admin here, and could lock the others out"
         yield Check(
             "note", "folder", finding, f"an admin can put this in /etc/tmpfiles.d/gpu-lock.conf:\n{tmpfiles(folders)}"
         )

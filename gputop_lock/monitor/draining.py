@@ -16,6 +16,8 @@ from gputop_lock.records.drains import set_drained
 from gputop_lock.records.policy_file import PolicyReader, admins
 from gputop_lock.scheduling.request import find_gpu
 
+ALL = "all"
+
 
 def drain(folders: Folders, names: Sequence[str], reason: str | None) -> list[Gpu]:
     """Drains the named cards with their MIG instances, or without a reason puts them back. Returns them."""
@@ -27,7 +29,7 @@ def drain(folders: Folders, names: Sequence[str], reason: str | None) -> list[Gp
         raise UsageError(f"only an admin may drain or undrain a GPU: {who}. The policy file's `admins` adds others")
     if not gpus:
         raise UsageError("no GPU is known here: `gpulock doctor` may say why")
-    named = [find_gpu(name, gpus) for name in names]
+    named = gpus if ALL in names else [find_gpu(name, gpus) for name in names]
     chosen = [gpu for gpu in gpus if gpu in named or any(each.split and each.index == gpu.index for each in named)]
     if nameless := next((gpu for gpu in chosen if not gpu.uuid), None):
         raise GpulockError(f"GPU {nameless.label} can't tell its UUID, by which a drain is remembered")

@@ -100,6 +100,8 @@ def parse_policy(content: bytes, path: str) -> PolicyFile:
                 raise UsageError("is set twice, in different spellings")
             else:
                 values[field] = _KEYS[key](value)
+                if _KEYS[key] is time_limit and re.fullmatch(r"[0-9.]+", str(value).strip()) and values[field] < 600:
+                    note(warnings, spelled, f'{key} = {value} means {value} seconds; for hours, write "{value}h"')
         except UsageError as error:
             note(faults, spelled, f"{clean(spelled, 60)}: {error}; it is ignored")
     uids = [uid_of("admins", user) for user in values.pop("admins", ())]

@@ -24,6 +24,12 @@ def dry_run_text(job: Job, verdict: Admission, start: Start | None, snapshot: Sn
         ids = tuple(each.id for each in rivals if not (job.gpus and each.gpus) or set(each.gpus) & set(job.gpus))
     rows = [_row(each, snapshot, True) for each in snapshot.running if each.id in ids]
     rows += [_row(each, snapshot, False) for each in snapshot.waiting if each.id in ids]
+    rows += [
+        f"  {each.id} {each.name or 'booking'} ({each.user}) is booked{_where(each.gpus, snapshot)}"
+        f" from {clock(each.at, snapshot.at)} to {clock(each.until, snapshot.at)}"
+        for each in snapshot.bookings
+        if start and each.at < start.at and each.uid != job.uid and not set(each.gpus).isdisjoint(start.gpus)
+    ]
     more = [f"  and {plural(len(rows) - _MOST_ROWS, 'more job')}"] * (len(rows) > _MOST_ROWS)
     return "\n".join(
         [head, f"now: {in_words(verdict.reason)}", *["in the way:"] * bool(rows), *rows[:_MOST_ROWS], *more]

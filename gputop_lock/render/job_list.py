@@ -1,5 +1,6 @@
 """A list of jobs as `gpulock jobs` gives it."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from textwrap import TextWrapper
@@ -47,7 +48,11 @@ def _reason(record: JobRecord) -> str:
     if record.state not in ("queued", "held"):
         return ""
     job = record.job
-    return reason_of(job) if job.obstacles or job.reason or job.recent_use is not None else "not ready yet"
+    return (
+        reason_of(job, job.user * (job.uid == os.geteuid()))
+        if job.obstacles or job.reason or job.recent_use is not None
+        else "not ready yet"
+    )
 
 
 def jobs_text(records: Sequence[JobRecord], now: float, columns: int | None, with_users: bool) -> str:

@@ -1,6 +1,7 @@
 """A Snapshot as `gpulock status` prints it."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -18,6 +19,7 @@ from gputop_lock.scheduling.policy import Policy
 
 OLD_CLIENT = "gpulock 0.1.0"
 _TITLE_CELLS = 60
+_MOST_STORED_ROWS = 8
 
 
 def status_text(
@@ -54,8 +56,7 @@ def status_text(
         table(
             ("RUNNING", "USER", "GPU", "MEMORY", "FOR", "JOB", ""), [_holder(snapshot, job) for job in snapshot.running]
         ),
-        _queue(snapshot, columns, logins)
-        + [f"… and {more:,} more of {user}'s: `gpulock jobs --all`" for user, more in snapshot.more_waiting.items()],
+        _queue(snapshot, columns, logins),
         table(
             ("BOOKED", "USER", "GPU", "FROM", "FOR", "NAME"), [_booking(snapshot, each) for each in snapshot.bookings]
         ),
@@ -142,11 +143,11 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
         OLD_CLIENT if job.legacy else "",
         "lingering" if job.lingering else "",
         "stopped" if job.stalled else "",
-        progress.note,
         "" if progress.fraction is None else f"{int(100 * progress.fraction)}%",
+        end_of(job, snapshot.at),
+        progress.note,
         "" if progress.step is None else f"step {progress.step:,}",
         "loss NaN" if progress.verdict == "nan" else "" if progress.loss is None else f"loss {progress.loss:.4g}",
-        end_of(job, snapshot.at),
         f"{format_duration(job.since + job.time_limit - snapshot.at)} left of its limit" if job.time_limit else "",
     ]
     where = ",".join(gpu.label for gpu in gpus) or "?" if job.gpus else "all"
@@ -155,9 +156,21 @@ def _holder(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
 
 
 def _queue(snapshot: Snapshot, columns: int | None, logins: frozenset[str]) -> list[str]:
+    """Only a user's first stored jobs have rows, and the others are counted."""
+    stored, more, rows = Counter[str](), Counter(snapshot.more_waiting), []
+    for place, job in enumerate(snapshot.waiting, 1):
+        stored[job.user] += job.stored
+        if job.stored and stored[job.user] > _MOST_STORED_ROWS:
+            more[job.user] += 1
+        else:
+            rows.append(_waiter(snapshot, place, job))
+    counts = [f"… and {count:,} more of {user}'s: `gpulock jobs --all`" for user, count in more.items()]
+    return _queue_table(rows, columns, logins) + counts
+
+
+def _queue_table(rows: Sequence[tuple[str, ...]], columns: int | None, logins: frozenset[str]) -> list[str]:
     """Where the reasons don't fit beside the rest, each has a line of its own."""
     headings = "WAITING", "USER", "USED", "WANTS", "LENGTH", "FOR", "STARTS", "JOB", "WHY"
-    rows = [_waiter(snapshot, place, job) for place, job in enumerate(snapshot.waiting, 1)]
     whole = fitted_table(None, logins, headings, rows)
     if columns is None or all(width(line) <= columns for line in whole):
         return whole

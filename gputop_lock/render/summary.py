@@ -33,6 +33,7 @@ def summary(
         against = f" of {format_size(event.need_mib)} declared" if declared else ", none declared"
         suggested = math.ceil(event.peak_mib * _HEADROOM / 1024)
         fits = room_mib is None or 1024 * (suggested + 1) <= room_mib
+        fits &= all(alert.kind != "oom" for alert in warnings)  # its peak is less than it needed
         use.append(f"peak memory {format_size(event.peak_mib)}{against}" + f" (next time: --mem {suggested}g)" * fits)
     lines = [" · ".join(part) for part in (run, use) if part]
     return lines + [f"{alert.level}: {alert.message}; {alert.advice}" for alert in warnings]

@@ -18,6 +18,7 @@ from gputop_lock.scheduling.placement import Room, room_for, why_not
 from gputop_lock.scheduling.preemption import least_victims
 
 SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
+BOOKED = "booked", "booked_soon"
 _LEFT_BY_A_JOB = "outside", "unlisted", "memory", "one_process"
 _OUTSIDE = *_LEFT_BY_A_JOB, "withheld", "drained", "for_short"
 
@@ -169,7 +170,10 @@ class _Planner:
         if not goes_by_arrival(job) and (held_back := self._by_policy(job)):
             return held_back
         if job.blocked and not (machine.measured or job.preemptible):  # only a reading can tell whether it still is
-            return self._blocked(job, room_for(job, machine)) or Admission(None, (Obstacle("blocked"),), aside=True)
+            room = room_for(job, machine)
+            is_booked_out = len(room.open) < job.count and any(why.kind in BOOKED for _, why in room.closed)
+            reason = why_not(job, room) if is_booked_out else (Obstacle("blocked"),)
+            return self._blocked(job, room) or Admission(None, reason, aside=True)
         if self._whole and not job.preemptible:
             return Admission(None, (self._behind(self._whole, job),))
         if not job.gpus:
@@ -312,7 +316,7 @@ class _Planner:
         keeps = self._current_keeps() if len(room.open) >= job.count else []
         keep = choose(job, room.open, keeps, self._regular()).refused_by
         behind = self._behind(keep.waiter if keep else first, job)
-        if keep and keep.on_guesses and keep.lends_for < expected_length(job, self._machine.terms) < NEVER:
+        if keep and keep.on_guesses and 60 <= keep.lends_for < expected_length(job, self._machine.terms) < NEVER:
             return behind, Obstacle("too_long", seconds=60 * (keep.lends_for // 60))
         return (behind,)
 

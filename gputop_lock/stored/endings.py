@@ -30,7 +30,7 @@ def end_waiting(store: Store, entry: Entry, state: JobState, cause: str, durably
     waited = max(0.0, event.at - entry.queued_at)
     event = event._replace(exit_status=EXIT_FAILED if state == "failed" else EXIT_BUSY, waited=waited)
     if ended := record_unstarted(store, event, state, durably):
-        _append_to_log(entry.job.id, cause)
+        _append_to_log(entry.job.id, f"was skipped: {cause}" if state == "skipped" else cause)
     return ended
 
 
@@ -62,10 +62,19 @@ def settled(store: Store, board: Board, entry: Entry) -> Entry:
     found = recorded_end(board, job.id, job.uid, job.since)
     outcome = now.outcome or (outcome_of(found) if found and found.cause != ALL_KILLED else None)
     if store.end(job.id, "started", outcome or Outcome("lost", time.time(), None, LOST)) and outcome is None:
-        _append_to_log(job.id, f"lost: {LOST}")
         if found is None and job.count and not now.inside:
-            ledger.record(store.folders, ledger.event_for(job, "failed", f"lost: {LOST}"))
+            ledger.record(store.folders, _loss_of(now))
+        _append_to_log(job.id, f"lost: {LOST}")
     return store.read(job.id) or entry
+
+
+def _loss_of(entry: Entry) -> Event:
+    """Its GPU time counts up to its last output, which is all that a reboot leaves of its run."""
+    event = ledger.event_for(entry.job, "failed", f"lost: {LOST}")
+    with suppress(OSError):
+        if entry.started_at and entry.started_at < (last := logs.log_path(entry.job.id).stat().st_mtime) <= event.at:
+            return event._replace(at=last, seconds=last - entry.started_at, gpus=entry.gpus)
+    return event
 
 
 def recorded_end(board: Board, job_id: str, uid: int | None, since: float = 0.0) -> Event | None:

@@ -7,6 +7,7 @@ import faulthandler
 import json
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -32,7 +33,7 @@ from gputop_lock.locks.queue import CancelledError
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import ledger
 from gputop_lock.stored import link, provenance
-from gputop_lock.stored.endings import record_unstarted
+from gputop_lock.stored.endings import LOST, record_unstarted
 from gputop_lock.stored.entry import Entry, Outcome, outcome_of
 from gputop_lock.stored.recipe import Recipe, decode_recipe
 from gputop_lock.stored.roots_orders import is_cancelled_by_root
@@ -187,12 +188,15 @@ class _Front(Caller):
         if self._stage == "waiting":  # by a signal, which ends only this process
             return
         outcome = outcome_of(life.ending) if life.ending else Outcome("failed" if status else "done", time.time())
-        self._end(outcome._replace(exit_status=shell_status(status)))
+        outcome = outcome._replace(exit_status=shell_status(status))
+        if outcome.state == "failed" and not life.stop and _is_shutting_down():
+            outcome = Outcome("lost", outcome.at, None, LOST)
+        self._end(outcome)
 
     def _end(self, outcome: Outcome) -> None:
         with surviving("recording a stored job's end"):
             self._store.end(self._id, "started", outcome)
-            logs.save_status(self._id, outcome.exit_status or 0)
+            logs.save_status(self._id, EXIT_FAILED if outcome.exit_status is None else outcome.exit_status)
             _keep_the_queue_going(self._store, self._id)
 
     def _fail(self, error: GpulockError) -> None:
@@ -211,6 +215,14 @@ class _Front(Caller):
             say(str(error))
             _keep_the_queue_going(self._store, self._id)
         self._answer(status=error.exit_status, message=str(error))
+
+
+def _is_shutting_down() -> bool:
+    """By systemd's word. Its TERM is what ends a job at an orderly reboot."""
+    with suppress(OSError, subprocess.SubprocessError):
+        asked = subprocess.run(["systemctl", "is-system-running"], capture_output=True, timeout=2)
+        return asked.stdout.strip() == b"stopping"
+    return False
 
 
 def _keep_the_queue_going(store: Store, job_id: str) -> None:

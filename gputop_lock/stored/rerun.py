@@ -1,9 +1,10 @@
 """Queues ended jobs again, each with the folder, environment and input that it was given."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.notices import say
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.entry import Conditions, Entry
@@ -24,7 +25,25 @@ def rerun(monitor: Monitor, words: Sequence[str]) -> Iterator[str]:
             tuple(new_ids[each] for each in ids if each in new_ids) for ids in (old.after, old.after_any)
         )
         new_ids[job_id] = submission.queue(recipes[job_id], Conditions(None, after, after_any), may_start_here=False)
+        if dropped := [each for each in old.after if each not in new_ids and _has_not_succeeded(catalog, each)]:
+            say(f"{new_ids[job_id]} does not wait for {', '.join(dropped)}, which {job_id} came after")
         yield new_ids[job_id]
+    if skipped := _skipped_after(entries, catalog.entries("ended")):
+        say(f"{', '.join(skipped[:20])} came after, and will not run again unless named in the same `rerun`")
+
+
+def _has_not_succeeded(catalog: Catalog, job_id: str) -> bool:
+    return (entry := catalog.entry(job_id)) is not None and entry.state != "done"
+
+
+def _skipped_after(ids: Iterable[str], ended: Sequence[Entry]) -> list[str]:
+    """The jobs that were skipped because of these, or of each other. `ended` is in the order of submission."""
+    causes, skipped = set(ids), []
+    for entry in ended:
+        if entry.state == "skipped" and entry.job.id not in causes and not causes.isdisjoint(entry.conditions.after):
+            causes.add(entry.job.id)
+            skipped.append(entry.job.id)
+    return skipped
 
 
 def _ended_entry(catalog: Catalog, word: str) -> Entry:

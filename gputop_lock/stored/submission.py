@@ -19,6 +19,8 @@ from gputop_lock.locks.tickets import Ticket, new_id
 from gputop_lock.model import Gpu, Job
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records.switch import is_enabled
+from gputop_lock.render.reasons import in_words
+from gputop_lock.scheduling.admission import BOOKED, decide
 from gputop_lock.scheduling.request import resolve
 from gputop_lock.stored import link, provenance
 from gputop_lock.stored.choice import most_without_gpus
@@ -96,6 +98,8 @@ class Submission:
             warn(typos.about_launchers(spec.command.argv, job.count))
         if conditions.at:
             say(f"it starts no sooner than {in_full(conditions.at)}")
+        elif conditions == Conditions() and spec.limits.wait != 0:
+            self._tell_of_bookings(job)
         if link.is_paused_by_a_reboot(store):
             link.note_dispatcher(store)  # this job may need none until it queues for another attempt
             if waiting:
@@ -126,6 +130,13 @@ class Submission:
         job = resolved(spec, job, monitor, self._read_gpus())
         announce_policy(monitor, job.time_limit)
         return job
+
+    def _tell_of_bookings(self, job: Job) -> None:
+        """Or the job could wait all night beside idle GPUs, for lack of a --time."""
+        if job.gpus and self._monitor.terms.read().bookings:
+            reason = decide(job._replace(stored=True), self._monitor.machine_of(self._monitor.glance(1))).reason
+            if any(obstacle.kind in BOOKED for obstacle in reason):
+                say(f"it has to wait: {in_words(reason)}")
 
     def _add(self, entry: Entry, recipe: Recipe) -> None:
         spec = recipe.spec

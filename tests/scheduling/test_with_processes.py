@@ -195,3 +195,13 @@ def test_a_batch_fails_only_the_task_that_the_policy_could_never_grant(machine):
     (machine.work / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
     done = machine.gpulock("batch", "tasks.jsonl", "--json")
     assert json.loads(done.stdout)["tasks"][1]["state"] == "done" and "max_gpus_per_user is 2" in done.stdout
+
+
+def test_all_cards_can_be_drained_at_once(machine):
+    assert machine.gpulock("drain", "all").returncode == 0 and not machine.is_free()
+    assert machine.gpulock("undrain", "ALL").returncode == 0 and machine.is_free("--gpus", "4")
+
+
+def test_a_few_bare_seconds_in_the_policy_get_a_warning(machine):
+    machine.policy("max_time = 3")
+    assert "max_time = 3 means 3 seconds" in machine.gpulock("doctor").stdout

@@ -4,10 +4,12 @@ import resource
 import shutil
 import signal
 import stat
+import time
 
 import pytest
 
 from tests.bench.chaos.stored import StoredChaos
+from tests.remote.servers import script
 from tests.stored_queue.steps import dispatchers, jobs, kill, noting, order, reboot, state, submit
 from tests.support import PATIENCE, need, need_root, wait_for
 from tests.support.machine import ML1, ML2, is_alive
@@ -367,3 +369,31 @@ def test_a_job_from_far_back_keeps_its_place_while_a_preemptible_one_makes_way(m
     job = submit(machine, "--devices", "1", "--", "true")
     assert machine.gpulock("wait", job).returncode == 0
     assert machine.gpulock("logs", job).stdout.count("making way") == 1
+
+
+def test_a_lost_job_counts_until_its_last_output(one_gpu):
+    job = submit(one_gpu, "-c", "touch began; sleep 600")
+    wait_for((one_gpu.work / "began").exists)
+    started = jobs(one_gpu)[job]["started"]
+    reboot(one_gpu)
+    os.utime(one_gpu.work / f"state/gpulock/logs/{job}.log", (last := time.time(), last))
+    assert state(one_gpu, job) == "lost"
+    assert [(each.gpus, each.seconds) for each in one_gpu.events()] == [
+        (("0",), pytest.approx(last - started, abs=0.01))
+    ]
+
+
+@pytest.mark.parametrize(("system", "ending"), [("stopping", "lost"), ("running", "failed")])
+def test_a_job_that_a_shutdown_ends_is_lost(machine, system, ending):
+    script(machine.work / "bin/systemctl", f"echo {system}")
+    job = submit(machine, "-c", "kill $$", env={"PATH": f"{machine.work}/bin:{machine.env['PATH']}"})
+    assert machine.gpulock("wait", job).returncode and state(machine, job) == ending
+
+
+def test_a_job_that_waits_for_a_booking_is_told_so_at_once_and_in_the_list(one_gpu):
+    booking = one_gpu.gpulock("reserve", "--at", "+3h", "--time", "1h", uid=ML2).stdout.strip()
+    assert booking in one_gpu.gpulock("run", "--dry-run").stdout
+    done = one_gpu.gpulock("run", "--detach", "--", "true")
+    assert "a --time that ends by then" in done.stderr
+    wait_for(lambda: [each for each in one_gpu.board().waiting() if each.job.blocked])
+    assert "a --time that ends by then" in jobs(one_gpu)[done.stdout.strip()]["reason"]

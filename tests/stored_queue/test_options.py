@@ -315,3 +315,32 @@ def test_the_end_of_a_foreground_job_without_a_gpu_is_known(machine):
     assert machine.gpulock("wait", "prep").returncode == 3
     assert [job["state"] for job in jobs(machine).values()] == ["failed"]
     assert json.loads(machine.gpulock("report", "--json").stdout)["gpu_hours"] == 0
+
+
+def test_rerun_says_what_it_leaves_of_a_chain_and_jobs_can_be_picked(machine):
+    good, first = noting(machine, "good"), submit(machine, "--", "false")
+    second = noting(machine, "second", "--after", first)
+    third = noting(machine, "third", "--after", second)
+    machine.gpulock("wait", good, third)
+    assert f"{second} was skipped" in machine.gpulock("logs", second).stdout
+    assert list(jobs(machine, "--failed")) == [first, second, third] and list(jobs(machine, "good", third)) == [
+        good,
+        third,
+    ]
+    assert f"{second}, {third} came after" in machine.gpulock("rerun", first).stderr
+    assert f"does not wait for {second}" in machine.gpulock("rerun", third).stderr
+
+
+def test_a_detached_batch_is_cancelled_whole_by_its_name(machine):
+    (machine.work / "tasks.txt").write_text("sleep 600\nsleep 601\n")
+    job = machine.gpulock("batch", "tasks.txt", "--detach").stdout.strip()
+    wait_for(lambda: len(machine.board().claims()) == 2)
+    assert machine.gpulock("cancel", "tasks.txt").returncode == 0 and state(machine, job) == "cancelled"
+    assert machine.is_free("--gpus", "4")
+
+
+def test_status_counts_a_long_row_of_stored_jobs(one_gpu):
+    for _ in range(10):
+        submit(one_gpu, "--hold", "--", "true")
+    text = one_gpu.gpulock("status").stdout
+    assert text.count("on hold") == 8 and "and 2 more of" in text
