@@ -10,7 +10,7 @@ from gputop_lock.jobs import reports, tracker
 from gputop_lock.model import Event
 from gputop_lock.render.summary import summary
 from tests.support import wait_for
-from tests.training.test_progress import LOSS, bar, lightning
+from tests.training.test_progress import LOSS, bar, lightning, rich_lightning
 
 START = 1_000_000.0
 
@@ -55,6 +55,11 @@ def test_validation_between_epochs_is_allowed_for(job):
         ends += [job.after(1, f"epoch {epoch}/10 step {step}/20 loss 0.5\n") for step in range(1, 21)]
         ends += [job.after(1) for _ in range(10)]
     assert all(abs(end - job.now) < 0.05 * job.now for end in ends[40:-10])
+
+
+def test_an_end_outlasts_the_empty_bar_with_which_each_epoch_begins(job):
+    ends = [job.after(1, rich_lightning(epoch, done)) for epoch in range(3) for done in range(0, 400, 4)]
+    assert ends[10:] == [pytest.approx(1001)] * 290
 
 
 def test_a_change_of_speed_is_followed(job):

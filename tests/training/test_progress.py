@@ -37,6 +37,12 @@ def lightning(epochs, last):
     return text
 
 
+def rich_lightning(epoch, done):
+    """A frame as it is outside a terminal, where only the part of the bar that is done is drawn."""
+    drawn = "━" * (done // 10) + "╸" * (done % 10 >= 5)
+    return f"Epoch {epoch}/9 {drawn}{' ' * bool(drawn)}{done}/400 0:00:01 • 0:00:15 26.18it/s loss: 5.980\n"
+
+
 def keras(epoch, last, total=40, epochs=5):
     head = f"Epoch {epoch}/{epochs}\n" if epoch else ""
     return head + lines(f"{{}}/{total} ━━━━━━━━ 9s 300ms/step - loss: 0.5", range(1, last + 1))
@@ -53,6 +59,7 @@ STEPS = lines("iter {}: loss 2.5", range(0, 101, 10))
 LOSS = ", loss=0.4"
 PREPARING = frames(4, 4, "Loading checkpoint shards") + frames(30, 30, "Map") + frames(7, 7, "model.safetensors")
 TRANSFORMERS = frames(30, 90) + "{'loss': 0.5, 'learning_rate': 1e-4, 'epoch': 1.0}\n"
+BOTH = "train.py --epochs 10 --steps 40"
 FRACTIONS = {
     "a count": (lines("step {}/9000 loss 0.5", (10, 450)), "", 0.05),
     "a count without a loss": (lines("Step {} of 1,000", (10, 250)), "", 0.25),
@@ -73,6 +80,17 @@ FRACTIONS = {
     "Lightning, by steps": (lightning(2, 25), "train.py --max_steps=300", 0.25),
     "Lightning, resumed": (frames(25, 50, "Epoch 2", ", v_num=1"), "train.py --max_epochs 4", 0.625),
     "Lightning with Rich": ("Epoch 1/3 ━━━━━━━━━━ 25/50 0:00:01 • 0:00:02 28it/s v_num: 0\n", "", 0.375),
+    "Lightning with Rich, resumed without a logger": (rich_lightning(2, 200), "", 0.25),
+    "a Rich bar that has hardly begun": ("Working... ━╸  4% 0:00:12\n", "", 0.04),
+    "an epoch's steps in the command": (frames(30, 40, "Epoch 1/10", LOSS), BOTH, 0.075),
+    "an epoch's steps, under a bare epoch": (frames(30, 40, "Epoch 1", LOSS), BOTH, 0.075),
+    "an epoch's steps in a header": ("epochs=10, num_steps=40\nepoch 1 step 30/40 loss 1\n", "", 0.075),
+    "an epoch's steps, or the run's": (lines("step {}/40 loss 1", (10, 30)), BOTH, None),
+    "steps that outlast an epoch": ("epoch 1 step 4 loss 1\nepoch 2 step 30 loss 1\n", BOTH, 0.75),
+    "a limit of steps beside epochs": (frames(30, 40, "Epoch 1/10", LOSS), "t.py --epochs 10 --max_steps 40", 0.75),
+    "as many steps as epochs": (frames(5, 10, "Epoch 1/10", LOSS), "", 0.05),
+    "as many steps as epochs, in Keras": (keras(1, 5, 10, 10), "", 0.05),
+    "a bar of epochs that names them": ("".join(bar(n, 10, f"Epoch {n}/10", LOSS) for n in (1, 2, 3)), "", 0.3),
     "Keras": (keras(1, 40) + keras(2, 20), "", 0.3),
     "Keras, fitting again": (keras(5, 40) + keras(1, 5, 10, 2), "", 0.25),
     "epochs from 0": (lines("Epoch {}/10 loss 0.5", range(3)), "", 0.3),

@@ -27,7 +27,9 @@ class Mark(NamedTuple):
 BAR = "bar "  # before a bar's label, in `Mark.loop`
 OVERALL = "overall"  # stands for each label that speaks of the whole run
 _TQDM = Pattern(r"(\d{1,3})%\|[^|]{0,400}+\| *+(?:(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
-_RICH = Pattern(r"(?<![━╸╺])[━╸╺]{3,4000}+(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
+# Without colours, Rich draws only the part of a bar that is done: at first that is little or nothing.
+_RICH = Pattern(r"(?<![━╸╺])[━╸╺]{1,4000}+(?= *+\d)(?: *+(\d{1,3})%)?(?: *+(\d{1,12}+)/(\d{1,12}+)(?![\w.]))?")
+_LIGHTNING_COUNT = Pattern(r"(?<!\S)(\d{1,12}+)/(\d{1,12}+) ++\d++:\d\d:\d\d •")
 _LABEL_WORD = Pattern(r"[a-z]{2,20}+")
 _TRAINING = Pattern(r"\b(?:train(?:ing)?|epochs?|steps?|iter(?:ation)?s?|fit(?:ting)?|(?:fine)?tuning)\b")
 _PREPARING = Pattern(
@@ -54,6 +56,8 @@ def read_mark(line: str, reading: Reading | None) -> Mark | None:
         return _bar_mark(line, reading, bar.start(), *bar.groups())
     if "━" in line and (bar := _RICH.re.search(line)) and (bar[1] or bar[2]):
         return _bar_mark(line, reading, bar.start(), *bar.groups())
+    if "•" in line and (bar := _LIGHTNING_COUNT.re.search(line)):
+        return _bar_mark(line, reading, bar.start(), "", *bar.groups())
     (unit, done, total), has_loss = reading.counter, bool(reading.losses)
     timed = not (has_loss and unit) and _tells_time_left(line)
     if timed and not unit:
@@ -72,6 +76,11 @@ def read_mark(line: str, reading: Reading | None) -> Mark | None:
         return Mark(has_loss=True) if has_loss else None
     closes = has_loss or bool(_RESULTS.re.search(line))
     return Mark("", 0, 0, epoch, reading.epochs, part, has_loss, False, has_loss, closes, line)
+
+
+def is_lightnings_rich_bar(line: str) -> bool:
+    """Whether it is the bar that counts epochs from 0, and ends on the number after its slash."""
+    return "•" in line and line.startswith("epoch")
 
 
 def _tells_time_left(line: str) -> bool:
@@ -98,8 +107,8 @@ def _bar_mark(line: str, reading: Reading, at: int, percent: str, done: str, tot
         return None
     epoch = None if reading.part_of_epoch else reading.epoch
     epochs = reading.epochs
-    if epochs and "•" in line and line.startswith("epoch"):
-        epochs += 1  # Lightning's Rich bar counts from 0, and ends on the number after its slash
+    if epochs and is_lightnings_rich_bar(line):
+        epochs += 1
     return Mark(BAR + label, count, whole, epoch, epochs, None, has_loss, True, trains or has_loss, False, line)
 
 

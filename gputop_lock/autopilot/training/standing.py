@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from gputop_lock.autopilot.training.loops import Loop
-from gputop_lock.autopilot.training.marks import BAR, OVERALL, Mark
+from gputop_lock.autopilot.training.marks import BAR, OVERALL, Mark, is_lightnings_rich_bar
 from gputop_lock.autopilot.training.times import read_times, seconds_between
 from gputop_lock.autopilot.training.totals import Totals
 
 _SETTLED_SECONDS = 5
-_WHOLE_RUN_BARS = BAR + OVERALL, BAR + "steps", BAR + "epoch", BAR + "epochs"
+_EPOCH_BARS = BAR + "epoch", BAR + "epochs"
+_WHOLE_RUN_BARS = BAR + OVERALL, BAR + "steps", *_EPOCH_BARS
 
 
 class Position(NamedTuple):
@@ -61,7 +62,7 @@ def standing_of(position: Position) -> Standing:
 def fraction_of(position: Position) -> tuple[float | None, float]:
     """The share of the run that is done, and the share of one epoch."""
     main, outer = position.main, position.outer
-    epochs, steps = _epoch_count(position), position.totals.steps.value
+    epochs, steps = _epoch_count(position), _step_count(position)
     if main and outer and outer.mark.total:
         within = 0.0 if position.outer_moved or not main.mark.total else main.mark.done / main.mark.total
         return min(1.0, (outer.mark.done + within) / outer.mark.total), 1 / outer.mark.total
@@ -90,10 +91,32 @@ def _is_preparation(position: Position, loop: Loop) -> bool:
 
 def _epoch_count(position: Position) -> int:
     printed, given = position.epochs, position.totals.epochs.value
-    if not printed or position.first_epoch != 0 or (position.main and "•" in position.main.mark.line):
+    if not printed or position.first_epoch != 0 or (position.main and is_lightnings_rich_bar(position.main.mark.line)):
         return printed or given
     # "Epoch 0/9" is of ten, and so is "epoch 0/10".
     return printed + (given == printed + 1 or position.epoch == printed or (printed % 5 == 4 and given != printed))
+
+
+def _step_count(position: Position) -> int:
+    """The whole run's steps, or 0. With `--epochs 10 --steps 400` they are one epoch's, until a count outlasts one."""
+    totals, main = position.totals, position.main
+    is_whole = totals.steps_are_a_limit or _epoch_count(position) <= 1 or (main and main.spans_epochs)
+    return totals.steps.value if is_whole else 0
+
+
+def _counts_epochs(position: Position, mark: Mark) -> bool:
+    """Whether a loop moves once in each epoch, and does not merely have as many steps as there are epochs."""
+    if mark.total != _epoch_count(position):
+        return False
+    epoch = mark.epoch
+    if epoch is None and not position.closed and mark.loop not in _EPOCH_BARS:
+        epoch = position.epoch
+    return epoch is None or mark.done <= epoch + _counts_from_zero(position)
+
+
+def _counts_from_zero(position: Position) -> bool:
+    line = position.main.mark.line if position.main else ""
+    return 0 in (position.first_epoch, position.epoch) or "v_num" in line or is_lightnings_rich_bar(line)
 
 
 def _spans_run(position: Position, loop: Loop) -> bool:
@@ -101,8 +124,10 @@ def _spans_run(position: Position, loop: Loop) -> bool:
     mark, epochs = loop.mark, _epoch_count(position)
     if loop.passes or loop.nested:
         return False
-    if loop.spans_epochs or mark.total in (position.totals.steps.value, epochs) or position.epochs_in_main > 1.2:
+    if loop.spans_epochs or position.epochs_in_main > 1.2 or _counts_epochs(position, mark):
         return True
+    if mark.total == position.totals.steps.value:
+        return bool(_step_count(position)) or mark.loop.startswith("global")
     if position.epoch is not None:
         return epochs == 1 or mark.loop.startswith("global") or (mark.loop in _WHOLE_RUN_BARS and mark.epoch is None)
     if mark.loop == "batch":
@@ -121,12 +146,11 @@ def _epochs_done(position: Position) -> float | None:
         return None
     if position.first_epoch is None and not main:
         return None
-    from_zero = position.first_epoch == 0 or epoch == 0 or (main is not None and "v_num" in main.mark.line)
     within = float(position.closed)
     if main and main.epoch == epoch and not position.closed:
         length = main.mark.total or main.epoch_length
         within = min(1.0, max(0, main.mark.done - main.epoch_began_at) / length) if length else 0.0
-    return epoch - (not from_zero) + within
+    return epoch - (not _counts_from_zero(position)) + within
 
 
 def _seconds_left(position: Position, fraction: float | None, epoch_share: float) -> float | None:

@@ -20,6 +20,11 @@ class Totals(NamedTuple):
     def are_named(self) -> bool:
         return max(self.steps.trust, self.epochs.trust) > _BARE
 
+    @property
+    def steps_are_a_limit(self) -> bool:
+        """Whether their name says so, as `max_steps` does. Plain `steps` may be each epoch's."""
+        return self.steps.trust % _COMMANDED >= _NAMED
+
     def updated(self, later: "Totals") -> "Totals":
         """Of two that are trusted alike the later counts, since overrides are printed after defaults."""
         steps = self.steps if self.steps.trust > later.steps.trust else later.steps
