@@ -1,4 +1,4 @@
-"""Hides secrets in a command before it is stored or shown."""
+"""Hides secrets in a command or an error message before it is stored or shown."""
 
 import re
 import shlex
@@ -49,6 +49,15 @@ def mask_line(line: str) -> str:
             pieces += [line[done : name.end()], MASK]
             done = value.end()
     return "".join(pieces) + line[done:]
+
+
+def mask_message(line: str) -> str:
+    """An error message, masked. `KeyError` names no secret, and a parser quotes a bad value far from its flag."""
+    exception = re.match(r"[\w.]*(?:Error|Exception): ", line)
+    head = exception[0] if exception else ""
+    rest = mask_line(line[len(head) :])
+    blamed = re.search(r"(?:argument|value for) (['\w/ -]{1,100}): ", rest)
+    return head + (rest[: blamed.end()] + MASK if blamed and is_secret_name(blamed[1]) else rest)
 
 
 def mask_argv(argv: Sequence[str]) -> str:

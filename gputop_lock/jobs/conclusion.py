@@ -31,7 +31,7 @@ def conclude(life: Lifecycle, status: int, cause: str = "") -> tuple[int, list[s
     _close(life, failed=bool(status))
     amendments.forget(life.monitor.folders, life.ticket.job.id)
     with surviving("recording a job's end"):
-        event = _record(life, status, *kind_and_cause(status, stop, cause, life.upkeep.progress))
+        event = _record(life, status, *kind_and_cause(status, stop, cause, life.upkeep.progress, life.upkeep.complaint))
         told += [] if life.lease.nested else life.narrator.summary(life, event)
     return status, told
 
@@ -56,7 +56,7 @@ def conclude_failure(life: Lifecycle, status: int, cause: str) -> list[str]:
     """Records the end of a failed attempt that is not the last, and returns what to tell the user."""
     _close(life, failed=True)
     with surviving("recording an attempt's end"):
-        cause = kind_and_cause(status, None, cause, life.upkeep.progress)[1]
+        cause = kind_and_cause(status, None, cause, life.upkeep.progress, life.upkeep.complaint)[1]
         _record(life, status, "retried", cause)
     return [f"{life.lease.job.id} failed ({cause}); retry {life.failures + 1} of {life.spec.retries} follows"]
 

@@ -55,10 +55,13 @@ class Tracker:
             self._started_reader().watcher.report(step, loss, total)
             self._output_at = time.time()
 
-    def finish(self) -> None:
+    def finish(self) -> str:
+        """Reads the last words of a job that has failed. Gives the line that says why, where no finding does."""
         with self._guard:
-            if self._reader:
-                self._reader.watcher.finish()
+            if not self._reader:
+                return ""
+            self._reader.watcher.finish()
+            return self._reader.watcher.complaint()
 
     def progress(self) -> Progress:
         with self._guard:

@@ -38,6 +38,7 @@ class JobUpkeep:
         self._on_alert = on_alert
         self.command, self.keeper, self.lingering, self.survivors = _NEW.command, _NEW.keeper, False, _NEW.survivors
         self.progress, self._stopped, self.yielding = _NEW.progress, False, False
+        self.complaint = ""  # a failed job's last line, if that says why
         self.on_gpu: frozenset[int] = frozenset()  # the pids on the job's GPUs, as last read
         self.untraced_on_gpu = False  # it may have a process there that is unlisted, or has no local pid
         self.read_at = 0.0 if lease.job.gpus else float("inf")  # when that was, on the monotonic clock
@@ -74,7 +75,7 @@ class JobUpkeep:
         """Takes in the job's last output and alerts."""
         with surviving("reading a job's last output"):
             if failed:  # only a failed job's last words are taken for its cause
-                self._tracker.finish()
+                self.complaint = self._tracker.finish()
             self._follow_progress()
             self._note_straying()
             self._note_alerts()

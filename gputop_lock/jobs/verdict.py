@@ -21,8 +21,10 @@ def gave_way_to(preemptor: Job) -> str:
     return f"preempted by {preemptor.user}'s {preemptor.id}" + f" ({title})" * bool(title)
 
 
-def kind_and_cause(status: int, stop: Stop | None, cause: str, progress: Progress) -> tuple[EventKind, str]:
-    """Judges a job's last attempt. `status` is negative for a signal."""
+def kind_and_cause(
+    status: int, stop: Stop | None, cause: str, progress: Progress, complaint: str
+) -> tuple[EventKind, str]:
+    """Judges a job's last attempt. `status` is negative for a signal, and `complaint` is from its last output."""
     findings = {finding.kind: finding.message for finding in progress.findings}
     found = findings.get("oom") or findings.get("crash") or findings.get("nan") or cause
     if stop:
@@ -32,4 +34,4 @@ def kind_and_cause(status: int, stop: Stop | None, cause: str, progress: Progres
     if status == -signal.SIGINT:
         return "cancelled", "interrupted"
     plain = f"exit status {status}" if status > 0 else f"killed by signal {-status} ({signal.strsignal(-status)})"
-    return "failed", found or plain
+    return "failed", found or (f"{plain}: {complaint}" if complaint and status > 0 else plain)

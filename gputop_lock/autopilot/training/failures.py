@@ -1,6 +1,7 @@
 """Recognises the messages with which frameworks report a failure."""
 
 from gputop_lock.autopilot.training.patterns import Pattern
+from gputop_lock.base.masking import mask_message
 from gputop_lock.base.text import clean
 from gputop_lock.model import Finding
 
@@ -111,6 +112,15 @@ _LONGEST_MESSAGE = 20  # lines that are no known aftermath
 _INTERRUPT = Pattern(rf"{_PREFIX}(?:KeyboardInterrupt\b|[\w.]*SignalException: .* got signal: 2$)")
 _BY_LAUNCHER = Pattern(rf"{_WORKER_FAILED}|ChildFailedError|SignalException|ProcessExitedException|srun: error")
 _BAD_CODE = Pattern(rf"{_PREFIX}((?:Syntax|Indentation|Tab|ModuleNotFound)Error.*|ImportError: cannot import .*)")
+# How a shell, an interpreter or a parser of arguments gives up, without a traceback.
+_COMPLAINT = Pattern(
+    r"(?:(?:\S{1,200}+ ){0,3}?\S{1,200}: )?(?i:error|fatal): (?![\d.]++%?(?:$|[ ,]))\S|g?make(?:\[\d++\])?: \*\*\* No "
+    r"|\S{1,200}: (?:can't open file|No module named|Error |.{0,200}?(?:command not found|syntax error))"
+    r"|\S{1,200}: .{0,300}?: (?:not found|No such file or directory|Permission denied|Is a directory|unbound variable"
+    r"|No space left on device|Disk quota exceeded|cannot execute.*)$"
+)
+_MAKES_SUMMARY = Pattern(r"g?make(?:\[\d++\])?: (?:\*\*\* \[|Leaving )")
+_PROGRAMS_FOLDER = Pattern(r"^/\S*/(?=[^/\s:]++: )")
 
 
 def read_failure(line: str, lowered: str) -> Finding | None:
@@ -140,13 +150,23 @@ def read_last_words(lines: list[str]) -> Finding | None:
     if _NAN_TENSOR.re.search(message):
         return Finding("nan", "")
     found = _LAST_WORDS.re.match(lines[at])
-    return Finding("crash", clean(found[found.lastindex or 0] if found else lines[at], 120))
+    return Finding("crash", _quoted(found[found.lastindex or 0] if found else lines[at]))
+
+
+def read_complaint(lines: list[str]) -> str:
+    """A last line that says why a program gave up. It proves no failure, and only explains one."""
+    for line in reversed(lines):
+        if _COMPLAINT.re.match(line):
+            return _quoted(_PROGRAMS_FOLDER.re.sub("", line))
+        if not (_is_aftermath(line) or _MAKES_SUMMARY.re.match(line)):
+            break
+    return ""
 
 
 def read_bad_code(line: str) -> Finding | None:
     """An error that a program meets as it loads, and so cannot follow from an earlier failure of the same run."""
     found = _BAD_CODE.re.match(line) if "Error" in line else None
-    return Finding("crash", clean(found[1], 120)) if found else None
+    return Finding("crash", _quoted(found[1])) if found else None
 
 
 def read_interrupt(line: str) -> bool | None:
@@ -161,6 +181,11 @@ def read_interrupt(line: str) -> bool | None:
 def is_launchers(failure: Finding) -> bool:
     """Whether it says only that a launcher's workers ended, which they also do on Ctrl-C."""
     return bool(_BY_LAUNCHER.re.search(failure.message))
+
+
+def _quoted(line: str) -> str:
+    """A job's own words, as colleagues may read them."""
+    return clean(mask_message(line), 120)
 
 
 def _last_error(lines: list[str]) -> int | None:
@@ -210,7 +235,7 @@ def _find(line: str, lowered: str) -> tuple[Finding | None, int]:
     for message, pattern in _CRASHES:
         if found := pattern.re.search(lowered):
             cause = f": {line[slice(*found.span(found.lastindex))].strip()}" if found.lastindex else ""
-            return Finding("crash", clean(message + cause)), found.end()
+            return Finding("crash", clean(message + mask_message(cause))), found.end()
     if found := _ANOMALY.re.search(line):
         return Finding("nan", found[1]), found.end()
     if found := _NOT_FINITE.re.search(lowered):

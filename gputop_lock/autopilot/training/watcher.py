@@ -8,6 +8,7 @@ from gputop_lock.autopilot.training.course import Course
 from gputop_lock.autopilot.training.failures import (
     is_launchers,
     read_bad_code,
+    read_complaint,
     read_failure,
     read_interrupt,
     read_last_words,
@@ -64,12 +65,15 @@ class LogWatcher:
         self._readings = 0
         self._interrupted_at: int | None = None  # `readings` at a Ctrl-C, if that was the latest exception
         self._heard: dict[int, int] = {}  # `readings` at each stream's latest line of interest
+        self._written: dict[int, int] = {}  # and at its latest output of any kind
         self._failed: tuple[int, int] | None = None  # the stream of a failure since the last pause, and `readings` then
 
     def feed(self, chunk: bytes, stream: int = 0) -> None:
         for line in self._lines(stream).feed(chunk):
             self._preview = self._course_preview = None
             self._read(line, stream)
+        if chunk.strip():
+            self._written[stream] = self._run.readings
 
     def skim(self, chunk: bytes, stream: int = 0) -> None:
         """Keeps only the tail of a flood, for the next `feed`, `settle` or `finish` to read."""
@@ -103,12 +107,17 @@ class LogWatcher:
         self._preview = self._course_preview = None
         for stream in self._streams:
             self.feed(b"\n", stream)
-        for stream, lines in self._streams.items():
+        for stream in self._streams:
             # A traceback on stderr that training on stdout outlived was caught.
             outlived = self._run.readings - self._heard.get(stream, self._run.readings) > RECOVERY
-            failure = read_last_words([piece for line in lines.last() for piece in _pieces(line)])
+            failure = read_last_words(self._last_lines(stream))
             if failure and not outlived and not self._follows_interrupt(failure):
                 self._run.fail(failure)
+
+    def complaint(self) -> str:
+        """Why the program gave up, if it said so at the end of a stream and did not train on. Call `finish` first."""
+        recent = (stream for stream, at in self._written.items() if self._run.readings - at <= RECOVERY)
+        return next(filter(None, (read_complaint(self._last_lines(each)) for each in sorted(recent, reverse=True))), "")
 
     def report(self, step: int | None = None, loss: float | None = None, total: int | None = None) -> None:
         self._preview = self._course_preview = None
@@ -142,6 +151,9 @@ class LogWatcher:
             thin = self._stretches.others if self._bulk else None
             self._streams[stream] = Lines(lambda: self._own is not None or self._table.open, thin)
         return self._streams[stream]
+
+    def _last_lines(self, stream: int) -> list[str]:
+        return [piece for line in self._streams[stream].last() for piece in _pieces(line)]
 
     def _read(self, line: bytes, stream: int) -> None:
         self._heard[stream] = self._run.readings

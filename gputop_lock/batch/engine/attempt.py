@@ -195,10 +195,10 @@ class Attempt:
             if cut_short := self._stop or self._slot.mishap(shell_status(status)):
                 return cut_short
         exit_status = shell_status(status)
-        if status:  # only a failed task's last words are taken for its cause
-            self._slot.tracker.finish()
+        complaint = self._slot.tracker.finish() if status else ""  # only a failed task's last words are its cause
         found = [each.message for each in self._slot.tracker.progress().findings if each.kind != "diverging"]
         if not status:
             return Outcome("done", "".join([*found, *self._script_faults, *self._device_warnings][:1]), 0)
         plain = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
-        return Outcome("failed", ": ".join([plain, *[*found, *self._script_faults][:1]]), exit_status)
+        why = next(iter([*found, *self._script_faults]), complaint if status > 0 else "")
+        return Outcome("failed", f"{plain}: {why}" if why else plain, exit_status)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gputop_lock.base.files import closing, describe, tail
-from gputop_lock.base.masking import mask_line
+from gputop_lock.base.masking import mask_message
 from gputop_lock.base.text import clean
 from gputop_lock.batch.tasks import OWN_LINE
 from gputop_lock.errors import GpulockError
@@ -48,7 +48,7 @@ def last_line(folder: str) -> str:
     with suppress(OSError), closing(os.open(os.path.join(folder, LOG), os.O_RDONLY | os.O_NONBLOCK)) as fd:
         lines = map(str.strip, reversed(tail(fd, 4096).decode(errors="replace").splitlines()))
         own = (line for line in lines if line and not (line.startswith(OWN_LINE) or _SRUNS_SUMMARY.match(line)))
-        return clean(mask_line(next(own, "")), 120)
+        return clean(mask_message(next(own, "")), 120)
     return ""
 
 
