@@ -22,6 +22,7 @@ from gputop_lock.batch.manifest.source import (
     read_source,
     state_folder_of,
 )
+from gputop_lock.batch.manifest.table import NO_TEMPLATES
 from gputop_lock.batch.state import sole_runner
 from gputop_lock.batch.values import RESOURCES
 from gputop_lock.cli import batch_options as options
@@ -78,7 +79,9 @@ def _gpu_count(value: str) -> object:
 
 def main(args: argparse.Namespace) -> int:
     path = manifest_file(args.manifest)
-    options.check_shared_options(args, path)
+    options.check_shared_options(
+        args, path, f"a batch takes one manifest, with a whole command for each task; {NO_TEMPLATES}"
+    )
     settings = load_settings()
     if path == STDIN and os.isatty(0):
         say("type one command on each line, then Ctrl-D")

@@ -43,10 +43,11 @@ def add_shared_options(parser: Parser, parallel_help: str, work: str) -> None:
     add("srun_options", nargs="+", default=[], help=argparse.SUPPRESS).required = False
 
 
-def check_shared_options(args: argparse.Namespace, source: str) -> None:
+def check_shared_options(args: argparse.Namespace, source: str, where_commands_go: str) -> None:
     """Before hours of work, not after."""
     if args.srun_options and not (args.slurm and args.srun_options[0].startswith("-")):
-        raise UsageError(f"unexpected '{clean(args.srun_options[0], 40)}': srun's options follow `--slurm --`")
+        advice = "srun's options follow `--slurm --`" if args.srun_options[0].startswith("-") else where_commands_go
+        raise UsageError(f"unexpected '{clean(args.srun_options[0], 40)}': {advice}")
     if (stopping_from(args) != Stopping()) and args.slurm:
         raise UsageError(
             "--preemptible, --signal and --grace are for this server's queue: on Slurm, the cluster stops jobs. "

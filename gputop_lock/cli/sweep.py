@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     from gputop_lock.batch.sweep.search import Search, setup_schedule
     from gputop_lock.batch.sweep.spec import read_spec, spec_warnings
 
-    options.check_shared_options(args, args.spec)
+    options.check_shared_options(args, args.spec, 'a sweep takes one spec, which holds its command = "..."')
     settings, spec, folder = load_settings(), read_spec(args.spec), state_folder(args.spec, args.state_dir)
     # Without GPUs, one at a time: such a sweep is often a benchmark, which needs the machine to itself.
     pace = options.Pace(1, args.parallel or spec.parallel, 1, _SUBMITTED_AT_ONCE)
@@ -66,7 +66,8 @@ def main(args: argparse.Namespace) -> int:
             ending = Runner(search, site).run()
     report = sweep_report(spec, search.trials, runtime, folder)
     if why := report["shared_failure"]:
-        say(clean(f"the sweep has stopped, because its first trials all failed the same way: {why}"))
+        cause = f": {why}" if args.json else ""  # the text report ends with it
+        say(clean(f"the sweep has stopped, because its first trials all failed the same way{cause}"))
         say("mend that, and the same command starts it again; if the parameters are to blame, set give_up_after = 0")
     options.deliver(args, report, _as_text)
     return options.exit_status(ending, ready and report["best_trial"] is not None)

@@ -14,11 +14,12 @@ _MOST_ROWS = 30
 _VALUE_CELLS = 30
 
 
-def trial_line(trial: Json, best: bool) -> str:
+def trial_line(trial: Json, best: bool, failed_like: int | None) -> str:
     value = _shown(trial["value"])
     endings = {"complete": value + " (the best so far)" * best, "pruned": f"pruned at {value}"}
+    endings["failed"] = f"failed: {trial['reason']}" if failed_like is None else f"failed like trial {failed_like}"
     params = " ".join(f"{name}={_shown(each)}" for name, each in trial["params"].items())
-    return f"trial {trial['number']} ({params}): {endings.get(trial['state']) or 'failed: ' + trial['reason']}"
+    return f"trial {trial['number']} ({params}): {endings[trial['state']]}"
 
 
 def sweep_text(report: Json, plot: str) -> str:
@@ -56,7 +57,7 @@ def _table(report: Json) -> list[str]:
             _shown(trial["value"]),
             *(_shown((trial["params"] | trial["derived"]).get(name)) for name in names),
             "–" if trial["seconds"] is None else format_duration(trial["seconds"] + 0.5),
-            ": ".join(filter(None, (trial["state"], trial["reason"]))),
+            ": ".join(filter(None, (trial["state"], None if report["shared_failure"] else trial["reason"]))),
         )
         for trial in trials[:_MOST_ROWS]
     ]

@@ -149,6 +149,8 @@ def test_the_estimate():
         (["--output", "no/report.json"], "can't write a file"),
         (["--max-batch-size", "0"], "from 1 to"),
         (["--", "-p", "gpu"], "srun's options follow"),
+        (["--", "python", "t.py", "--lr", "{lr}"], "unexpected 'python': a batch takes one manifest"),
+        (["--slurm", "--", "python", "t.py"], "for each point of a grid, use `gpulock sweep`"),
     ],
 )
 def test_bad_options_are_refused_before_anything_runs(runs, arguments, message):

@@ -75,6 +75,34 @@ with gputop_lock.acquire() as grant: grant.report(step=1, loss=0.6)';;
     assert report["best_value"] == 0.6
 
 
+@pytest.mark.parametrize("metric", ["pattern = 'acc (.+)'", "file = 'out', pattern = 'acc (.+)'", "file = 'out'"])
+def test_a_nan_loss_stops_a_trial_whatever_its_metric(runs, metric):
+    report = runs.spec(f"""
+        command = "echo acc 0.5 | tee out; echo step 1 loss 2; echo step 2 loss inf; [ {{trial}} = 1 ] || sleep 600"
+        trials = 2
+        parameters.x = [1, 2]
+        metric = {{ {metric} }}
+    """).run(status=1)
+    assert endings(report) == [("failed", "loss is infinite at step 2")] * 2
+
+
+def test_without_pruning_a_metric_outlasts_a_nan_loss(runs):
+    spec = 'command = "echo step 1 loss 2; echo step 2 loss nan; echo best 0.5"\nprune = false\nparameters.x = [1]\n'
+    assert runs.spec(f"trials = 1\n{spec}metric.pattern = 'best (.+)'").run()["best_value"] == 0.5
+
+
+def test_a_broken_sweep_tells_its_error_as_it_first_happens_and_at_the_end(runs, machine):
+    runs.spec('command = "python absent.py {x}"\nparameters.x = { low = 0.0, high = 1.0 }\n')
+    done = machine.gpulock("sweep", "sweep.toml")
+    assert (done.stderr.count("can't open file"), done.stdout.count("can't open file")) == (1, 1)
+    assert done.stderr.count("failed like trial") >= 4
+
+
+def test_a_command_after_the_spec_is_sent_to_the_spec(runs):
+    runs.spec('command = "true"\nparameters.x = [1]\n').run("--", "python", "t.py", status=2)
+    assert "a sweep takes one spec, which holds its command" in runs.stderr
+
+
 def test_an_expression_that_fails_costs_one_trial_and_a_failed_setup_all(runs):
     spec = 'command = "echo loss 1"\ntrials = 2\nparameters.x = [0]\nderived.y = "1 // x"\n'
     assert runs.spec(f'setup = "exit 4"\n{spec}').run(status=1)["trials"] == []

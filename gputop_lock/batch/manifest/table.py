@@ -11,9 +11,17 @@ from gputop_lock.base.text import clean
 from gputop_lock.batch import values
 from gputop_lock.batch.manifest.cells import cell_value
 from gputop_lock.batch.manifest.keys import PARSERS, LineError, NumberedFields, task_fields
+from gputop_lock.batch.manifest.source import filled_lines
 from gputop_lock.batch.values import FieldError
 from gputop_lock.errors import UsageError
 
+NO_TEMPLATES = (
+    "to run one command for each row, pipe the lines in, as in "
+    """`awk -F, 'NR > 1 {print "python train.py --lr", $1}' rows.csv | gpulock batch -`; """
+    'for each point of a grid, use `gpulock sweep` with search = "grid"'
+)
+_NO_CMD = f"the header has no column cmd, for each row's whole command; {NO_TEMPLATES}"
+_COLUMN_NAMES = re.compile(r'(?:"?[A-Za-z_][\w.-]*"? *(?:[,;\t] *|$))+')
 _DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"  # a table of one column leaves commas or semicolons unquoted, by the spreadsheet's language
 _NAMED_DELIMITER = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
@@ -36,14 +44,16 @@ def find_header(lines: Sequence[str]) -> Header | None:
             continue
         for delimiter in named[1] if named else _DELIMITERS:
             names = _cells_of(line, delimiter)
-            keys = {name.lower() for name in names}
-            if keys & {"cmd", "command"} or len(keys & PARSERS.keys()) > 1:
+            if _names_commands(names) or len({name.lower() for name in names} & PARSERS.keys()) > 1:
                 return Header(number, delimiter if len(names) > 1 else _NO_DELIMITER, names)
     return None
 
 
 def read_table(lines: Sequence[str]) -> NumberedFields:
     if not (header := find_header(lines)):
+        number, first = next(iter(filled_lines(lines)), (1, ""))
+        if _COLUMN_NAMES.fullmatch(first):
+            raise LineError(number, _NO_CMD)
         raise LineError(1, "a table needs a header, such as id,cmd,gpus (for plain commands, add --format list)")
     _check_header(header)
     _check_titles(lines[: header.line - 1], header.delimiter)
@@ -62,14 +72,18 @@ def _cells_of(line: str, delimiter: str) -> list[str]:
     return []
 
 
+def _names_commands(names: Sequence[str]) -> bool:
+    return any(name.lower() in ("cmd", "command") for name in names)
+
+
 def _check_header(header: Header) -> None:
     names = [name for name in header.names if name and not name.startswith("#")]
+    if not _names_commands(names):
+        raise LineError(header.line, _NO_CMD)
     try:
-        keys = values.read_keys(((name, name) for name in names), dict.fromkeys(PARSERS, str))
+        values.read_keys(((name, name) for name in names), dict.fromkeys(PARSERS, str))
     except FieldError as error:
         raise LineError(header.line, f"{error} (a column whose name starts with # is left out)") from None
-    if "cmd" not in keys:
-        raise LineError(header.line, "the header has no column cmd")
 
 
 def _check_titles(above: Sequence[str], delimiter: str) -> None:

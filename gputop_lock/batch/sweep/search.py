@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from gputop_lock.batch.engine.work import Count
 from gputop_lock.batch.engine.worker import Site
@@ -12,6 +13,7 @@ from gputop_lock.batch.manifest.reader import Entry
 from gputop_lock.batch.manifest.schedule import Schedule
 from gputop_lock.batch.state import LOGS, TRIALS
 from gputop_lock.batch.sweep.expressions import Value
+from gputop_lock.batch.sweep.false_start import shared_failure
 from gputop_lock.batch.sweep.folder import LOG, last_line, leave_record, prepare_folder, set_log_aside
 from gputop_lock.batch.sweep.objective import Objective
 from gputop_lock.batch.sweep.placeholders import fill_command, fill_template
@@ -22,6 +24,7 @@ from gputop_lock.batch.tasks import NO_GPU, Needs, Outcome, Task, digest_of
 from gputop_lock.render.sweep_report import trial_line
 
 _WATCH_SECONDS = 0.2
+_FAILURES_REMEMBERED = 8
 
 
 class Search:
@@ -36,6 +39,7 @@ class Search:
         self._objectives: dict[str, Objective] = {}
         self._given_up: set[str] = set()
         self._failed = sum(trial.state == "failed" for trial in self.trials)
+        self._told_failures: deque[dict[str, Any]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._watch_at = 0.0
         self._false_start = false_start_of(self.trials, spec)
 
@@ -108,11 +112,19 @@ class Search:
         else:
             trial.value = result
             self._close(trial, "complete")
-        return trial_line(trial_json(trial), best=best_of(self.trials, self._spec.direction) is trial)
+        record, is_best = trial_json(trial), best_of(self.trials, self._spec.direction) is trial
+        return trial_line(record, is_best, self._failed_like(record))
 
     def count(self) -> Count:
         over = len(self.trials) - len(self._taken) - len(self._again)
         return Count(max(self._spec.trials, len(self.trials)), over, self._failed)
+
+    def _failed_like(self, trial: dict[str, Any]) -> int | None:
+        """The number of a trial whose failure was told in full, and was the same."""
+        like = next((told["number"] for told in self._told_failures if shared_failure([told, trial], 2)), None)
+        if like is None and trial["state"] == "failed":
+            self._told_failures.append(trial)
+        return like
 
     def _new_trial(self) -> Trial:
         self.trials.append(self._study.ask(1 + max((trial.number for trial in self.trials), default=-1)))
@@ -141,7 +153,9 @@ class Search:
 
     def _objective(self, trial: Trial) -> Objective:
         name = fill_template(self._spec.metric.file, self._values(trial)) or LOG
-        return Objective(self._spec.metric, os.path.join(self._folder_of(trial), name), self._loss_pattern)
+        folder = self._folder_of(trial)
+        output = os.path.join(folder, LOG) if self._spec.prune else ""
+        return Objective(self._spec.metric, os.path.join(folder, name), self._loss_pattern, output)
 
 
 def _id(trial: Trial) -> str:
