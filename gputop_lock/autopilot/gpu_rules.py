@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from gputop_lock.autopilot.evidence import Evidence, alert, how_long, named, named_process, waste
 from gputop_lock.base.procfs import is_service
+from gputop_lock.base.text import plural
 from gputop_lock.base.units import format_size
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Alert, Gpu, Job, Snapshot
@@ -87,7 +88,7 @@ def _fault(gpu: Gpu, evidence: Evidence, _limits: AlertSettings) -> _Found:
         if not gpu.closed and gpu.instance is None:
             yield "fault", OUTAGE, f"is {gpu.withheld}", ""
     elif new_errors := _new_ecc_errors(gpu, evidence):
-        yield "fault", 95, f"has {new_errors} new uncorrected ECC error{'s' * (new_errors > 1)}", ""
+        yield "fault", 95, f"has {plural(new_errors, 'new uncorrected ECC error')}", ""
     elif _recent_reasons(gpu, evidence) & POWER_BRAKE or _stays_slowed(gpu, evidence):
         yield "fault", 85, "is in hardware slowdown: check its power supply", ""
 

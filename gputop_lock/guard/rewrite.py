@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputop_lock.guard import tables
 from gputop_lock.guard.asks import Ask, ask_for
 from gputop_lock.guard.classify import Classification, classify
-from gputop_lock.guard.classify.hints import ALL, VISIBLE, GpuHints, combine
+from gputop_lock.guard.classify.hints import ALL, GpuHints, combine
 from gputop_lock.guard.classify.line import Step
 from gputop_lock.guard.project import Project
 from gputop_lock.guard.shell import wrappers
@@ -21,6 +21,7 @@ from gputop_lock.guard.shell.words import (
     program_name,
     requote,
 )
+from gputop_lock.guard.tables import VISIBLE
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
 

@@ -3,6 +3,9 @@
 Programs are in lower case, without their folder. Options are in lower case, without dashes in front, joined by _.
 """
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+UNKNOWN_WORD = "${unknown}"  # stands in a shell line for what is known only when it runs
+
 
 def names(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -13,9 +13,10 @@ from gputop_lock.guard import notes
 from gputop_lock.guard.agents.calls import Answer, Call, notice
 from gputop_lock.guard.asks import Ask
 from gputop_lock.guard.classify import Classification
-from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu
+from gputop_lock.guard.classify.hints import hides_every_gpu
 from gputop_lock.guard.project import Project
 from gputop_lock.guard.rewrite import Setting, rewrite
+from gputop_lock.guard.tables import VISIBLE
 from gputop_lock.model import Event, Job, Snapshot
 from gputop_lock.monitor.offline import offline_snapshot
 from gputop_lock.records import ledger

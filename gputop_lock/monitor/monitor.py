@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from gputop_lock.autopilot.rules import disputes_an_outage, judge, lookback, news, recoveries
+from gputop_lock.autopilot.changes import disputes_an_outage, news, recoveries
+from gputop_lock.autopilot.rules import judge, lookback
 from gputop_lock.base.folders import MACHINE_LOCK, Folders
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gputop_lock.autopilot.rules import judge, lookback, news
+from gputop_lock.autopilot.changes import news
+from gputop_lock.autopilot.rules import judge, lookback
 from gputop_lock.config import AlertSettings
 from gputop_lock.model import Gpu, GpuProcess, Job, Obstacle, Progress, Snapshot
 from gputop_lock.records.samples import sample_of

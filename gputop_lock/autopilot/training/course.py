@@ -146,9 +146,8 @@ class Course:
     def _key(self, mark: Mark) -> tuple[str, int, bool]:
         """Names the mark's loop."""
         main = self._main
-        name = (
-            main.mark.loop if main and main.is_continued_by(mark) else mark.loop
-        )  # a label may change with each frame
+        # A label may change with each frame.
+        name = main.mark.loop if main and main.is_continued_by(mark) else mark.loop
         # Nothing but its loss tells a training's bare "[10/782]" from an evaluation's.
         return name, mark.total, mark.has_loss and name == "fraction"
 

@@ -87,7 +87,7 @@ def _within(
     project: Project | None = None,
     folder: str | None = None,
 ) -> Classification:
-    from gputop_lock.guard.classify.decision import Decision
+    from gputop_lock.guard.classify.decision import Decision, highest_peak
     from gputop_lock.guard.classify.line import read_line
     from gputop_lock.guard.classify.overrides import choose_jobs
 
@@ -104,14 +104,13 @@ def _within(
     if not jobs:
         return classified
     devices = dict.fromkeys(device for job in jobs if job.decision.hints for device in job.decision.hints.devices)
-    peaks = [job.decision.peak_mib or 0 for job in jobs]
     return classified._replace(
         need_mib=need,
         devices=tuple(devices),
         jobs=tuple(jobs),
         steps=tuple(steps),
         sound=script.sound,
-        peak_mib=max(peaks) if all(peaks) else None,
+        peak_mib=highest_peak([job.decision for job in jobs]),
     )
 
 

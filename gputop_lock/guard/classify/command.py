@@ -10,7 +10,6 @@ from gputop_lock.guard import tables
 from gputop_lock.guard.classify import containers, named, paths, signs
 from gputop_lock.guard.classify.decision import LOCKED, Context, Decision, sum_up
 from gputop_lock.guard.classify.hints import (
-    VISIBLE,
     GpuHints,
     cpu_option,
     gpu_option,
@@ -22,6 +21,7 @@ from gputop_lock.guard.classify.hints import (
 from gputop_lock.guard.classify.learned import with_lesson
 from gputop_lock.guard.shell import wrappers
 from gputop_lock.guard.shell.words import assignment, is_literal, program_name, shown, variable_name
+from gputop_lock.guard.tables import VISIBLE
 
 MAX_WRAPPERS = 40
 _Reader = Callable[[str, Sequence[str], Context], Decision]
@@ -274,8 +274,10 @@ def _interpreter(language: str, args: Sequence[str], context: Context) -> Decisi
 
 
 def _code(code: str, args: Sequence[str], context: Context) -> Decision:
-    use = signs.code_sign(code)
-    sign: signs.Sign = use[0] if use else False if signs.is_query(code) else None
+    from gputop_lock.guard.classify import code_text
+
+    use = code_text.code_sign(code)
+    sign: signs.Sign = use[0] if use else False if code_text.is_query(code) else None
     decision = _weigh(
         "inline code",
         args,

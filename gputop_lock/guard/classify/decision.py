@@ -47,11 +47,16 @@ class Context(NamedTuple):
         return self._replace(environment={key: value for key, value in self.environment.items() if key != name})
 
 
+def highest_peak(jobs: Sequence[Decision]) -> int | None:
+    """None unless each of the jobs has run before."""
+    peaks = [job.peak_mib or 0 for job in jobs]
+    return max(peaks) if all(peaks) else None
+
+
 def sum_up(decisions: Sequence[Decision]) -> Decision:
     """One decision for all the commands of a line that runs inside another command."""
     if jobs := [decision for decision in decisions if decision.hints]:
-        peaks = [job.peak_mib or 0 for job in jobs]
         hints = combine([job.hints for job in jobs if job.hints])
-        return jobs[0]._replace(hints=hints, peak_mib=max(peaks) if all(peaks) else None)
+        return jobs[0]._replace(hints=hints, peak_mib=highest_peak(jobs))
     first = next((decision for decision in decisions if decision.why), Decision())
     return first._replace(settled=all(decision.settled for decision in decisions))

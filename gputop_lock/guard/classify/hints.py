@@ -11,7 +11,6 @@ from gputop_lock.guard import tables
 from gputop_lock.guard.shell.words import is_literal
 
 ALL = "all"
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class GpuHints(NamedTuple):
@@ -35,7 +34,7 @@ class Option(NamedTuple):
     key: str  # `--trainer.num-gpus` has the key num_gpus
     value: str  # in lower case; empty for a switch
     spelled: str
-    raw_value: str
+    raw_value: str  # in its own case, which UUIDs and variables need
 
 
 def read_options(args: Sequence[str]) -> list[Option]:
@@ -122,7 +121,8 @@ def _ordinals_in(value: str) -> list[str]:
 def read_hints(options: Sequence[Option]) -> GpuHints:
     ordinals: list[str] = []
     count, factors = None, []
-    for key, value, _, raw in options:
+    for option in options:
+        key, value, raw = option.key, option.value, option.raw_value
         ids = id_list(raw)
         if " " not in raw and (found := _ordinals_in(raw)):
             ordinals += found

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from gputop_lock.guard import tables
 from gputop_lock.guard.classify.decision import Context, Decision
-from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu, read_hints, read_options
+from gputop_lock.guard.classify.hints import hides_every_gpu, read_hints, read_options
+from gputop_lock.guard.tables import VISIBLE
 
 if TYPE_CHECKING:
     from gputop_lock.guard.project.lessons import Lesson

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from gputop_lock.guard.classify.command import decide
 from gputop_lock.guard.classify.decision import LOCKED, Context, Decision, sum_up
-from gputop_lock.guard.classify.hints import VISIBLE
 from gputop_lock.guard.classify.paths import WorkingFolders
 from gputop_lock.guard.classify.variables import Variables
 from gputop_lock.guard.project import Project
 from gputop_lock.guard.shell.parse import Command, Script, TooSlowError, check_time, parse
 from gputop_lock.guard.shell.words import assignment, encode, expand, is_literal, program_name, variable_name
 from gputop_lock.guard.shell.wrappers import is_lock_file
+from gputop_lock.guard.tables import VISIBLE
 
 # Past these, variables are left as they are: filling them in could multiply a line's size.
 MAX_EXPANDED_WORDS, MAX_VALUE_CHARACTERS = 200, 1000

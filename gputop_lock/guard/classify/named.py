@@ -10,12 +10,13 @@ from itertools import islice
 
 from gputop_lock.guard.classify import paths, signs
 from gputop_lock.guard.classify.decision import Context, Decision, sum_up
-from gputop_lock.guard.classify.hints import VISIBLE, GpuHints, gpu_option, id_list, read_options
+from gputop_lock.guard.classify.hints import GpuHints, gpu_option, id_list, read_options
 from gputop_lock.guard.project import config_files
 from gputop_lock.guard.project.disk import File
 from gputop_lock.guard.project.makefile import Makefile
 from gputop_lock.guard.shell.parse import TooSlowError
 from gputop_lock.guard.shell.words import assignment, is_literal, variable_name
+from gputop_lock.guard.tables import UNKNOWN_WORD, VISIBLE
 
 MAX_SCRIPT_DEPTH = 4
 MAX_SCRIPT_CHARACTERS = 50_000
@@ -58,7 +59,9 @@ def python_module(name: str, args: Sequence[str], context: Context, in_package: 
 
 def python_text(code: str, args: Sequence[str], context: Context) -> Decision:
     """For code in the line itself, which may import the project's."""
-    if "import " not in code or len(code) > signs.MAX_CODE:
+    from gputop_lock.guard.classify import code_text
+
+    if "import " not in code or len(code) > code_text.MAX_CODE:
         return Decision()
     decision = _python(File("", code.encode(errors="replace"), True, 0.0), args, context)
     return decision if decision.hints else Decision()
@@ -125,7 +128,9 @@ def _by_config(script: File, args: Sequence[str], context: Context) -> Decision:
 
 def _unparsed_python(file: File) -> Decision:
     """Python 2, a newer Python than ours, or a file too long to be followed in time."""
-    if not (line := signs.line_with_gpu_code(file.text)):
+    from gputop_lock.guard.classify import code_text
+
+    if not (line := code_text.line_with_gpu_code(file.text)):
         return Decision()
     return Decision("code that computes on a GPU", GpuHints(), file=file.path, line=line)
 
@@ -158,7 +163,7 @@ def _shell_text(text: str, context: Context, path: str | None = None) -> Decisio
 
 def _with_parameters(script: str, args: Sequence[str], environment: dict[str, str]) -> str:
     """The script with its arguments and its defaults, such as ${GPUS:-4}, filled in. Its rows stay where they are."""
-    words = [arg if re.fullmatch(r"[\w.,:=/+@%-]{1,200}", arg) else "${unknown}" for arg in args[:50]]
+    words = [arg if re.fullmatch(r"[\w.,:=/+@%-]{1,200}", arg) else UNKNOWN_WORD for arg in args[:50]]
     is_passed_on = not re.search(r"\bshift\b|\(\)\s*\{|\bfunction\s", script)  # or else $1 may be another word
 
     def filled(found: re.Match[str]) -> str:

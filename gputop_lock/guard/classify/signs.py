@@ -1,4 +1,4 @@
-"""Looks for a sign of GPU work in a command: in its program, its name, its arguments, or code written into the line."""
+"""Looks for a sign of GPU work in a command: in its program, its name or its arguments."""
 
 import re
 from collections.abc import Sequence
@@ -6,29 +6,11 @@ from typing import Literal
 
 from gputop_lock.base.text import name_parts
 from gputop_lock.guard import tables
-from gputop_lock.guard.classify.hints import GpuHints, Option, read_options
+from gputop_lock.guard.classify.hints import Option, read_options
 from gputop_lock.guard.shell.words import program_name
 
 # The reason to think it a GPU job; None if there is none yet; False if nothing could make it one.
 Sign = str | Literal[False] | None
-
-# For code that is written into the line itself, as in `python -c` or a heredoc.
-MAX_CODE = 100_000
-
-_STRING_OR_COMMENT = (
-    r"""(?s)#[^\n]*|\"\"\".*?(?:\"\"\"|\Z)|'''.*?(?:'''|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?"""
-)
-_DEVICE_STRING = r"(?i)/?(?:device:)?(?:cuda|gpu)(?::[\w{}]+|_hist|ExecutionProvider)?|auto"
-_GPU_CODE = r"""(?x)
-    \.cuda\( | \.to_gpu\( | \bcuda\.(?:jit|to_device|synchronize|Stream|Event|CUDAGraph|FloatTensor)\b
-  | \b(?:CuArray|gpuArray|CUDA\.(?:rand|zeros|ones)|index_cpu_to_(?:all_)?gpu) | @cuda\b | \bdevice\ ?=\ ?[0-9]
-  | \bdevice_map\ ?=\ ?<auto>
-  | (?:\.to\(|device\(|autocast\(|(?:(?i:dev)\w{0,12}|\bd|location|providers|accelerator|method|task_type)\ ?=\ ?\[?)
-    \ ?f?</?(?i:device:)?(?i:cuda|gpu)
-"""
-_IMPORTS_GPU_FRAMEWORK = r"(?m)^(?:import|from) +(?:tensorflow|keras|theano|caffe|jax|cupy|pycuda|vllm)\b"
-_ORDINAL = r"(?i)(?:(?:cuda|gpu):|\.cuda\(|set_device\(|<cuda>, ?|\bdevice ?= ?)([0-9]{1,4})[>),]"
-_SETS_VISIBLE = r"""environ(?:\[|\.setdefault\()["']CUDA_VISIBLE_DEVICES["'](?:\] ?=|,) ?["']([0-9,]+)["']"""
 
 
 def program_sign(path: str, args: Sequence[str], built_by_nvcc: bool) -> Sign:
@@ -209,37 +191,3 @@ def _video_sign(args: Sequence[str]) -> str | None:
         if not is_file and any(engine in arg for engine in tables.VIDEO_ENGINES):
             return arg
     return None
-
-
-def _keep_devices(found: re.Match[str]) -> str:
-    content = found[0].strip("\"'")
-    return f"<{content}>" if re.fullmatch(_DEVICE_STRING, content) else "<>"
-
-
-def code_sign(code: str) -> tuple[str, GpuHints] | None:
-    """What uses a GPU in inline code, and the devices that it names. Text in strings and comments is only data."""
-    bare = re.sub(_STRING_OR_COMMENT, _keep_devices, code[:MAX_CODE])
-    visible, count = re.search(_SETS_VISIBLE, code[:MAX_CODE]), re.search(r"parallel_size ?= ?([1-9][0-9]?)\b", bare)
-    hints = GpuHints(visible and visible[1], tuple(dict.fromkeys(re.findall(_ORDINAL, bare))), count and count[1])
-    if re.search(_GPU_CODE, bare):
-        return "inline code that computes on a GPU", hints
-    if set(re.findall(r"\b(\w+)\(", bare)) <= tables.QUERY_CALLS or re.search(r"(?i)platform\w{0,6}\W{1,8}cpu", code):
-        return None
-    for listed in re.findall(r"\b(?:import|from) +([\w., ]+)", bare):
-        for module in listed.split(","):
-            if (package := module.strip().partition(" ")[0].partition(".")[0]) in tables.GPU_PACKAGES:
-                return f"inline code that uses {package}", hints
-    return None
-
-
-def line_with_gpu_code(code: str) -> int | None:
-    """The number of the first row that computes on a GPU, in code that can't be parsed."""
-    bare = re.sub(_STRING_OR_COMMENT, lambda text: _keep_devices(text) + "\n" * text[0].count("\n"), code)
-    found = re.search(_GPU_CODE, bare) or re.search(_IMPORTS_GPU_FRAMEWORK, bare)
-    return bare.count("\n", 0, found.start()) + 1 if found else None
-
-
-def is_query(code: str) -> bool:
-    """Whether the code does no more than print versions and the like."""
-    calls = set(re.findall(r"\b(\w+)\(", code[:MAX_CODE]))
-    return bool(code) and calls <= tables.QUERY_CALLS

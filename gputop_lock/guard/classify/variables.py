@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from gputop_lock.guard.classify.hints import VISIBLE, hides_every_gpu
+from gputop_lock.guard.classify.hints import hides_every_gpu
 from gputop_lock.guard.shell.parse import Command, Place
 from gputop_lock.guard.shell.words import UNKNOWN, assignment
+from gputop_lock.guard.tables import VISIBLE
 
 _DECLARERS = ("export", "declare", "typeset", "local", "readonly")
 

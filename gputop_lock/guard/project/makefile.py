@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gputop_lock.guard.tables import UNKNOWN_WORD
+
 MAX_RULES_FOLLOWED, MAX_INCLUDES, MAX_EXPANSIONS, MAX_CHARACTERS = 50, 8, 5000, 10_000
-UNKNOWN = "${unknown}"
 _BUILT_IN = {"CC": "cc", "CXX": "g++", "FC": "gfortran", "AR": "ar", "RM": "rm -f", "MAKE": "make", "CURDIR": "."}
 _ASSIGNMENT = re.compile(r"(?:(export|override)\s+)?([\w.-]+)\s*(\?|\+|!|:{0,3})=\s*(.*)")
 _REFERENCE = re.compile(r"\$(?:[$@<^*]|\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\})")
@@ -97,7 +98,7 @@ class Makefile:
         if operator == "+":
             value = f"{self._variables.get(name, '')} {value}"[:MAX_CHARACTERS]
         if operator != "?" or name not in self._variables:
-            self._variables[name] = UNKNOWN if operator == "!" else value
+            self._variables[name] = UNKNOWN_WORD if operator == "!" else value
 
     def _read_included(self, names: Sequence[str]) -> None:
         for name in names:
@@ -127,7 +128,7 @@ class Makefile:
             if called := re.match(r"call (\w+)", name):
                 name = called[1]
             if depth > 8 or self._expansions_left < 0 or not re.fullmatch(r"[\w.-]+", name):
-                return UNKNOWN
+                return UNKNOWN_WORD
             value = self._given.get(name, self._variables.get(name))
             return f"${{{name}}}" if value is None else self._expand(value, automatic, depth + 1)
 

@@ -18,6 +18,7 @@ from gputop_lock.guard.project import python_signs as signs
 from gputop_lock.guard.project.disk import File
 from gputop_lock.guard.project.python_branches import Branches
 from gputop_lock.guard.project.python_module import DEFINITIONS, Import, Module, name_of, text_in
+from gputop_lock.guard.tables import UNKNOWN_WORD
 
 MAX_IMPORT_DEPTH = 3
 MAX_PARSED_CHARACTERS = 100_000  # the parser can't be interrupted
@@ -44,9 +45,9 @@ class Reading(NamedTuple):
     is_cut_short: bool = False  # by the time limit
 
 
-def module_paths(roots: Sequence[str], parts: Sequence[str], in_package: str = "__init__.py") -> list[str]:
+def _module_paths(roots: Sequence[str], parts: Sequence[str]) -> list[str]:
     stems = [os.path.join(root, *parts) for root in roots]
-    return [path for stem in stems for path in (f"{stem}/{in_package}", *[f"{stem}.py"] * bool(parts))]
+    return [path for stem in stems for path in (f"{stem}/__init__.py", *[f"{stem}.py"] * bool(parts))]
 
 
 def parse_module(project: Project, file: File) -> Module | None:
@@ -242,7 +243,7 @@ class _Walk:
         folder = os.path.dirname(importer.path)
         roots = [os.path.normpath(folder + "/.." * (used.level - 1))] if used.level else [*self._roots, folder]
         ends = range(min(len(used.parts), 8), -1 if used.level else 0, -1)
-        rests = {path: used.parts[end:] for end in ends for path in module_paths(roots, used.parts[:end])}
+        rests = {path: used.parts[end:] for end in ends for path in _module_paths(roots, used.parts[:end])}
         file = self._project.first_file([path for path in rests if path != importer.path])
         if not file:
             self._note_library(used.parts or ("",))
@@ -275,6 +276,6 @@ def _starting_points(module: Module) -> list[ast.stmt]:
 def _shell_line(command: ast.expr, module: Module) -> str | None:
     """The line that a call such as subprocess.run is given, as far as it is spelled out."""
     if not isinstance(command, ast.List | ast.Tuple):
-        return (text := text_in(command)) and text.replace("{}", "${unknown}")
+        return (text := text_in(command)) and text.replace("{}", UNKNOWN_WORD)
     words = ["python" if module.full_name(word) == "sys.executable" else text_in(word) for word in command.elts]
-    return " ".join("${unknown}" if word is None else shlex.quote(word) for word in words)
+    return " ".join(UNKNOWN_WORD if word is None else shlex.quote(word) for word in words)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gputop_lock.guard.project import libraries
 from gputop_lock.guard.project.python_module import Module, is_main_guard, last_name, name_of, targets_of, text_in
+from gputop_lock.guard.tables import VISIBLE
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 _GPU = re.compile(r"(?i)/?(?:device:)?(?:cuda|gpu)(?::(?:(\d{1,4})|[{%].*)?)?|gpu_hist|nccl|(?:cuda|tensorrt)exec\w+")
 _HOLDS_DEVICE = re.compile(r"(?i)dev|accelerator|location|provider|backend|tree_method|task_type|^ctx$")
 _PLACING_CALLS = frozenset(("to", "device", "to_empty", "to_device", "set_device", "set_default_device"))
