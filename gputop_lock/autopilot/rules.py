@@ -1,6 +1,5 @@
 """All alerts of a Snapshot. They follow from it and its history alone, so every viewer finds the same."""
 
-
 from gputop_lock.autopilot.booking_rules import booking_alerts
 from gputop_lock.autopilot.evidence import LONGEST_GAP_SECONDS, Evidence
 from gputop_lock.autopilot.gpu_rules import GROWTH_SECONDS, driver_alerts, gpu_alerts

@@ -11,11 +11,13 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gputop_lock
 from tests.bench import handoff
 from tests.bench.peers import commands, driver_calls, load, long_queue, screen
+from tests.bench.year import Year
 from tests.support import driver
 from tests.support.machine import Machine, open_folder
 
@@ -41,6 +43,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(PARTS)}; default all")
     parser.add_argument("--seconds", type=float, default=30, help="how long to watch a cost in CPU")
+    parser.add_argument("--year", action="store_true", help="with a busy server's year of records; needs root")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -54,6 +57,8 @@ def main():
         machine = Machine(library, None)
         machine.driver.gpus(*["reserved=480 wave=1 temp=60 power=400"] * 8)
         try:
+            if args.year:
+                Year(machine.folders, time.time())
             work(machine)
         finally:
             machine.close()
