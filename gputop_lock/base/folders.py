@@ -85,16 +85,16 @@ class Folders:
         return self.records_of(os.geteuid()) or self.records.make(f"{os.geteuid()}.{os.urandom(6).hex()}", 0o1755)
 
     def records_of(self, uid: int) -> Folder | None:
-        if self._owner_of(str(uid)) is not None:
+        if self.owner_of(str(uid)) is not None:
             return self.records / str(uid)
         return next((folder for _, folder in self.everyones_records(uid)), None)
 
     def everyones_records(self, only: int | None = None) -> Iterator[tuple[int, Folder]]:
         for name in sorted(self.records.names()):
-            if (only is None or name.partition(".")[0] == str(only)) and (uid := self._owner_of(name)) is not None:
+            if (only is None or name.partition(".")[0] == str(only)) and (uid := self.owner_of(name)) is not None:
                 yield uid, self.records / name
 
-    def _owner_of(self, name: str) -> int | None:
+    def owner_of(self, name: str) -> int | None:
         """Finds whose records these are. A folder is vouched for by its owner, and not by its name."""
         found = self.records.stat(name)
         if found and name.partition(".")[0] == str(found.st_uid) and found.st_mode & 0o170022 == 0o040000:

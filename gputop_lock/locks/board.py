@@ -107,7 +107,7 @@ class Board:
         self._shapes: dict[str, int] = {}  # by the name of a waiting ticket
         self._listed: list[str] = []
         self._amended_ids: set[str] = set()
-        self._index_names: list[str] = []
+        self._index_names: list[str] | None = None  # None until `jobs` has been listed after the waiters
         self._indexes: IndexReader | None = None
         self._lives: dict[str, LiveReader] = {}  # by id
 
@@ -231,6 +231,8 @@ class Board:
 
         Without `whole`, it reads only those that can matter to the scheduler.
         """
+        if self._index_names is None:
+            self._list_jobs()
         if not self._index_names:
             return [], {}
         from gputop_lock.locks import stored_index  # most commands never meet one
@@ -255,8 +257,10 @@ class Board:
 
     def _named_turns(self) -> list[tuple[Turn, str]]:
         known = self._turns
-        self._list_jobs()
         self._turns = {name: known.get(name) or _turn_in(name) for name in self._waiting.names()}
+        self._index_names = None
+        if self._turns:  # for their amendments
+            self._list_jobs()
         return [(turn, name) for name, turn in self._turns.items() if turn]
 
     def _read_waiters(self, turns: list[tuple[Turn, str]]) -> Iterator[Ticket]:

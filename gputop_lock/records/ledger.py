@@ -6,9 +6,9 @@ A file that is finished gets a roll-up in the usage folder, which outlasts it an
 import os
 import re
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import attrgetter
 from typing import cast, get_args
 
 from gputop_lock.base.failures import surviving
@@ -27,6 +27,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_USER_BYTES = 256 << 20
 _NAME = re.compile(r"events-([0-9]{8})-([0-9]{4})\.jsonl")
 _RECENT_BYTES, _RECENT_EVENTS = 1 << 16, 150
+_TRUSTED_SECONDS = 15
 ROLL_UP = "runs"
 _ROLLED_UP_AT_ONCE = 1 << 17  # bytes, after which a backlog waits for the next record
 
@@ -195,23 +196,45 @@ class RecentEvents:
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
-        self._listings: defaultdict[str, LedgerListing] = defaultdict(LedgerListing)
-        self._tails: dict[str, tuple[int, list[Event]]] = {}
+        self._users: dict[str, _UsersTails] = {}  # by the name of their folder
         self._events: tuple[Event, ...] = ()
 
     def read(self, now: float) -> tuple[Event, ...]:
-        tails = {}
-        for uid, folder in self._folders.everyones_records():
-            for name in self._listings[folder.path].names(folder, now)[-2:]:
-                path = f"{folder.path}/{name}"
-                with suppress(OSError):
-                    tails[path] = _follow(folder, name, uid, self._tails.get(path, (0, [])))
-        if tails.keys() != self._tails.keys() or any(tails[path] is not self._tails[path] for path in tails):
-            events = [event for _, each in tails.values() for event in each if event.at <= now + 60]
-            events.sort(key=lambda event: event.at)
+        known, folders = self._users, self._folders
+        self._users = {name: known.get(name) or _UsersTails(folders, name) for name in folders.records.names()}
+        changed = [user for user in self._users.values() if user.catch_up(now)]
+        if changed or known.keys() - self._users.keys():
+            tails = (each for name in sorted(self._users) for _, each in self._users[name].tails.values())
+            events = sorted((event for each in tails for event in each if event.at <= now + 60), key=attrgetter("at"))
             mine = [event for event in events[:-_RECENT_EVENTS] if event.uid == os.geteuid()]
-            self._tails, self._events = tails, (*mine[-_RECENT_EVENTS // 3 :], *events[-_RECENT_EVENTS:])
+            self._events = (*mine[-_RECENT_EVENTS // 3 :], *events[-_RECENT_EVENTS:])
         return self._events
+
+
+class _UsersTails:
+    """The ends of one user's last two ledger files. While they record nothing, a look costs two `stat` calls."""
+
+    def __init__(self, folders: Folders, name: str) -> None:
+        self._folders, self._name, self._folder = folders, name, folders.records / name
+        self._listing, self._newest = LedgerListing(), ""
+        self._version: object = None
+        self.tails: dict[str, tuple[int, list[Event]]] = {}  # by file: how far it has been read, and its events
+
+    def catch_up(self, now: float) -> bool:
+        """Reads what is new, and returns whether there was any."""
+        folder, newest = self._folders.records.stat(self._name), self._folder.stat(self._newest)
+        # With the time, because the record of a killed job can go into an earlier day's file.
+        version = folder and folder.st_ctime_ns, newest and newest.st_size, now // _TRUSTED_SECONDS
+        if version == self._version:
+            return False
+        self._version = version if folder and abs(now - folder.st_ctime) > 1 else None
+        known, self.tails = self.tails, {}
+        if (uid := self._folders.owner_of(self._name)) is not None:
+            for name in self._listing.names(self._folder, now)[-2:]:
+                self._newest = name
+                with suppress(OSError):
+                    self.tails[name] = _follow(self._folder, name, uid, known.get(name, (0, [])))
+        return known.keys() != self.tails.keys() or any(known[name] is not self.tails[name] for name in known)
 
 
 def _follow(folder: Folder, name: str, uid: int, known: tuple[int, list[Event]]) -> tuple[int, list[Event]]:
