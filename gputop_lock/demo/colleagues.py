@@ -57,7 +57,7 @@ def retold(event: Event) -> Event:
     if event.kind == "refused":
         cause = cause.replace(f" by {login}", f" by {PARTS[IN_THE_WAY].user}")
     for part in PARTS.values():
-        title = called(part.name, f"python {part.command}")
+        title = called(part.name, part.cmd)
         cause = cause.replace(f"{title} ({login}", f"{title} ({part.user}")
     event = _handed_over(event)._replace(cause=cause)
     return event._replace(owner_uid=event.uid) if event.owner_uid is not None else event

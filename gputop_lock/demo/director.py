@@ -104,7 +104,7 @@ def _run(name: str, head_start: float, folder: str) -> None:
     part = PARTS[name]
     os.environ[PART_VARIABLE] = f"{name} {head_start}"
     spec = JobSpec(
-        Command(_argv(name), f"python {part.command}"),
+        Command(_argv(name), part.cmd),
         Request(devices=tuple(map(str, part.devices)), mem_mib=part.mib, share=part.share),
         Limits(None if part.patient else 0, part.limit),
         Labels(part.name, part.session, batch=name if part.tasks else ""),

@@ -10,7 +10,7 @@ from gputop_lock.model import Booking, Job, Obstacle, Progress, Snapshot
 from gputop_lock.scheduling.machine import Terms
 from gputop_lock.scheduling.past import Past, Run, command_key
 
-_PARTS = {f"python {part.command}": part for part in PARTS.values()}
+_PARTS = {part.cmd: part for part in PARTS.values()}
 _BOOKING_SECONDS = 180
 
 

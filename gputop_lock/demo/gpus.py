@@ -81,7 +81,7 @@ class SimulatedGpus:
             number, name, began = marker.split()
             if (started := procfs.start_of(pid := int(number))) is not None:
                 uid, part = os.geteuid(), PARTS[name]
-                process = GpuProcess(pid, None, True, uid, procfs.user_name(uid), f"python {part.command}", started)
+                process = GpuProcess(pid, None, True, uid, procfs.user_name(uid), part.cmd, started)
                 loads.append(Load(part, float(began), process))
         return loads
 

@@ -33,7 +33,7 @@ def write_recent_history(folders: Folders, opening: Snapshot, loads: list[Load])
     jobs, ends = list(with_owners(opening).running), {}
     for number, past in enumerate(PAST):
         part = PARTS[past.part]._replace(seconds=past.seconds)
-        job = Job(f"old{number}", user=part.user, name=part.name, cmd=f"python {part.command}", session=part.session)
+        job = Job(f"old{number}", user=part.user, name=part.name, cmd=part.cmd, session=part.session)
         ends[job.id] = opening.at - past.ended
         loads.append(Load(part, ends[job.id] - past.seconds, GpuProcess(0, job=job.id)))
         jobs.append(job)
@@ -81,5 +81,5 @@ def _at_work(line: int, at: float) -> tuple[Load, Job] | None:
         return None
     busy = part.util * (0.86 + 0.1 * math.sin(at / 2900 + line) + 0.04 * math.sin(at / 410))
     part = part._replace(seconds=seconds, mib=int(part.mib * dice.uniform(0.7, 1)), util=round(busy), share=True)
-    job = Job(f"was{line}x{number}", user=part.user, name=part.name, cmd=f"python {part.command}")
+    job = Job(f"was{line}x{number}", user=part.user, name=part.name, cmd=part.cmd)
     return Load(part, began, GpuProcess(0, job=job.id)), job

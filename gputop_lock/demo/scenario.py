@@ -28,6 +28,11 @@ class Part(NamedTuple):
     preemptible: bool = False
 
     @property
+    def cmd(self) -> str:
+        """The command line, as its job shows it."""
+        return f"python {self.command}"
+
+    @property
     def session(self) -> str:
         return f"pts/{PEOPLE.index(self.user)}"
 

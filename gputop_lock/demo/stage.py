@@ -59,7 +59,7 @@ class DemoMonitor(Monitor):
         """The real queue is planned again, as it would be with the made-up people and their pasts."""
         snapshot = with_host_use(with_owners(super()._present(patience)))
         if self._head_starts is None:
-            by_command = {f"python {PARTS[each.turns[0].part].command}": each.head_start for each in TERMINALS}
+            by_command = {PARTS[each.turns[0].part].cmd: each.head_start for each in TERMINALS}
             self._head_starts = {job.id: by_command.get(job.cmd, 0) for job in snapshot.running}
         aged = (scripted(job, self._head_starts, snapshot.at) for job in snapshot.running)
         snapshot = snapshot._replace(running=with_task_notes(sorted(aged, key=lambda job: job.since)))

@@ -10,6 +10,11 @@ def batch_key(job: Job) -> str:
     return f"{job.uid} {job.batch}"
 
 
+def batch_in(key: str) -> str:
+    """The batch that a `batch_key` names. For a detached one, this is its runner's id."""
+    return key.partition(" ")[2]
+
+
 def jobs_of_batch(snapshot: Snapshot, key: str) -> list[Job]:
     jobs = *snapshot.running, *snapshot.waiting, *snapshot.without_gpu
     return [job for job in jobs if job.batch and batch_key(job) == key]

@@ -13,6 +13,11 @@ def clock(at: float, now: float) -> str:
     return spelled(at // 60 * 60, "%H:%M" if away < 0.75 * _DAY else "%a %H:%M" if away < 6 * _DAY else "%b %d")
 
 
+def clock_by(at: float, now: float) -> str:
+    """The clock for a latest time, rounded up to the minute so that it is never too early."""
+    return clock(at + 59, now)
+
+
 def moment(at: float, now: float, about: str = "") -> str:
     """A time to come, to follow a verb: "in 4m" or "18:40". `about` goes before the figure of an estimate."""
     left = at - now

@@ -88,9 +88,9 @@ def _line(scene: Scene, event: Event, times: int, who: int, width: int) -> Row:
     if who:
         name, name_style = scene.person(event.uid, event.user, room=who)
         row += [(pad(name, who), name_style), gap(1)]
-    cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind == "preempted":
-        cause = f"{scene.prose(event.cause) or 'gave way'}, queued again"
+        cause = f"{cause or 'gave way'}, queued again"
+    cause = cause or ("" if event.kind == "ran" else event.kind)
     if event.kind in ("failed", "retried") and not event.cause and event.exit_status is not None:
         cause = f"exit {event.exit_status}"
     if event.kind == "retried":

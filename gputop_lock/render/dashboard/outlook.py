@@ -1,7 +1,7 @@
 """When a job is expected to end or start. A limit is never given as an expectation."""
 
 from gputop_lock.model import Job, Snapshot
-from gputop_lock.render.dashboard.clock import clock, moment
+from gputop_lock.render.dashboard.clock import clock_by, moment
 from gputop_lock.render.dashboard.rows import Row
 from gputop_lock.render.dashboard.style import GOOD, MUTED, PLAIN, STRONG, WARN
 from gputop_lock.render.when import LATEST, has_a_gpu_now
@@ -33,7 +33,7 @@ def when_it_starts(job: Job, now: float) -> Row:
     if job.starts_at is None:
         return []
     if job.starts_by in LATEST and job.starts_at > now:
-        return [("starts by ", MUTED), (clock(job.starts_at + 59, now), PLAIN)]
+        return [("starts by ", MUTED), (clock_by(job.starts_at, now), PLAIN)]
     return [("starts ", MUTED), (moment(job.starts_at, now, "~"), PLAIN)]
 
 
@@ -42,7 +42,7 @@ def when_free(snapshot: Snapshot) -> Row:
     if (at := snapshot.free_at) is None:
         return []
     if snapshot.free_by in LATEST and at > snapshot.at + 1:
-        return [("by ", MUTED), (clock(at + 59, snapshot.at), STRONG)]
+        return [("by ", MUTED), (clock_by(at, snapshot.at), STRONG)]
     return [("now", GOOD) if has_a_gpu_now(snapshot) else (moment(at, snapshot.at, "~"), STRONG)]
 
 

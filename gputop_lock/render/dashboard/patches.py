@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, compress, count
-from operator import itemgetter, ne
+from operator import ne
 
 from gputop_lock.base.text import is_even
-from gputop_lock.render.dashboard.rows import Row, Span, cells, row_text
+from gputop_lock.render.dashboard.rows import Row, Span, cells, row_text, text_of
 from gputop_lock.render.dashboard.style import PLAIN, CellStyle
 
 _MOVE_BYTES = 4  # what it takes to move the cursor to the right
-_text_of = itemgetter(0)
 
 Patch = tuple[int, int, str, CellStyle]  # line, column, text and style. At column -1 it follows the one before.
 
@@ -35,7 +34,7 @@ class Patcher:
     def _of_line(self, y: int, old: Row, new: Row) -> list[Patch] | None:
         row, starts = self._starts.get(y) or (None, [])
         if row is not old and row != old:
-            starts = [0, *accumulate(map(cells, map(_text_of, old)))]
+            starts = [0, *accumulate(map(cells, map(text_of, old)))]
         written = _span_by_span(y, old, new, starts) if len(old) == len(new) else None
         if written is not None:
             self._starts[y] = new, starts

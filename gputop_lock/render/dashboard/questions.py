@@ -8,12 +8,13 @@ from gputop_lock.base.units import format_duration, format_span
 from gputop_lock.locks.tickets import HIGHEST_PRIORITY
 from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 from gputop_lock.monitor.details import Details, ProcessFacts
-from gputop_lock.render.dashboard.batches import is_runner, jobs_of_batch
+from gputop_lock.render.dashboard.batches import batch_in, is_runner, jobs_of_batch
 from gputop_lock.render.dashboard.targets import ending_of, job_of, pid_of, process_key, uses_of
 from gputop_lock.render.dashboard.view import Page, Question
 
 SIGNALS = {"i": "INT", "t": "TERM", "K": "KILL"}  # a capital, as k moves the cursor
 _NO_TARGET = "Put the cursor on a job or a process of yours."
+_JOB_HAS_ENDED = "That job has already ended."
 _BATCH_HAS_ENDED = "No job of that batch runs or waits."
 
 
@@ -38,7 +39,7 @@ def about_ending(target: Page | None, snapshot: Snapshot, details: Details | Non
 def about_actions(target: Page | None, snapshot: Snapshot, details: Details | None) -> Question | str:
     """All that can be done with the target, or why nothing can."""
     if target and target.kind == "batch" and not jobs_of_batch(snapshot, target.key):
-        target = Page("job", target.key.partition(" ")[2])  # a detached one goes by its runner's id
+        target = Page("job", batch_in(target.key))
         if not ending_of(snapshot, target.key):
             return _BATCH_HAS_ENDED
     if target is None or target.kind != "job":
@@ -88,7 +89,7 @@ def answered(question: Question, key: str, snapshot: Snapshot) -> Command | Ques
         case "enter":
             return _update(job_id, f"{question.option}={question.typed}")
     if (job := job_of(snapshot, job_id)) is None:
-        return "That job has already ended."
+        return _JOB_HAS_ENDED
     if key in ("e", "p"):
         return _ask_limit(target, job, snapshot) if key == "e" else _ask_priority(target, job)
     others = _other_priorities(job, snapshot)
@@ -135,7 +136,7 @@ def _run_again(target: Page, snapshot: Snapshot) -> Question | str:
 
 def _cancel_job(target: Page, snapshot: Snapshot) -> Question | str:
     if (job := job_of(snapshot, target.key)) is None:
-        return "That job has already ended."
+        return _JOB_HAS_ENDED
     if refusal := _refusal(job, snapshot):
         return refusal
     effect = "It gets TERM, and KILL if it has not ended after a grace period."

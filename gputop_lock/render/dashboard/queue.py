@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from gputop_lock.render.dashboard.outlook import next_gpu
-from gputop_lock.render.dashboard.pane import Pane, remark
+from gputop_lock.render.dashboard.pane import Pane, listing, remark
 from gputop_lock.render.dashboard.progress import share_done
 from gputop_lock.render.dashboard.queue_columns import Columns, Contents, captions, plan_columns
 from gputop_lock.render.dashboard.queue_entries import Entry, digest
@@ -25,7 +25,7 @@ def queue_pane(scene: Scene, entries: list[Entry], width: int, lines: int) -> Pa
         nothing = "Nothing of yours is running or waiting" if scene.view.mine_only else "Nothing is running or waiting"
         hints = ([(nothing + hint, MUTED)] for hint in (". Start a job with: gpulock run -- python train.py", ""))
         row = first_fitting(hints, width) or [("No jobs", MUTED)]
-        return Pane("queue", title, 1, lambda _: row)
+        return listing("queue", title, [row])
     free = next_gpu(scene.snapshot)
     inputs = scene.jobs_state, entries, free, width, lines
     pane, plan, line = scene.memo.get("queue", inputs, lambda: _laid_out(scene, entries, free, width, lines))

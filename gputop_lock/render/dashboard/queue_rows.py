@@ -130,14 +130,12 @@ def _figures(scene: Scene, entry: Entry, job: Job, plan: Columns, style: CellSty
     if entry.place:
         mark = (f"#{entry.place}", MUTED if job.stalled or job.delay else STRONG)
         memory = _size(job.need_mib, plan.memory) if job.declared and job.need_mib else ""
-        row = _lead(plan, mark, job.id, who, (gpus_named(scene, entry), MUTED), (memory, MUTED), "", "")
-    else:
-        ids = [each.id for each in entry.workers] or [job.id]
-        used = sum([scene.shares(gpu).get(each, 0) for gpu in scene.gpus_of(job) for each in ids])
-        in_use = (_size(used, plan.memory), PLAIN) if used else (DASH, MUTED)
-        mark, gpus = (holder_mark(job), style), (gpus_named(scene, entry), PLAIN)
-        row = _lead(plan, mark, job.id, who, gpus, in_use, *_host_use(scene, ids, plan))
-    return row
+        return _lead(plan, mark, job.id, who, (gpus_named(scene, entry), MUTED), (memory, MUTED), "", "")
+    ids = [each.id for each in entry.workers] or [job.id]
+    used = sum([scene.shares(gpu).get(each, 0) for gpu in scene.gpus_of(job) for each in ids])
+    in_use = (_size(used, plan.memory), PLAIN) if used else (DASH, MUTED)
+    mark, gpus = (holder_mark(job), style), (gpus_named(scene, entry), PLAIN)
+    return _lead(plan, mark, job.id, who, gpus, in_use, *_host_use(scene, ids, plan))
 
 
 def _host_use(scene: Scene, keys: list[str], plan: Columns) -> tuple[str, str]:

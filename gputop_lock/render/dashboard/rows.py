@@ -14,15 +14,15 @@ Row = list[Span]
 DOT = (" · ", MUTED)
 
 cells = lru_cache(maxsize=1024)(text.width)
-_text_of = itemgetter(0)
+text_of = itemgetter(0)
 
 
 def row_width(row: Iterable[Span]) -> int:
-    return sum(map(cells, map(_text_of, row)))
+    return sum(map(cells, map(text_of, row)))
 
 
 def row_text(row: Iterable[Span]) -> str:
-    return "".join(map(_text_of, row))
+    return "".join(map(text_of, row))
 
 
 def style_at(row: Row, x: int) -> CellStyle:

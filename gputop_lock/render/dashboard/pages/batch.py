@@ -9,7 +9,7 @@ from gputop_lock.base.titles import nickname
 from gputop_lock.base.units import format_duration
 from gputop_lock.model import Job
 from gputop_lock.monitor.details import TaskFacts
-from gputop_lock.render.dashboard.batches import as_one, is_runner, jobs_of_batch, task_of
+from gputop_lock.render.dashboard.batches import as_one, batch_in, is_runner, jobs_of_batch, task_of
 from gputop_lock.render.dashboard.outlook import when_it_starts
 from gputop_lock.render.dashboard.pages.job import ended_pane, prospects_of_holder
 from gputop_lock.render.dashboard.pages.layout import Part, chrome_for, output_part, ready, stacked, warnings
@@ -46,7 +46,7 @@ def batch_page(scene: Scene, width: int, height: int) -> tuple[Chrome, list[Pane
         noun = "Sweep" if jobs[0].cmd.startswith("gpulock sweep") else "Batch"
         title = f"{noun} · {nickname(jobs[0].name, jobs[0].cmd, 40)}"
         facts = listing("facts", title, fact_rows(_facts(scene, jobs, inner), inner))
-    elif ending_of(scene.snapshot, runner := scene.view.page.key.partition(" ")[2]):
+    elif ending_of(scene.snapshot, runner := batch_in(scene.view.page.key)):
         facts = ended_pane(scene, runner, inner)
     else:
         facts = remark("facts", "Batch", "None of its jobs runs or waits.", inner)

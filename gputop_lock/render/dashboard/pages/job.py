@@ -8,7 +8,7 @@ from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import CRITICAL, Alert, Event, Job
 from gputop_lock.render.dashboard.batches import batch_key, is_runner, jobs_of_batch, needs_no_gpu
 from gputop_lock.render.dashboard.chart_band import chart_pane
-from gputop_lock.render.dashboard.clock import clock, spelled
+from gputop_lock.render.dashboard.clock import clock, clock_by, spelled
 from gputop_lock.render.dashboard.figures import loss_pane
 from gputop_lock.render.dashboard.log import mark_of
 from gputop_lock.render.dashboard.outlook import expected_end
@@ -132,7 +132,7 @@ def _prospects_of_waiter(scene: Scene, job: Job) -> Facts:
         start = [("not before it is ready; it keeps no GPU from anyone meanwhile", MUTED)]
     if job.starts_at is not None:
         at, now = job.starts_at, scene.snapshot.at
-        when = f"by {clock(at + 59, now)}, and maybe sooner" if job.starts_by in LATEST else _about(at, now)
+        when = f"by {clock_by(at, now)}, and maybe sooner" if job.starts_by in LATEST else _about(at, now)
         start = dotted(when, labels and f"on GPU {labels}")
     length: Row = []
     if job.length is not None and job.length_by in _BASES:
@@ -165,8 +165,8 @@ def _preemption(scene: Scene, job: Job) -> Row:
 
 def _attempt(scene: Scene, job: Job) -> str:
     """Counts the failures that the session log still has."""
-    failures = [event for event in scene.snapshot.events if event.kind == "retried" and event.job == job.id]
-    if not (failures := [event for event in failures if event.uid == job.uid]):
+    retries = (event for event in scene.snapshot.events if event.kind == "retried")
+    if not (failures := [event for event in retries if event.job == job.id and event.uid == job.uid]):
         return ""
     cause = failures[-1].cause or f"exit {failures[-1].exit_status}"
     return f"tried again after {plural(len(failures), 'failure')}; the last: {scene.prose(cause)}"
