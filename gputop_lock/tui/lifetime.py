@@ -7,10 +7,11 @@ import select
 import signal
 import sys
 import termios
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from gputop_lock.base.threads import start_daemon
 
 if TYPE_CHECKING:
     from textual.app import App
@@ -43,7 +44,7 @@ def run(app: App[None], clean_up: Callable[[], object]) -> int:
             asyncio.get_running_loop().add_signal_handler(number, app.exit, None, 128 + number)
         await app.run_async()
 
-    threading.Thread(target=_leave_on_hang_up, args=(clean_up,), name="hang-up", daemon=True).start()
+    start_daemon("hang-up", lambda: _leave_on_hang_up(clean_up))
     asyncio.run(main())
     return app.return_code or 0
 
