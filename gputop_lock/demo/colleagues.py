@@ -1,4 +1,4 @@
-"""Every demo job really runs as the viewer. This shows each as belonging to the made-up person who plays its part."""
+"""Shows each demo job as belonging to the made-up person who plays its part. All really run as the viewer."""
 
 import os
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def _handed_over(owned: Owned) -> Owned:
 
 
 def with_owners(snapshot: Snapshot) -> Snapshot:
-    """Reasons and alerts have yet to be worked out from it."""
+    """Gives each job and process its made-up owner. Call it before reasons and alerts are worked out."""
     return snapshot._replace(
         gpus=tuple(gpu._replace(processes=tuple(map(_handed_over, gpu.processes))) for gpu in snapshot.gpus),
         running=tuple(map(_handed_over, snapshot.running)),
@@ -52,7 +52,7 @@ def with_host_use(snapshot: Snapshot) -> Snapshot:
 
 @lru_cache(maxsize=512)
 def retold(event: Event) -> Event:
-    """The jobs write their own events, in words that name the real login."""
+    """The event with made-up people in place of the real login, which the jobs write."""
     login, cause = procfs.user_name(os.geteuid()), event.cause
     if event.kind == "refused":
         cause = cause.replace(f" by {login}", f" by {PARTS[IN_THE_WAY].user}")
@@ -64,7 +64,7 @@ def retold(event: Event) -> Event:
 
 
 def as_seen_by_viewer(details: Details, jobs: Sequence[Job]) -> Details:
-    """A job's processes are as old as it is said to be. A colleague's folder and environment can't be read."""
+    """Gives processes their made-up owner, age and use, and hides a colleague's folder and environment."""
 
     def recast(process: ProcessFacts) -> ProcessFacts:
         job = next(

@@ -91,7 +91,7 @@ def _fork(work: Callable[[], object]) -> int:
 
 
 def _play(terminal: Terminal, folder: str) -> None:
-    """As a person at a shell would: one `gpulock run` after another."""
+    """Runs the terminal's turns for ever, one `gpulock run` after another."""
     time.sleep(terminal.delay)
     head_start = terminal.head_start
     for turn in itertools.cycle(terminal.turns):

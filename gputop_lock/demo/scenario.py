@@ -38,11 +38,11 @@ class Part(NamedTuple):
 
     @property
     def cpu_percent(self) -> float:
-        """Of each of its processes. One that loads its own data and can't keep up has a core full."""
+        """The CPU of each of its processes. One that loads its data and can't keep up has a core full."""
         return 0 if not self.util else 100 if self.util < 20 else 60 + self.util // 4
 
     def mib_at(self, age: float) -> int:
-        """Weights are loaded, activations follow, and long trainings let go of some while they evaluate."""
+        """Its memory at that age: it grows at first, and a long training lets go of some while it evaluates."""
         share = min(1.0, 0.45 + age / (4 + min(self.seconds / 20, 30)) * 0.55)
         if self.ending == "oom":
             share *= 0.55 + 0.45 * min(1.0, age / self.seconds)
@@ -51,7 +51,7 @@ class Part(NamedTuple):
         return int(self.mib * share * (0.985 + 0.015 * math.sin(age / 9)))
 
     def util_at(self, age: float, index: int) -> float:
-        """A long training stalls while it saves a checkpoint."""
+        """Its utilisation of that GPU. A long training stalls while it saves a checkpoint."""
         if self.seconds > 100 and not self.share and age % 130 > 118:
             return 4
         return self.util * (0.95 + 0.05 * math.sin(1.7 * age + index) * math.sin(0.31 * age))

@@ -46,7 +46,7 @@ class DemoMonitor(Monitor):
         self._jobs: tuple[Job, ...] = ()
 
     def snapshot(self, patience: float = PATIENCE_SECONDS, *, events: bool = True) -> Snapshot:
-        """The first waits for the opening. Its jobs are shown as old as the charts make them."""
+        """The simulated server, with its events retold. The first call waits for the opening jobs."""
         if self._head_starts is None and (word := self._director.readline().strip()) != READY:
             self._trouble = (f"the demo's jobs did not start: {word or 'no reason given'}",)
         snapshot = super().snapshot(patience, events=events)
@@ -85,7 +85,7 @@ class DemoMonitor(Monitor):
 
 @contextmanager
 def staged() -> Iterator[DemoMonitor]:
-    """The director lives for as long as the pipe to it is open, so it clears up even after a `kill -9` here."""
+    """Runs the demo. Its director lives while the pipe to it is open, so it clears up even after a `kill -9` here."""
     try:
         folder = tempfile.mkdtemp(prefix="gpulock-demo-")
     except OSError as error:

@@ -29,7 +29,7 @@ def main() -> None:
 
 
 def _start_workers(count: int) -> None:
-    """They do nothing, and end with this process."""
+    """Forks children that do nothing, and end with this process."""
     lifeline, held = os.pipe()
     for _ in range(count):
         if os.fork() == 0:

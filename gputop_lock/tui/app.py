@@ -88,7 +88,7 @@ class Dashboard(Viewer):
             self.toast(Toast("Screenshot saved", clean(path, 1000), "information"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """For the bindings with priority, which `on_key` never sees."""
+        """Turns Tab and the palette off while keys go elsewhere. They have priority, so `on_key` never sees them."""
         if action in ("cycle", "command_palette"):
             return self._in_front and not (self.view.question or self.view.typing)
         return True

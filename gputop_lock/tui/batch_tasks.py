@@ -18,7 +18,7 @@ _GENERATIONS = 4  # from a task's command up to its runner
 
 
 class BatchTasks:
-    """For one thread. It remembers the last batch's folder, so its tasks stay when it has ended."""
+    """Reads a batch's tasks, on one thread. It remembers the last one's folder, so they stay when it has ended."""
 
     def __init__(self) -> None:
         self._found = "", ""  # a batch, and its folder

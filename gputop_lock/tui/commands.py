@@ -25,7 +25,7 @@ class Reply(NamedTuple):
 
 
 def run_gpulock(words: Sequence[str], environment: Mapping[str, str] | None) -> Reply:
-    """Raises OSError if it can't be started."""
+    """Runs the command to its end. Raises OSError if it can't be started."""
     done = subprocess.run(
         [sys.executable, "-c", _MAIN.format(path=sys.path), *words],
         env=environment,

@@ -50,7 +50,7 @@ class QuietDriver(LinuxDriver):
             super().write(data)
 
     def run_input_thread(self) -> None:
-        """Textual's own wakes ten times a second."""
+        """Reads the keys, and sleeps while none come. Textual's own loop wakes ten times a second."""
         parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("replace").decode
         poller, looks = select.poll(), 0
         for fd in (self.fileno, self.exit_event.fd):

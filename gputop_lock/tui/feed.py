@@ -29,7 +29,7 @@ READ_ONLY = "Other servers are read-only: log in there to change anything."
 
 
 class Feed:
-    """Has nothing, and changes nothing. Only `run` and `send` may keep their caller waiting."""
+    """What the app reads and acts through; this base is empty and read-only. Only `run` and `send` may block."""
 
     def __init__(self) -> None:
         self.latest: Snapshot | None = None
@@ -51,7 +51,7 @@ class Feed:
         return None
 
     def details(self, subject: Hashable, wish: Wish | BatchWish | None) -> Details | None:
-        """Likewise, with no wish while none are wanted."""
+        """A page's details, once they have been read. Asked for every frame, with no wish while none are wanted."""
         return None
 
     def set_enabled(self, enabled: bool) -> None:
@@ -66,7 +66,7 @@ class Feed:
 
 
 class LocalFeed(Feed):
-    """Keeps only the newest snapshot. What few viewers need is imported late, to keep the first frame quick."""
+    """This machine's newest snapshot. What few viewers need is imported late, to keep the first frame quick."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class LocalFeed(Feed):
         return self._recast(self._tasks.read(wish), wish)
 
     def set_enabled(self, enabled: bool) -> None:
-        """Shows at once, even while the driver holds up the next snapshot."""
+        """Switches the lock, which shows at once, even while the driver holds up the next snapshot."""
         self._monitor.set_enabled(enabled)
         with self._guard:
             self._switched = time.time(), enabled

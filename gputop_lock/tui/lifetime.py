@@ -20,13 +20,13 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 def exit_on_signals() -> None:
-    """Until the app runs. Left to its default, a signal would leave the terminal on the alternate screen."""
+    """Makes signals raise SystemExit until the app runs, so that the terminal leaves the alternate screen."""
     for number in ENDING_SIGNALS:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def import_asyncio_without_tls() -> None:
-    """It would load OpenSSL, a tenth of the dashboard's memory, for connections that are never made."""
+    """Imports asyncio without OpenSSL, which is never used and would be a tenth of the dashboard's memory."""
     if "ssl" not in sys.modules:
         sys.modules["ssl"] = None  # type: ignore[assignment]
         try:
@@ -36,7 +36,7 @@ def import_asyncio_without_tls() -> None:
 
 
 def run(app: App[None], clean_up: Callable[[], object]) -> int:
-    """The exit status. `clean_up` is called here only if the terminal vanishes, and then on another thread."""
+    """Runs the app and gives its exit status. Only if the terminal vanishes is `clean_up` called, on another thread."""
     import asyncio  # not before the opening frame
 
     async def main() -> None:
@@ -68,7 +68,7 @@ def stop_until_in_front(whom: int | None) -> None:
 
 
 def _leave_on_hang_up(clean_up: Callable[[], object]) -> None:
-    """Textual spins on a dead terminal, and its orderly exit can block on writing to one."""
+    """Ends the process when its terminal goes. Textual spins on a dead one, and its own exit can block on it."""
     poll = select.poll()
     poll.register(sys.__stdin__ or 0, 0)  # with no event asked for, only a hang-up or an error wakes it
     poll.poll()

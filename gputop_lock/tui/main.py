@@ -74,7 +74,7 @@ def _interval(spelled: str) -> float:
 
 
 def _started_feed(settings: Settings | None, hosts: list[str] | None, interval: float, stack: ExitStack) -> Feed:
-    """The demo has no settings."""
+    """Starts reading the hosts or this machine, or the demo if there are no settings. `stack` stops it."""
     if settings and hosts:
         from gputop_lock.tui.remote_feed import RemoteFeed
 

@@ -36,7 +36,7 @@ _OVERVIEW_SECONDS = 0.25
 
 
 def _on_grey(theme: Theme) -> Theme:
-    """Among 256 colours a dark tint would turn garish, but there are greys enough."""
+    """The theme with grey backgrounds, as among 256 colours a dark tint would turn garish."""
     grounds = (theme.background, theme.surface, theme.panel)
     background, surface, panel = (each and Color.parse(each).monochrome.hex for each in grounds)
     return replace(theme, background=background, surface=surface, panel=panel)
@@ -89,7 +89,7 @@ class Viewer(App[None]):
             self.look(self.view)
 
     def _wake(self, error: Exception | None) -> None:
-        """On any thread."""
+        """Asks for a new frame, or tells of the error. For any thread."""
         if error:
             self.toast(Toast("Reading failed", clean(repr(error)), "error"))
         else:
@@ -97,7 +97,7 @@ class Viewer(App[None]):
                 self._own_loop.call_soon_threadsafe(self._arrived.set)
 
     async def _follow_the_feed(self) -> None:
-        """Without Textual's messages, each of which costs a tenth as much as a frame."""
+        """Draws each arrival. It avoids Textual's messages, each of which costs a tenth as much as a frame."""
         while await self._arrived.wait():
             if self.view.page.kind == "hosts":  # many hosts speak in turn, and share a frame
                 await asyncio.sleep(_OVERVIEW_SECONDS)
@@ -136,6 +136,6 @@ class Viewer(App[None]):
         return draw_hosts(self.feed.hosts, self.view, time.time(), __version__, width, height)
 
     def toast(self, toast: Toast) -> None:
-        """On any thread."""
+        """Shows it. For any thread."""
         seconds = TOAST_SECONDS[toast.level]
         self.notify(toast.message, title=toast.title, severity=toast.level, timeout=seconds, markup=False)

@@ -6,7 +6,7 @@ from gputop_lock.model import Job, Progress, Snapshot
 
 
 def batch_key(job: Job) -> str:
-    """With its owner, as anyone can write any batch into a ticket."""
+    """Names the job's batch together with its owner, as anyone can write any batch into a ticket."""
     return f"{job.uid} {job.batch}"
 
 

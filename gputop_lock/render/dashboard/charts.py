@@ -135,7 +135,7 @@ def _young(scene: Scene) -> Row:
 
 
 def lines_used(count: int, width: int, lines: int, chrome: Chrome) -> int:
-    """Tiles come in whole rows, so some of what is offered may be left for other panes."""
+    """How many of the offered lines the charts fill. Tiles come in whole rows, so some may be left."""
     return min(lines, best_grid(count, width, lines, chrome).lines)
 
 
@@ -207,7 +207,7 @@ def _tile(tile: Tile, grid: Grid, label_width: int) -> list[Row]:
 
 @lru_cache(maxsize=64)
 def _caption(label: str, figures: Figures, width: int) -> Row:
-    """It runs on as a rule to the end of its chart, which sets the charts apart."""
+    """A chart's name and figures. A rule runs on to its end, which sets the charts apart."""
     name, now = (f"GPU {label}" if width >= 14 else label, STRONG), (f" {figures.now}", PLAIN)
     overall = (f" · {figures.word} {figures.overall}", MUTED)
     caption = first_fitting([[name, gap(1), now, overall], [name, now, overall], [name, now]], width) or [name]

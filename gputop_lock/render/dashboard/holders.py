@@ -72,7 +72,7 @@ def _booked(scene: Scene, gpu: Gpu, width: int) -> Row:
 
 
 def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:
-    """Who they are matters more than what they run."""
+    """Names the holders of a shared GPU. Who they are matters more than what they run."""
     by_person: dict[Span, list[Row]] = {}
     for job, *fellows in grouped(holders):
         name = nickname(job.name, job.cmd, 14) + f" ×{len(fellows) + 1}" * bool(fellows)

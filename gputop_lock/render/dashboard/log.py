@@ -30,12 +30,12 @@ class Logged(NamedTuple):
 
 
 def mark_of(event: Event) -> Span:
-    """A job can exit with 0 after a NaN or an error, which is then its cause."""
+    """The mark for how a job ended. One that exited with 0 after a NaN or an error gets a warning."""
     return ("▲", WARN) if event.kind == "ran" and event.cause else _MARKS.get(event.kind, _MARKS["cancelled"])
 
 
 def shown_events(scene: Scene) -> list[Logged]:
-    """A sweep's trials or an agent's retries would push out all else, so they share a line, except under a filter."""
+    """The log's lines. Except under a filter, routine repeats share one, or they would push out all else."""
     events, view = scene.snapshot.events, scene.view
 
     def listed() -> list[Logged]:

@@ -26,14 +26,14 @@ def largest(jobs: Mapping[str, int]) -> str | None:
 
 
 def _fullest(samples: Sequence[GpuSample]) -> Level | None:
-    """So that short peaks survive."""
+    """The sample with the most memory in use, so that short peaks survive."""
     read = [sample for sample in samples if sample.used_mib is not None]
     fullest = max(reversed(read), key=lambda sample: sample.used_mib or 0, default=None)
     return fullest and Level(fullest.used_mib or 0, fullest.total_mib, fullest.jobs)
 
 
 def _mean_utilisation(samples: Sequence[GpuSample]) -> Level | None:
-    """So that short stalls survive, as dips."""
+    """The mean of the samples, so that short stalls survive as dips."""
     if not (utils := [sample.util for sample in samples if sample.util is not None]):
         return None
     mean, job = min(100, round(sum(utils) / len(utils))), largest(samples[-1].jobs) or largest(samples[0].jobs)

@@ -29,7 +29,7 @@ def when_it_ends(job: Job, now: float) -> Row:
 
 
 def when_it_starts(job: Job, now: float) -> Row:
-    """A start that rests on someone's limit, or leaves out unknown ends, is only the latest that it may be."""
+    """A waiter's start. One that rests on a limit, or leaves out unknown ends, is given as the latest."""
     if job.starts_at is None:
         return []
     if job.starts_by in LATEST and job.starts_at > now:

@@ -35,7 +35,7 @@ def cap_row(scene: Scene, gpu: Gpu, height: int) -> int | None:
 
 
 def plot(scene: Scene, measure: Measure, gpu: Gpu, width: int, height: int) -> Plot:
-    """Columns are fixed slices of the clock, so all but the newest stay as they are until the chart moves on."""
+    """One GPU's chart. Columns are fixed slices of the clock, so only the newest changes until the chart moves on."""
     snapshot, view = scene.snapshot, scene.view
     step = scene.span / width
     newest = int(snapshot.at // step)

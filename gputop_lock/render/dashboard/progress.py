@@ -46,12 +46,12 @@ def _bar(halves: int, width: int, style: CellStyle) -> Row:
 
 
 def progress_bar(share: float, width: int, style: CellStyle) -> Row:
-    """Full only when all is done."""
+    """A bar in half cells, which is full only when all is done."""
     return _bar(int(2 * width * share), width, style)
 
 
 def step_of(progress: Progress, width: int) -> Row:
-    """In full where there are 12 cells for it."""
+    """The step count, in full where there are 12 cells for it."""
     if (count := progress.step) is None:
         return []
     return [("step ", MUTED), (f"{count:,}" if width >= 12 and count < 10**6 else short_count(count), PLAIN)]

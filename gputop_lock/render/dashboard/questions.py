@@ -157,7 +157,7 @@ def _cancel_batch(target: Page, snapshot: Snapshot) -> Question | str:
 
 
 def _ids_to_cancel(snapshot: Snapshot, batch: str) -> list[str]:
-    """A runner stops its own workers."""
+    """The batch's runner, which stops its own workers, or else all of its jobs."""
     jobs = jobs_of_batch(snapshot, batch)
     return [job.id for job in jobs if is_runner(job)] or [job.id for job in jobs]
 

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def queue_entries(scene: Scene, width: int, room: int = 0) -> list[Entry]:
-    """In a narrow pane with `room` lines to spare, jobs get a second line: all of them, or else some waiters."""
+    """The pane's lines. In a narrow one with `room` to spare, all jobs get a second line, or else some waiters."""
     return scene.memo.get("entries", (scene.jobs_state, width, room), lambda: _entries(scene, width, room))
 
 

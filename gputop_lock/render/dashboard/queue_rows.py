@@ -175,7 +175,7 @@ def _title(plan: Columns, name: str, command: str, style: CellStyle) -> Row:
 
 
 def command_within(command: str, room: int) -> str:
-    """A script's arguments tell jobs apart, so Python's name gives way before them."""
+    """The command in `room` cells. Python's name gives way before the arguments, which tell jobs apart."""
     if cells(command) <= room or not _PYTHON.match(command):
         return short_command(command, room)
     return cut(short_command(_PYTHON.sub("python ", command), room + len("python ")).removeprefix("python "), room)

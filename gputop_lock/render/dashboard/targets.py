@@ -17,12 +17,12 @@ def gpu_key(gpu: Gpu) -> str:
 
 
 def process_key(process: GpuProcess | ProcessFacts) -> str:
-    """With its start, so that a new process with the same pid is another row. A pid that may not be local has none."""
+    """A row's key: the pid and its start, which tells a reused pid apart. A pid that may not be local has no start."""
     return f"{_PROCESS}{process.pid} {'' if process.uid is None or process.started is None else process.started}"
 
 
 def pid_of(key: str) -> Pid | None:
-    """None for a process that must be neither inspected nor signalled."""
+    """The process of a `process_key`. None for one that must be neither inspected nor signalled."""
     words = key.split()[1:]
     return Pid(int(words[0]), int(words[1])) if len(words) == 2 and all(map(str.isdecimal, words)) else None
 

@@ -84,7 +84,7 @@ class View(NamedTuple):
     job_colours: Mapping[str, int] = {}  # see `colours.assign`
 
     def opened(self, page: Page) -> View:
-        """Going to a page that is already on the way back shortens that way."""
+        """With that page open. Going to one that is already on the way back shortens that way."""
         step: View | None = self
         while step and step.page != page:
             step = step.behind
@@ -120,7 +120,7 @@ class View(NamedTuple):
         return self._replace(chart=self.next_chart, focus=self.next_chart if self.focus in CHARTS else self.focus)
 
     def sorted_by(self, column: str) -> View:
-        """Asking for the same column again turns the order round."""
+        """Sorted by that column. Asking for the same one again turns the order round."""
         return self._replace(sort=column, reverse=column == self.sort and not self.reverse)
 
     def focused(self, panes: Sequence[Placed]) -> Placed | None:
