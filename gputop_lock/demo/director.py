@@ -91,7 +91,7 @@ def _fork(work: Callable[[], object]) -> int:
 
 
 def _play(terminal: Terminal, folder: str) -> None:
-    """As a person at a shell would: one `gpulock run` after another."""
+    """Runs the terminal's turns for ever, one `gpulock run` after another."""
     time.sleep(terminal.delay)
     head_start = terminal.head_start
     for turn in itertools.cycle(terminal.turns):
@@ -104,7 +104,7 @@ def _run(name: str, head_start: float, folder: str) -> None:
     part = PARTS[name]
     os.environ[PART_VARIABLE] = f"{name} {head_start}"
     spec = JobSpec(
-        Command(_argv(name), f"python {part.command}"),
+        Command(_argv(name), part.cmd),
         Request(devices=tuple(map(str, part.devices)), mem_mib=part.mib, share=part.share),
         Limits(None if part.patient else 0, part.limit),
         Labels(part.name, part.session, batch=name if part.tasks else ""),

@@ -6,8 +6,13 @@ from gputop_lock.model import Job, Progress, Snapshot
 
 
 def batch_key(job: Job) -> str:
-    """With its owner, as anyone can write any batch into a ticket."""
+    """Names the job's batch together with its owner, as anyone can write any batch into a ticket."""
     return f"{job.uid} {job.batch}"
+
+
+def batch_in(key: str) -> str:
+    """The batch that a `batch_key` names. For a detached one, this is its runner's id."""
+    return key.partition(" ")[2]
 
 
 def jobs_of_batch(snapshot: Snapshot, key: str) -> list[Job]:
