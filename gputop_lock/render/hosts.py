@@ -15,7 +15,7 @@ from gputop_lock.scheduling.fit import is_worked_unlisted
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:
-    """Those that a newcomer could have: neither held, kept, drained, faulty, nor worked on outside the lock."""
+    """Those that a newcomer could have: neither held, kept, drained, out of service, nor worked on outside the lock."""
     return [
         gpu
         for gpu in snapshot.usable

@@ -39,7 +39,7 @@ from gputop_lock.stored.store import DAMAGED, Store
 _TICK_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0  # after which the next front starts all the same
 _TRIAL_SECONDS = 5.0  # for which a front that is not among the first may try to start
-_LEAVING_SECONDS = 2.0  # for which later jobs wait for a dismissed front to go
+_LEAVING_SECONDS = 4.0  # for which later jobs wait for a dismissed front to go
 _MAX_MESSAGE_BYTES = 1 << 20
 
 

@@ -158,6 +158,7 @@ class _Front(Caller):
 
     def starts(self, life: Lifecycle) -> None:
         if self._stage == "waiting":
+            self._heed(life, "waiting")  # first, or the dispatcher could take it for started and let a later job pass
             if not self._store.move(self._id, "waiting", "started"):
                 raise Interrupted(signal.SIGTERM)
             try:

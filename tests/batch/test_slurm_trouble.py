@@ -11,6 +11,7 @@ import pytest
 from gputop_lock.batch.executors.srun.submissions import Submissions
 from tests.batch.runs import GATED, NOTED, Runs, gated, noted, reasons, states
 from tests.support import wait_for
+from tests.support.machine import name_of
 
 # Needs a moment to save. Its shell dies of TERM at once.
 SAVER = """
@@ -137,7 +138,9 @@ def test_the_job_of_a_killed_srun_is_cancelled_before_its_task_is_tried_again(ru
     runner = runs.manifest({"id": "a", "cmd": cmd}).start("--slurm", "--retries=1", "--", "--comment=mine")
     runs.await_starts(1)
     wait_for(lambda: Submissions(str(runs.state)).read()[0].job)  # which alone leads to a job with the user's comment
-    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if each.name() in ("srun", "gpu-cleaner")])
+    kill_at_once(
+        [each for each in psutil.Process(runner.pid).children(True) if name_of(each) in ("srun", "gpu-cleaner")]
+    )
     assert states(runs.end(runner)) == {"a": "done"}
     assert "its srun was killed" in runs.stderr
     assert not cluster.jobs("RUNNING")
@@ -162,7 +165,7 @@ def test_a_job_is_not_forgotten_because_squeue_has_failed(runs, cluster, machine
     (runs.work / "squeue").chmod(0o755)
     runner = runs.manifest(gated("a")).start("--slurm", env={"PATH": f"{runs.work}:{machine.env['PATH']}"})
     wait_for(lambda: any(each.job for each in Submissions(str(runs.state)).read()))
-    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if each.name() == "srun"])
+    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if name_of(each) == "srun"])
     assert states(runs.end(runner, 1)) == {"a": "failed"}
     wait_for(lambda: not cluster.jobs("RUNNING"))
     assert (runs.work / "failed").exists()
@@ -173,5 +176,5 @@ def test_the_step_of_a_killed_srun_leaves_its_gpu_to_the_next(machine, cluster):
     runner = runs.manifest(gated("a"), noted("b")).start("--slurm", "--parallel=1")
     runs.await_starts(1)
     wait_for(lambda: Submissions(str(runs.state)).read()[0].job)
-    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if each.name() == "srun"])
+    kill_at_once([each for each in psutil.Process(runner.pid).children(True) if name_of(each) == "srun"])
     assert states(runs.end(runner, 1)) == {"a": "failed", "b": "done"}

@@ -14,12 +14,12 @@ from tests.dashboard.machines import line_with
 from tests.history.week import DAY, fill
 from tests.remote.conftest import client, server  # noqa: F401
 from tests.support import wait_for
-from tests.support.machine import ML2, is_alive
+from tests.support.machine import ML2, is_alive, name_of
 
 
 def dashboard_pid(shell):
     pane = psutil.Process(int(shell.tmux("display", "-p", "#{pane_pid}")))
-    return next(each.pid for each in (pane, *pane.children(recursive=True)) if each.name() == "gpulock-tui")
+    return next(each.pid for each in (pane, *pane.children(recursive=True)) if name_of(each) == "gpulock-tui")
 
 
 def test_a_job_is_followed_from_the_queue_to_the_log(machine, terminal):

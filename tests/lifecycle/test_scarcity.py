@@ -25,7 +25,7 @@ from tests.lifecycle.scenes import (
     touch,
 )
 from tests.support import PATIENCE, lacking, need, need_root, wait_for
-from tests.support.machine import ML1, ML2
+from tests.support.machine import ML1, ML2, words_of
 
 FEW_DESCRIPTORS = "sh", "-c", 'ulimit -n 64; exec "$@"', "sh"
 
@@ -213,7 +213,7 @@ def test_the_memory_of_a_killed_nested_job_goes_to_the_next(machine):
     first, second = nested("first", "--mem 50g"), nested("second", "--mem 50g")
     launch(machine, "run", f"({first}) & {after('first')}; {second}; wait")
     assert waits(machine, "second")
-    kill_together([each for each in machine.processes() if each.cmdline()[-2:] == ["./stay", "first"]])
+    kill_together([each for each in machine.processes() if words_of(each)[-2:] == ["./stay", "first"]])
     assert started(machine, "second")
 
 

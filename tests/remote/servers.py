@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.support import need, wait_for
+from tests.support.machine import words_of
 
 _PASSED_ON = ("GPULOCK_", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "LD_LIBRARY_PATH", "NVML_SIM", "LANG")
 
@@ -110,7 +111,7 @@ class Server:
             self._daemon.wait()
 
     def running(self, verb):
-        return [each for each in self.machine.processes() if _is(each, "gpulock") and verb in _words(each)]
+        return [each for each in self.machine.processes() if _is(each, "gpulock") and verb in words_of(each)]
 
     def close(self):
         self.cut()
@@ -120,9 +121,3 @@ class Server:
 def _is(process, name):
     with contextlib.suppress(psutil.Error):
         return process.name().startswith(name)
-
-
-def _words(process):
-    with contextlib.suppress(psutil.Error):
-        return process.cmdline()
-    return []

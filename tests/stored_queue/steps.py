@@ -8,6 +8,7 @@ import signal
 import psutil
 
 from tests.support import wait_for
+from tests.support.machine import is_alive
 
 
 def submit(machine, *arguments, **options):
@@ -38,7 +39,7 @@ def state(machine, job_id, **options):
 
 
 def dispatchers(machine):
-    return [each for each in machine.processes("gpulock-queue") if each.status() != psutil.STATUS_ZOMBIE]
+    return [each for each in machine.processes("gpulock-queue") if is_alive(each.pid)]
 
 
 def kill(processes):

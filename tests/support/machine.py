@@ -268,3 +268,16 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def words_of(process):
+    """Its command line, which is empty if it has ended since it was listed."""
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()
+    return []
+
+
+def name_of(process):
+    with contextlib.suppress(psutil.Error):
+        return process.name()
+    return ""
