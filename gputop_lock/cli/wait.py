@@ -6,6 +6,7 @@ from gputop_lock.cli.parser import Parser
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
+from gputop_lock.records.ledger import RECORD_LAG_SECONDS
 from gputop_lock.stored.catalog import Catalog
 from gputop_lock.stored.waiting import await_end
 
@@ -21,7 +22,8 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("give either the ids of the jobs to wait for, or --all")
     catalog = Catalog(Board(Folders.locate()))
     if args.ids:
-        statuses = {job_id: await_end(catalog, job_id, uid) for job_id, uid in list(map(catalog.find, args.ids))}
+        found = [catalog.find(word, lag=RECORD_LAG_SECONDS) for word in args.ids]
+        statuses = {job_id: await_end(catalog, job_id, uid) for job_id, uid in found}
     else:
         statuses = _await_all(catalog.board)
     for job_id, status in statuses.items():

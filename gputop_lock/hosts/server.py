@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from gputop_lock.errors import GpulockError
 from gputop_lock.jobs.notices import say
+from gputop_lock.locks.tickets import NEW_ID_SHAPE
 from gputop_lock.monitor.remote.calls import Call, Reply
 
 _RECONNECTING_SECONDS = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4.0
 _STEADY_SECONDS = 5.0  # after which the loss of a connection counts as a new outage
-_SUGGESTED = re.compile(r"`gpulock (logs|wait|cancel|update|rerun) (?=[a-z][0-9][a-z0-9]{4}\b)")
+_SUGGESTED = re.compile(rf"`gpulock (logs|wait|cancel|update|rerun) (?={NEW_ID_SHAPE}\b)")
 
 
 class Server(NamedTuple):

@@ -21,6 +21,7 @@ HIGHEST_PRIORITY = 1_000_000
 _ID_LETTERS, _ID_DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"  # no look-alikes
 _WAITING_NAME = re.compile(r"([0-9]{19})-r([0-9]{1,15})-([a-z0-9]{1,16})\.json")
 OUR_ID = re.compile(r"[a-z0-9]{1,16}")
+NEW_ID_SHAPE = "[a-z][0-9][a-z0-9]{4}"
 
 
 class Pid(NamedTuple):

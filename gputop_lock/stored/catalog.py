@@ -1,6 +1,8 @@
 """Finds any job, stored or not, by its id or name."""
 
 import os
+import re
+import time
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,12 +11,14 @@ from gputop_lock.jobs.bridge import is_bridge, runs_unclaimed
 from gputop_lock.jobs.logs import front_of, logged_ids
 from gputop_lock.jobs.lookup import complete_id, find_id, live_tickets, no_such_job
 from gputop_lock.locks.board import Board
-from gputop_lock.locks.tickets import Ticket
+from gputop_lock.locks.tickets import NEW_ID_SHAPE, Ticket
 from gputop_lock.model import Job
 from gputop_lock.records.ledger import events_since
 from gputop_lock.stored.endings import settled
 from gputop_lock.stored.entry import Entry, Stage
 from gputop_lock.stored.store import Store
+
+_BRIEF_LAG_SECONDS = 0.5  # by which a mistyped id's refusal comes later
 
 
 class Catalog:
@@ -76,19 +80,29 @@ class Catalog:
     def _is_stored(self, word: str) -> bool:
         return self.store is not None and self.store.stage_of(word) is not None
 
-    def find(self, word: str, among: str = "job") -> tuple[str, int | None]:
-        """The id and the owner of a job that waits, runs or has ended."""
+    def find(self, word: str, among: str = "job", lag: float = _BRIEF_LAG_SECONDS) -> tuple[str, int | None]:
+        """The id and the owner of a job that waits, runs or has ended.
+
+        One that has just let go of its ticket is nowhere until it is recorded. A whole id gets `lag` seconds for that.
+        """
         if self._is_stored(word):
             return word, os.geteuid()
         known = {job_id: each.job.uid for job_id, each in self.live.items()}
         known |= dict.fromkeys(self.logged | self._ended, os.geteuid())
         if job_id := find_id(word, known, self.live, self.folders, self._ended_named):
             return job_id, known.get(job_id, os.geteuid())
-        ended = events_since(self.folders, 0, holding=f'"job":"{word.lower()}'.encode(errors="replace"))
-        known = {event.job: event.uid for event in ended if event.kind != "alert"}
+        deadline, known = time.monotonic() + lag, self._recorded(word, since=0)
+        while not known and re.fullmatch(NEW_ID_SHAPE, word) and time.monotonic() < deadline:
+            time.sleep(0.05)
+            known = self._recorded(word, since=time.time() - 60)
         if (job_id := complete_id(word, known)) is None:
             raise no_such_job(word, among)
         return job_id, known[job_id]
+
+    def _recorded(self, start: str, since: float) -> dict[str, int | None]:
+        """The owners of the ended jobs whose ids start so, by id."""
+        ended = events_since(self.folders, since, holding=f'"job":"{start.lower()}'.encode(errors="replace"))
+        return {event.job: event.uid for event in ended if event.kind != "alert"}
 
     def find_live(self, word: str) -> Job:
         """A job that waits or runs."""

@@ -4,12 +4,13 @@ import json
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.lifecycle.scenes import await_end, comes_free, job_of, launch, python, read, send, started, touch, write
-from tests.support import PATIENCE, wait_for
+from tests.support import PATIENCE, need, wait_for
 from tests.support.machine import is_alive
 
 LIMIT = 3
@@ -175,6 +176,16 @@ def test_wait_gives_143_for_a_cancelled_job_that_exits_with_0(machine, way):
     early = machine.start("wait", job)
     assert machine.gpulock("cancel", job).returncode == 0
     assert (early.wait(PATIENCE), machine.gpulock("wait", job).returncode) == (143, 143)
+
+
+def test_wait_finds_a_job_that_has_freed_its_gpus_and_has_yet_to_be_recorded(machine):
+    ledger = time.strftime("events-%Y%m%d-0000.jsonl", time.gmtime())
+    late = need("strace"), "-f", "-o", "/dev/null", "-P", ledger, "-e", "inject=openat:delay_enter=1500000:when=1"
+    launch(machine, "run", "./stay job; exit 3", prefix=late)
+    job = job_of(machine, "job")
+    touch(machine, "job.go")
+    wait_for(lambda: not machine.board().claims())
+    assert machine.gpulock("wait", job).returncode == 3
 
 
 @pytest.mark.parametrize("command", [f'bash -c "{POLITE_LINE}"', "python polite.py"], ids=["shell", "python"])
