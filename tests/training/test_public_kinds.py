@@ -14,6 +14,7 @@ FAREWELLS = (
 )
 INTERRUPT = f"{TRACEBACK}KeyboardInterrupt\n"
 LAUNCHER = f"{TRACEBACK}torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n=====\ntrain.py FAILED\n"
+BAR = "\r 30%|###       | 60/200 [01:00<02:20,  1.00it/s]"
 EPILOGUES = (
     "Job 71 finished\nTue Mar  4 09:12:44 UTC 2025\n",
     "==========\nFinished at 09:12\n==========\n",
@@ -46,6 +47,12 @@ EPILOGUES = (
         (f"{TRACEBACK}bdb.BdbQuit\n", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAsk its owner.\n{THREE_STEPS}", "healthy"),
         (f"{TRACEBACK}OSError: no access.\nAll done\n", "healthy"),
+        (f"{BAR}{TRACEBACK}OSError: disk full\n{THREE_STEPS}", "crash"),  # stdout's buffer came last
+        (f"{BAR}\n{TRACEBACK}OSError: disk full\n{BAR}\n{THREE_STEPS * 20}", "crash"),
+        (BAR + OOM + THREE_STEPS * 20, "oom"),
+        (f"{BAR}{TRACEBACK}OSError: disk full\n{BAR.replace('60/', '61/')}\n{THREE_STEPS}", "healthy"),
+        (f"{BAR.replace('60/', '200/')}\n{TRACEBACK}OSError: disk full\n{THREE_STEPS}", "healthy"),
+        (f"{BAR}{TRACEBACK}OSError: disk full\n{THREE_STEPS}All done\n", "healthy"),
         (TRACEBACK.replace("<module>", "upload") + "OSError: no access.\nKept the file here.\n", "healthy"),
         (OOM + '  File "train.py", line 3\nSyntaxErrorSyntaxError: : invalid syntax\ninvalid syntax\n', "crash"),
         (f"{OOM}{TRACEBACK}ModuleNotFoundError: No module named 'apex'\n", "crash"),
@@ -71,6 +78,7 @@ def test_the_verdict_is_the_last_runs(text, verdict):
         (':::MLLOG {{"key": "train_loss", "value": 0.125}}', 0.125),
         ("Step {}, mean loss so far is 0.25", 0.25),
         ("Epoch {} loss per token: 0.25", 0.25),
+        ("      | Train | Valid\nEpoch | Loss  | Loss\n    {} | 0.25  | 0.75", 0.25),
         ("{} | criterion | FocalLoss | 0      | train", None),
         ("│ {} │ perceptual │ VggLoss │ 14.7 M │", None),
     ],
@@ -78,6 +86,15 @@ def test_the_verdict_is_the_last_runs(text, verdict):
 def test_the_loss_is_the_trainings(line, loss):
     log = "".join(line.format(step) + "\n" for step in range(1, 9))
     assert corpus.watched(log.encode()).progress().loss == loss
+
+
+@pytest.mark.parametrize(("moves", "shown"), [(3, 1.03), (0, 5.99)])
+def test_a_bars_first_term_stays_the_loss_unless_it_never_moves(moves, shown):
+    log = "".join(
+        f"\r{at}%|#| {at}/100 [00:01<00:09, 9.0it/s, box_loss=1.0{min(at, moves)}, cls_loss=5.{at:02}]"
+        for at in range(100)
+    )
+    assert corpus.watched(log.encode()).progress().loss == shown
 
 
 def test_epochs_that_start_again_are_another_training():

@@ -102,7 +102,9 @@ _AFTERMATH = Pattern(
 _FIRST_FRAME = Pattern(rf'{_PREFIX}File ".*", line \d++, in (?:<module>|_run_module_as_main)$')
 _RANK = Pattern(r"^(?:\[\w{1,20}+\]|\d{1,5}+): ")
 _EXCEPTION = Pattern(r"(?!.*(?:Interrupt|Exit|Quit|Warning)\b)(?:\w++\.)*[A-Z]\w++(?::.*|$)")
-_GOES_ON = Pattern(r"(?i)(?:loss|step|iter|epoch|acc)\w*+\W{1,4}\d|\b(?:done|finished|completed?|success)|Interrupt")
+_TRAINS = Pattern(r"(?i)(?:loss|step|iter|epoch|acc)\w*+\W{1,4}\d")
+_ENDS_WELL = Pattern(r"(?i)\b(?:done|finished|completed?|success)|Interrupt")
+_BAR_COUNT = Pattern(r"%\|[^|]{0,300}+\| *+([^/ ]{1,20}+)/(\S{1,20}+)")
 # What a batch script or its scheduler prints once the program has ended, however it did.
 _EPILOGUE = Pattern(
     r"(?i)\W{0,80}+(?:(?:slurm )?job\b(?!.*success)|(?:end|finish)\w{0,3}+(?: (?:at|on|time|date)\b|:)"
@@ -212,9 +214,18 @@ def _uncaught_exception(lines: list[str]) -> int | None:
         line = _RANK.re.sub("", lines[at])
         if not line[:1].isspace():
             rest = [each for each in lines[at + 1 :] if not _is_aftermath(each)]
-            goes_on = any(_GOES_ON.re.search(each) or read_bad_code(each) for each in rest)
+            if _stops_a_bar(lines, begun):  # steps after it were in stdout's buffer, which is written at exit
+                rest = [each for each in rest if not _TRAINS.re.search(each)]
+            goes_on = any(_TRAINS.re.search(each) or _ENDS_WELL.re.search(each) or read_bad_code(each) for each in rest)
             return at if len(rest) <= _LONGEST_MESSAGE and not goes_on and _EXCEPTION.re.match(line) else None
     return None
+
+
+def _stops_a_bar(lines: list[str], traceback: int) -> bool:
+    """Whether a traceback follows an unfinished bar that never moves again."""
+    bar = _BAR_COUNT.re.search(lines[traceback - 1]) if traceback else None
+    later = filter(None, map(_BAR_COUNT.re.search, lines[traceback:]))
+    return bar is not None and bar[1] != bar[2] and all(frame.groups() == bar.groups() for frame in later)
 
 
 def _is_aftermath(line: str) -> bool:

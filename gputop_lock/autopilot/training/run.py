@@ -85,9 +85,9 @@ class Run:
                 return False
             if steps != sorted(steps) or steps[-1] > (reading.counter.total or steps[-1]):
                 return False
-            for series, _ in self._series_on(reading):
-                overtakes = series is not main and series.claim_after(len(steps)) > _LEAD * main.claim
-                if overtakes or series in fed or (series.step or 0) > steps[0]:
+            line = [series for series, _ in self._series_on(reading)]
+            for series in line:
+                if self._overtakes(series, line, len(steps)) or series in fed or (series.step or 0) > steps[0]:
                     return False
                 fed.append(series)
         return True
@@ -209,13 +209,21 @@ class Run:
             news = True
             if math.isfinite(loss.value):
                 series.add([step], [loss.value], counter.unit)
-            if series.claim > (_LEAD * self._main.claim if self._main else 0):
+            if self._overtakes(series, [each for each, _ in values]):
                 self._main = series
             if series is self._main and step is None and self._loose.total:
                 self._own_bar, self._loose_step = self._loose.total, self._loose.value
         if news:
             self._check(reading, values, hidden, self.step if step is None else step)
         return news
+
+    def _overtakes(self, series: Series, line: list[Series], more_lines: int = 0) -> bool:
+        """Whether a series replaces the main one. `line` holds the series on its line, at least up to itself."""
+        main = self._main
+        if series is main or series.claim_after(more_lines) <= (_LEAD * main.claim if main else 0):
+            return False
+        # In a bar, a term that changes more often than the one before it is printed no more often.
+        return not (main and main.role is series.role and main.lines > 1 and main in line[: line.index(series)])
 
     def _check(
         self, reading: Reading, values: list[tuple[Series, float]], bad_gradient: bool, step: int | None

@@ -59,7 +59,7 @@ class Table:
         cells = _ruled(line) if self._ruled else line.split()
         for names in self._layouts:
             fits = len(cells) == len(names) or (bar and len(cells) > len(names))
-            if fits and (reading := _read_row(dict(zip(names, cells, strict=False)), bar)):
+            if fits and (reading := _read_row(_by_name(names, cells), bar)):
                 self._patience = _PATIENCE
                 return reading
         return None
@@ -68,6 +68,11 @@ class Table:
 def _ruled(line: str) -> list[str]:
     first, *others = (cell.strip(' "') for cell in _RULE.re.split(line))
     return [first.rpartition("  ")[2], *others]  # without a logger's prefix
+
+
+def _by_name(names: list[str], cells: list[str]) -> dict[str, str]:
+    """A row's cells. Of two columns named "loss", as under a heading "train | valid", the first counts."""
+    return {name: cells[names.index(name)] for name in names}
 
 
 def _is_header(names: list[str]) -> bool:
