@@ -45,6 +45,8 @@ def judge(tmp_path):
         "@app.command()\ndef go():\n    net.cuda()\napp()",
         "def go():\n    from vllm import LLM\n    LLM('a')\ngo()",
         "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'torch.distributed.run', name])",
+        "import warp_cuda\nwarp_cuda.forward(image)",
+        "from libvoxelgpu import carve\ncarve(grid)",
         "print 'Python 2'\nnet.cuda()",
         "\ufeffimport torch\r\ntorch.zeros(1).cuda()\r\n",
     ],
@@ -67,6 +69,7 @@ def test_code_that_uses_a_gpu(judge, code):
         "import tensorflow as tf\ntf.io.gfile.glob('*')",
         "import jax\nprint(jax.__version__, jax.devices())",
         "import submitit\nsubmitit.AutoExecutor('logs').submit(lambda: net.cuda())",
+        "import nvgpu\nprint(nvgpu.gpu_info())",
         "print 'net.cuda()'  # .cuda()",
     ],
 )
@@ -254,6 +257,24 @@ def test_make(judge, line, gpu):
         "k.cu": "int x;",
     }
     assert judge(line, files).gpu is gpu
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpu"),
+    [
+        ("ROOT=.\nexport TOOLS=$ROOT/vendor/fast\n", True),
+        ("TOOLS=vendor/fast\nTOOLS=vendor/plain\n", False),
+        ("TOOLS=vendor/plain\n(TOOLS=vendor/fast)\n", False),
+        ("TOOLS=vendor/plain\nTOOLS=vendor/fast true\n", False),
+        ("TOOLS=vendor/fast\nexport CUDA_VISIBLE_DEVICES=\n", False),
+        ("TOOLS=vendor/fast\nCUDA_VISIBLE_DEVICES=\n", True),
+        ("TOOLS=vendor/fast\n[ -f slow ] && export CUDA_VISIBLE_DEVICES=\n", True),
+        ("source paths.sh\nTOOLS=vendor/fast\n", True),
+    ],
+)
+def test_a_script_knows_the_variables_of_a_file_that_it_sources(judge, settings, gpu):
+    files = {"vendor/fast/mesh.py": ON_GPU, "vendor/plain/mesh.py": ON_CPU, "paths.sh": settings}
+    assert judge("bash go.sh", files | {"go.sh": ". paths.sh\npython $TOOLS/mesh.py\n"}).gpu == gpu
 
 
 def test_the_innermost_place_is_named(judge):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputop_lock.guard.classify.command import decide
 from gputop_lock.guard.classify.decision import LOCKED, Context, Decision, sum_up
+from gputop_lock.guard.classify.named import sourced_text
 from gputop_lock.guard.classify.paths import WorkingFolders
 from gputop_lock.guard.classify.variables import Variables
 from gputop_lock.guard.project import Project
@@ -59,7 +60,7 @@ def _follow(line: str, script: Script, outer: Context) -> Iterator[Step]:
         check_time(outer.deadline)
         place, scope = command.place, variables.before(command)
         words = [word.text for word in command.words]
-        start = next((at for at, word in enumerate(words) if not assignment(word)), len(words))
+        start = _program_start(words)
         if outer.scripts:  # no outer shell can fill in a script's variables for `gpulock run`
             values = variables.constants(scope)
             words = [_filled_assignment(word, values) for word in words]
@@ -87,8 +88,25 @@ def _follow(line: str, script: Script, outer: Context) -> Iterator[Step]:
         yield steps[-1]
         folders.note(argv, place.subshells, context)
         variables.note(words, argv, place)
+        if outer.scripts and argv[1:] and argv[0] in ("source", "."):
+            exports = _exports_of(sourced_text(argv[1], context), context)
+            variables.note(exports, exports, place)
         printed = _printed(argv, stdin)
         _note_files(argv, command.output, printed, outer.files)
+
+
+def _program_start(words: list[str]) -> int:
+    return next((at for at, word in enumerate(words) if not assignment(word)), len(words))
+
+
+def _exports_of(sourced: str, context: Context) -> list[str]:
+    """An `export` command that leaves the variables as a sourced file does."""
+    variables = Variables(sourced, context.environment)
+    for command in parse(sourced, context.deadline, nested=True).commands:
+        values = variables.constants(variables.before(command))
+        words = [_filled_assignment(word.text, values) for word in command.words]
+        variables.note(words, words[_program_start(words) :], command.place)
+    return ["export", *(f"{name}={value}" for name, value in variables.at_end().items() - context.environment.items())]
 
 
 def _filled_assignment(word: str, values: dict[str, str]) -> str:

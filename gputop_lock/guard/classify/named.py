@@ -140,6 +140,12 @@ def shell_script(word: str, args: Sequence[str], context: Context) -> Decision:
     return _shell_file(file, args, context) if file else Decision()
 
 
+def sourced_text(word: str, context: Context) -> str:
+    """The text of a file that a script reads with `source`, or nothing if it can't be had."""
+    file = _first_file(paths.places(word, context), context)
+    return _with_parameters(file.text[:MAX_SCRIPT_CHARACTERS], (), context.environment) if file else ""
+
+
 def _shell_file(file: File, args: Sequence[str], context: Context) -> Decision:
     text = _with_parameters(file.text[:MAX_SCRIPT_CHARACTERS], args, context.environment)
     decision = _shell_text(text, context._replace(scripts=(*context.scripts, file.path), stdin=None), file.path)

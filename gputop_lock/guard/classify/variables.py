@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gputop_lock.guard.classify.hints import hides_every_gpu
 from gputop_lock.guard.shell.parse import Command, Place
-from gputop_lock.guard.shell.words import UNKNOWN, assignment
+from gputop_lock.guard.shell.words import UNKNOWN, assignment, encode
 from gputop_lock.guard.tables import VISIBLE
 
 _DECLARERS = ("export", "declare", "typeset", "local", "readonly")
@@ -21,13 +21,12 @@ class Variables:
 
     def before(self, command: Command) -> dict[str, str]:
         """Commands must come in the line's order."""
-        for end in [end for end in self._uncertain if end <= command.words[0].start]:
-            for scope, name, earlier in reversed(self._uncertain.pop(end)):
-                if earlier is None and hides_every_gpu(scope.get(name, "")):
-                    scope.pop(name, None)
-                elif scope.get(name) != earlier:
-                    scope[name] = UNKNOWN
+        self._leave_branches(command.words[0].start)
         return self._scope(command.place.subshells)
+
+    def at_end(self) -> dict[str, str]:
+        self._leave_branches(len(encode(self._line)))
+        return self._scope(())
 
     def note(self, words: list[str], argv: list[str], place: Place) -> None:
         scope = self._scope(place.subshells)
@@ -56,6 +55,14 @@ class Variables:
     def _exports(self) -> bool:
         """Whether a bare assignment to CUDA_VISIBLE_DEVICES reaches programs. If not, it hides nothing from them."""
         return bool(re.search(rf"export +{VISIBLE}(?![\w=])|set +-\w{{0,9}}a|allexport", self._line))
+
+    def _leave_branches(self, position: int) -> None:
+        for end in [end for end in self._uncertain if end <= position]:
+            for scope, name, earlier in reversed(self._uncertain.pop(end)):
+                if earlier is None and hides_every_gpu(scope.get(name, "")):
+                    scope.pop(name, None)
+                elif scope.get(name) != earlier:
+                    scope[name] = UNKNOWN
 
     def _scope(self, subshells: tuple[int, ...]) -> dict[str, str]:
         if subshells not in self._scopes:

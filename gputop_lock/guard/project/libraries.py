@@ -35,6 +35,8 @@ TAKE_NONE = names("""
     flax.struct flax.core numba.cuda.is_available cupy.cuda.runtime cupy.show_config deepspeed.utils triton.cdiv
     paddle.dataset paddle.utils fastchat.conversation fastchat.utils vllm.SamplingParams
 """)
+# A compiled extension that is named for the GPU, as a project's own kernels are.
+_GPU_EXTENSION = r"\w+_(?:cuda|gpu)|lib\w+(?:cuda|gpu)"
 # In these, a class whose name ends in one of the words below takes a GPU.
 TRAINING_FRAMEWORKS = names("lightning pytorch_lightning lightning_fabric transformers sentence_transformers")
 TRAINER_ENDINGS = ("Trainer", "Fabric", "LightningCLI")
@@ -69,7 +71,7 @@ def listed_part(dotted: str, table: frozenset[str]) -> str | None:
 
 def takes_a_gpu(dotted: str) -> bool:
     package, last = dotted.partition(".")[0], dotted.rpartition(".")[2]
-    if package in TRAINING_FRAMEWORKS and last.endswith(TRAINER_ENDINGS):
+    if (package in TRAINING_FRAMEWORKS and last.endswith(TRAINER_ENDINGS)) or re.fullmatch(_GPU_EXTENSION, package):
         return True
     dotted = re.sub(r"^ultralytics\.YOLO\w+", "ultralytics.YOLO", dotted)
     return bool(listed_part(dotted, TAKE_A_GPU)) and not listed_part(dotted, TAKE_NONE)
