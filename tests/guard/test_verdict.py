@@ -1,5 +1,7 @@
 import gc
 import json
+import time
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -171,6 +173,13 @@ def test_a_job_beside_a_huge_command_is_found(shape):
         assert classify("torchrun main.py\n" + HUGE[shape]).gpu
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("line", ["torchrun main.py\n{}a", "{}a\ntorchrun main.py"])
+def test_a_slow_machine_still_reads_the_ends_of_a_line_of_many_commands(line, monkeypatch):
+    monkeypatch.setattr(time, "thread_time", count(step=0.0002).__next__)
+    classified = classify(line.format("a|" * 5000))
+    assert (classified.gpu, classified.complete) == (True, False)
 
 
 PIECES = [*"'\"`$(){};&|\n\\#<>= é\ud800\0", "<<E\n", "\nE\n", "python train.py", "bash -c ", "tmux new ", "eval "]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 NO_SIGN = "nothing in it points to a GPU"
 CPU_SECONDS = 0.2  # for reading a whole line
-END_CHARACTERS = 1000  # read at each end of a line that takes longer
+END_CHARACTERS, END_COMMANDS = 1000, 100  # the most that is read at each end of a line that takes longer
 _SPLIT_CHARACTERS = 20_000
 _SEPARATORS = str.maketrans("&|\n(`", ";;;;;")
 _KEYWORDS = tables.names("if then elif else fi while until do done time { } !")
@@ -67,8 +67,7 @@ def classify_parsed(
         return _within(line, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS, project, folder)
     except TooSlowError:
         pass
-    tail = re.sub(r"^[^;&|\n]*[;&|\n]+", "", line[-END_CHARACTERS:])
-    for end in (tail, line[:END_CHARACTERS]):
+    for end in _ends(line):
         try:
             classified = _within(end, extra_patterns, skip_patterns, lock_folder, CPU_SECONDS / 2)
         except TooSlowError:
@@ -76,6 +75,12 @@ def classify_parsed(
         if classified.gpu:
             return classified._replace(jobs=(), steps=(), complete=False)
     return Classification(False, "too large to read in full, and neither end points to a GPU", complete=False)
+
+
+def _ends(line: str) -> tuple[str, str]:
+    """The line's last commands, without one that is cut off, and its first."""
+    head, tail = (re.findall(r"[^;&|\n]*[;&|\n]+|.+", end) for end in (line[:END_CHARACTERS], line[-END_CHARACTERS:]))
+    return "".join((tail[1:] or tail)[-END_COMMANDS:]), "".join(head[:END_COMMANDS])
 
 
 def _within(
