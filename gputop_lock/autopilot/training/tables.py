@@ -47,7 +47,7 @@ class Table:
         """Opens a table if the line names a counter and a loss as columns."""
         line = _LIST.re.sub("-", line)  # as in the rows, so that both have as many cells
         for ruled, layouts in ((True, [_ruled(line)]), (False, [line.split(), _GAP.re.split(line.strip())])):
-            usable = [names for names in layouts if _is_header(names)]
+            usable = [_without_repeats(names) for names in layouts if _is_header(names)]
             if usable:
                 self._layouts, self._ruled, self._patience = usable, ruled, _PATIENCE
                 return
@@ -59,7 +59,7 @@ class Table:
         cells = _ruled(line) if self._ruled else line.split()
         for names in self._layouts:
             fits = len(cells) == len(names) or (bar and len(cells) > len(names))
-            if fits and (reading := _read_row(_by_name(names, cells), bar)):
+            if fits and (reading := _read_row(dict(zip(names, cells, strict=False)), bar)):
                 self._patience = _PATIENCE
                 return reading
         return None
@@ -70,9 +70,9 @@ def _ruled(line: str) -> list[str]:
     return [first.rpartition("  ")[2], *others]  # without a logger's prefix
 
 
-def _by_name(names: list[str], cells: list[str]) -> dict[str, str]:
-    """A row's cells. Of two columns named "loss", as under a heading "train | valid", the first counts."""
-    return {name: cells[names.index(name)] for name in names}
+def _without_repeats(names: list[str]) -> list[str]:
+    """Of two columns named "loss", as under a heading "train | valid", only the first keeps its name."""
+    return ["" if name in names[:at] else name for at, name in enumerate(names)]
 
 
 def _is_header(names: list[str]) -> bool:
