@@ -24,6 +24,11 @@ def is_open(booking: Booking, machine: Machine) -> bool:
     )
 
 
+def is_near(booking: Booking, now: float) -> bool:
+    """Whether the slot has yet to begin, and its cards already go only to jobs that end in time."""
+    return 0 < booking.at - now <= GUARDED_SECONDS
+
+
 def _waits_for(job: Job, booking: Booking) -> bool:
     return job.uid == booking.uid and not job.stalled and len(set(job.gpus).intersection(booking.gpus)) >= job.count
 
@@ -46,7 +51,7 @@ def booking_in_the_way(job: Job, gpu: Gpu, machine: Machine) -> Obstacle | None:
             continue
         if is_open(booking, machine):
             return Obstacle("booked", users=(booking.user,), seconds=booking.until)
-        if 0 < booking.at - terms.now <= GUARDED_SECONDS and terms.now + _length(job, gpu, machine) > booking.at:
+        if is_near(booking, terms.now) and terms.now + _length(job, gpu, machine) > booking.at:
             return Obstacle("booked_soon", users=(booking.user,), seconds=booking.at)
     return None
 
@@ -57,7 +62,7 @@ def _length(job: Job, gpu: Gpu, machine: Machine) -> float:
     In its user's own slot, a job with neither is trusted to keep to the slot, or the next booking would void this one.
     """
     seconds, basis = guess(job, machine.terms)
-    if basis == "history":
+    if basis == "history" and not (job.batch and job.time_limit):  # a batch's past runs were of other tasks
         return seconds
     if not job.time_limit and gpu.uuid in booked_for(job.uid, machine):
         return 0.0

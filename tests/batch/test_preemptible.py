@@ -5,6 +5,7 @@ import pytest
 from gputop_lock.batch.outlook import Durations, Outlook, grant_ends_at, has_time_for_more
 from tests.batch.runs import gated, noted, reasons, states
 from tests.support import wait_for
+from tests.support.machine import ML1
 
 # Its first attempt saves on USR1, and fails. Later ones succeed if they find what it saved.
 SAVES = """echo "$GPULOCK_TASK $GPULOCK_ATTEMPT" >>"$WORK/starts"; [ -e checkpoint ] && exec echo "loss 0.5"
@@ -110,6 +111,27 @@ def test_tasks_with_a_short_limit_use_the_cards_that_are_kept_for_short_jobs(run
     report = runs.end(runner)
     assert runs.starts == [("a", "1"), ("b", "1"), ("full", "1"), ("endless", "0"), ("long", "0")]
     assert [batch["tasks"] for batch in report["batches"]] == [["a", "b"], ["full"], ["endless", "long"]]
+
+
+@pytest.mark.parametrize("policy", ["", 'max_time = "5m"', '[short]\ndevices = [1]\ntime = "3h"'])
+def test_tasks_that_end_before_a_colleagues_booking_use_its_card(runs, machine, policy):
+    machine.driver.gpus(2)
+    machine.policy(policy)
+    machine.hold("--devices", "1", "--time", "5m").running()
+    booking = machine.gpulock("reserve", "--at", "+1h", "--time", "5m", "--devices", "0", uid=ML1)
+    assert booking.returncode == 0
+    report = runs.manifest(noted("a", time="5m"), noted("b", time="5m")).run()
+    assert runs.starts == [("a", "0"), ("b", "0")] and set(states(report).values()) == {"done"}
+
+
+def test_a_task_that_would_outlast_the_start_of_a_booking_waits_and_a_shorter_one_passes_it(runs, one_gpu):
+    booking = one_gpu.gpulock("reserve", "--at", "+1h", "--time", "1h", uid=ML1).stdout.strip()
+    runner = runs.manifest(noted("long", time="2h"), noted("short", time="5m")).start()
+    runs.await_starts(1)
+    wait_for(lambda: any("booked by" in job["reason"] for job in one_gpu.status()["waiting"]))
+    assert runs.started == ["short"]
+    assert one_gpu.gpulock("cancel", booking, uid=ML1).returncode == 0
+    assert [batch["tasks"] for batch in runs.end(runner)["batches"]] == [["short"], ["long"]]
 
 
 def test_a_sweeps_short_trials_use_those_cards_too(runs, one_gpu):

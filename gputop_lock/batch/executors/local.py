@@ -25,10 +25,12 @@ from gputop_lock.locks.tickets import new_id
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.monitor.monitor import Monitor
 from gputop_lock.records import switch
+from gputop_lock.scheduling.booked import is_near
 from gputop_lock.scheduling.policy import Policy
 from gputop_lock.scheduling.request import Request, resolve
 
 _MOST_AT_ONCE = 256  # small sharing tasks could otherwise start by the thousand
+_SPARE_SECONDS = 60  # so that a task reaches its own limit before its grant's
 
 
 class LocalExecutor:
@@ -106,13 +108,14 @@ class LocalExecutor:
             return Choice(None)
         if unguarded:
             return Choice(wanted[0].untimed)
-        policy = self._monitor.terms.policy_file.policy
-        wanted = list(dict.fromkeys(self._grant_for(needs, policy) for needs in wanted))
+        # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
+        machine = self._monitor.machine_of(self._monitor.snapshot(events=False))
+        terms = machine.terms
+        is_booked = any(each.uid != os.geteuid() and is_near(each, terms.now) for each in terms.bookings)
+        wanted = list(dict.fromkeys(self._grant_for(needs, terms.policy, is_booked) for needs in wanted))
         standing = [pool.waiting[1]] if pool.waiting and pool.waiting[1] in wanted else []
         candidates = {needs: self._job(needs) for needs in (*shortlist(wanted, self._settings.min_free), *standing)}
-        # With full patience: a worker that was forked in the middle of a driver call could inherit its locks.
-        snapshot = self._monitor.snapshot(events=False)
-        return place(candidates, pool, self._monitor.machine_of(snapshot))
+        return place(candidates, pool, machine)
 
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
         if not needs.gpus:
@@ -122,12 +125,13 @@ class LocalExecutor:
         life.admit(meanwhile)
         return GrantedSlot(life)
 
-    def _grant_for(self, needs: Needs, policy: Policy) -> Needs:
-        """A grant has a limit of its own only where that opens the cards that are kept for short jobs."""
-        short = needs._replace(time=policy.short_time) if policy.short_devices else None
-        if short is None or self._spec.stopping.preemptible or (policy.max_time or math.inf) <= policy.short_time:
+    def _grant_for(self, needs: Needs, policy: Policy, is_booked: bool = False) -> Needs:
+        """A grant has a limit of its own only where that opens cards: those for short jobs, or those booked soon."""
+        if needs.time is None or self._spec.stopping.preemptible:
             return needs.untimed
-        return short if short.has_time_for(needs) else needs.untimed
+        is_short = policy.short_devices and needs.time <= policy.short_time
+        limit = min(policy.short_time if is_short else math.inf, needs.time + _SPARE_SECONDS if is_booked else math.inf)
+        return needs._replace(time=limit) if limit < (policy.max_time or math.inf) else needs.untimed
 
     def _job(self, needs: Needs) -> Job:
         """As the queue would see it. Raises UsageError for needs that this machine can never meet."""

@@ -147,7 +147,7 @@ class GrantedSlot(TaskSlot):
             return False
         if not (limit and outcomes):
             return True
-        if life.spec.limits.time:  # a grant for short tasks, which must not cut one off before its own limit
+        if life.spec.limits.time:  # a grant with a limit of its own, which must not cut one off before its own limit
             return (task.time_limit or limit) <= life.seconds_left()
         so_far = [each.seconds or 0.0 for each in outcomes]
         return not needs_whole_grant and has_time_for_more(life.seconds_left(), limit, so_far)
