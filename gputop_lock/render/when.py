@@ -1,5 +1,6 @@
 """Times and lengths in words, each with how far it can be trusted."""
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -30,11 +31,27 @@ def rough_span(seconds: float) -> str:
     return format_duration(seconds) if seconds < 59.5 else format_span(60 * round(seconds / 60))
 
 
+def next_minute(seconds: float) -> int:
+    """Rounds a latest time or a longest span up to the minute, so that it is never understated."""
+    return 60 * math.ceil(seconds / 60)
+
+
+def longest_span(seconds: float) -> str:
+    """Like `rough_span`, but rounded up."""
+    return rough_span(math.ceil(seconds) if seconds < 60 else next_minute(seconds))
+
+
+def _latest(at: float, now: float) -> str:
+    return f"within {longest_span(at - now)}" if at - now < 600 else f"by {clock(next_minute(at), now)}"
+
+
 def length_of(job: Job) -> str:
     """For a column: a limit is marked as one, and a guess from other commands as doubtful."""
     if job.length is None:
         return "?"
-    return {"limit": "≤{}", "user": "~{}?"}.get(job.length_by or "", "~{}").format(rough_span(max(1.0, job.length)))
+    if job.length_by == "limit":
+        return f"≤{longest_span(job.length)}"
+    return f"~{rough_span(max(1.0, job.length))}" + "?" * (job.length_by == "user")
 
 
 def end_of(holder: Job, now: float) -> str:
@@ -49,8 +66,7 @@ def end_of(holder: Job, now: float) -> str:
 def start_words(at: float, basis: Basis | None, now: float) -> str:
     """To follow "starts". A start that rests on a limit is the latest, and not an expectation."""
     if basis in LATEST:
-        latest = f"by {clock(at, now)}" if at - now >= 600 else f"within {rough_span(at - now)}"
-        return f"{latest}, going by limits" if basis == "limit" else f"{latest}, or sooner"
+        return _latest(at, now) + ", going by limits" * (basis == "limit")
     return about(at, now) + ", at a rough guess" * (basis == "user")
 
 
@@ -70,14 +86,10 @@ def short_start(waiter: Job, now: float) -> str:
         return ""
     if (left := waiter.starts_at - now) < 1:
         return "now"
-    doubt = "?" * (waiter.starts_by == "user")
-    if left < 600:
-        return f"within {rough_span(left)}" if waiter.starts_by in LATEST else f"in ~{rough_span(left)}{doubt}"
-    return (
-        f"by {clock(waiter.starts_at, now)}"
-        if waiter.starts_by in LATEST
-        else f"~{clock(waiter.starts_at, now)}{doubt}"
-    )
+    if waiter.starts_by in LATEST:
+        return _latest(waiter.starts_at, now)
+    expected = f"in ~{rough_span(left)}" if left < 600 else f"~{clock(waiter.starts_at, now)}"
+    return expected + "?" * (waiter.starts_by == "user")
 
 
 def has_a_gpu_now(snapshot: Snapshot) -> bool:

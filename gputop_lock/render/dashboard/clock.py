@@ -3,6 +3,8 @@
 import time
 from functools import lru_cache
 
+from gputop_lock.render.when import next_minute
+
 _SOON_SECONDS = 600
 _DAY = 86400
 
@@ -14,8 +16,8 @@ def clock(at: float, now: float) -> str:
 
 
 def clock_by(at: float, now: float) -> str:
-    """The clock for a latest time, rounded up to the minute so that it is never too early."""
-    return clock(at + 59, now)
+    """The clock for a latest time."""
+    return clock(next_minute(at), now)
 
 
 def moment(at: float, now: float, about: str = "") -> str:
