@@ -76,7 +76,7 @@ class Console(Narrator):
 
     def refusal(self, life: Lifecycle, reason: Reason) -> tuple[str, str]:
         limits = life.spec.limits
-        advice = advice_for(reason, bool(life.spec.request.share), limits.time is not None)
+        advice = advice_for(reason, bool(life.spec.request.share), limits.time is not None, life.spec.kind == "run")
         snapshot = life.monitor.glance(1)
         start = life.asked and start_of(life.asked, life.monitor.machine_of(snapshot))
         wait = round((limits.wait or 0) + life.waited_before, 1) if life.waited_before else limits.wait

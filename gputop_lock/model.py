@@ -153,8 +153,8 @@ class Progress(NamedTuple):
 
     @property
     def curve_ends_at(self) -> int | None:
-        """After a NaN the steps go on without the curve."""
-        return None if self.verdict == "nan" else self.step
+        """After a NaN the steps go on without the curve. Beside a `note` they may count only one epoch."""
+        return None if self.verdict == "nan" or self.note else self.step
 
     @property
     def verdict(self) -> str:
@@ -347,6 +347,7 @@ class Event(NamedTuple):
     portion: float | None = None  # a sharing job's
     step: int | None = None  # its last
     loss: float | None = None
+    batch: str = ""  # the run that it worked for
 
     @property
     def title(self) -> str:

@@ -13,13 +13,15 @@ def wrong(value: object, allowed: str) -> UsageError:
     return UsageError(f"must be {allowed}, not {clean(repr(value), 60)}")
 
 
-def guess(name: str, known: Iterable[str], listing: str) -> str:
-    """The likeliest of `known`, or all of them after the words `listing`."""
+def guess(name: str, known: Iterable[str], listing: str, form: str = "{}") -> str:
+    """The likeliest of `known`, put in `form`, or all of them after the words `listing`."""
     from difflib import get_close_matches  # only after a mistake
 
     by_lower = {each.lower(): each for each in known}
     close = get_close_matches(name[:100].lower(), by_lower, 1, 0.65)
-    return clean(f"did you mean {by_lower[close[0]]}?" if close else f"{listing} {', '.join(by_lower.values())}")
+    if close:
+        return clean(f"did you mean {form.format(by_lower[close[0]])}?")
+    return clean(f"{listing} {', '.join(by_lower.values())}")
 
 
 def whole(low: int, high: int, unit: str = "") -> Callable[[Any], int]:

@@ -19,7 +19,7 @@ from gputop_lock.stored.recipe import apart_from
 
 
 def dry_run(spec: JobSpec, conditions: Conditions, monitor: Monitor, stored: bool) -> Offer:
-    """Raises UsageError for a request that `run` would refuse. A delayed job's times are those of one that is ready."""
+    """Raises GpulockError for what `run` would refuse. A delayed job's times are those of one that is ready."""
     snapshot = monitor.glance()
     found = readiness(conditions, snapshot.at, snapshot.at, Awaited(Catalog(monitor.board)).end_of)
     if found.doomed:
@@ -39,6 +39,7 @@ def _when_ready(spec: JobSpec, monitor: Monitor, snapshot: Snapshot, stored: boo
     environment = apart_from(monitor.board.claim(host.id), environment) if host else environment
     if not snapshot.enabled and not spec.separate:
         return _at_once(", unlocked: the lock is off for you")._replace(wait=None, crowding=_crowding(snapshot))
+    monitor.folders.prepare()
     asked = resolve(spec.request, snapshot.gpus, monitor.settings, environment.get("CUDA_VISIBLE_DEVICES"))
     job, machine = asked.of(spec.ticket().job, monitor.settings)._replace(stored=stored), monitor.machine_of(snapshot)
     machine.terms.policy.require(job, snapshot.gpus)

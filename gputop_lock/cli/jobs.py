@@ -5,11 +5,14 @@ import time
 from itertools import chain
 
 from gputop_lock.base.folders import Folders
+from gputop_lock.base.text import plural
 from gputop_lock.base.units import parse_duration
 from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.cli.terminal import terminal_columns
 from gputop_lock.config import load_settings
 from gputop_lock.errors import EXIT_FAILED
+from gputop_lock.jobs.bookings import own_bookings
+from gputop_lock.jobs.notices import say
 from gputop_lock.locks.board import Board
 from gputop_lock.model import JobRecord
 from gputop_lock.monitor.offline import host_name
@@ -38,6 +41,9 @@ def main(args: argparse.Namespace) -> int:
         records = sorted(chain(*by_host.values()), key=lambda record: record.submitted)
         is_filtered_out = not records and (args.only or args.failed)
         print("No such jobs." if is_filtered_out else jobs_text(records, time.time(), terminal_columns(), args.all))
+        if not (args.host or args.only or args.failed) and (booked := own_bookings(Folders.locate())):
+            sys.stdout.flush()
+            say(f"you have {plural(len(booked), 'booking')}, which `gpulock status` shows")
     return 0 if is_whole else EXIT_FAILED
 
 

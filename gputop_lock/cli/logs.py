@@ -82,7 +82,7 @@ def print_log(
 
 
 def _find_job(catalog: Catalog, word: str) -> str:
-    job_id, uid = catalog.find(word, "detached job of yours")
+    job_id, uid = catalog.find(word, "detached job")
     if uid != os.geteuid():
         raise UsageError(f"job {job_id} belongs to {user_name(uid)}, so there is no log for you to read")
     if not (catalog.entry(job_id) or job_id in catalog.logged):

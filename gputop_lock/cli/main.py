@@ -78,7 +78,8 @@ def _unknown(verb: str) -> str:
     from gputop_lock.base.checks import guess
     from gputop_lock.base.text import clean
 
-    hint = guess(verb, VERBS, "to run a program, write `gpulock run -- PROGRAM`; the commands are")
+    listing = "to run a program, write `gpulock run -- PROGRAM`; the commands are"
+    hint = guess(verb, VERBS, listing, "`gpulock {}`")
     if instead := next((ours for ours, others in OTHER_NAMES.items() if verb in others), None):
         hint = f"did you mean `{instead}`?"
     return f"unknown command '{clean(verb, 40)}'; {hint}"

@@ -15,5 +15,7 @@ def configure(parser: Parser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     gpus = drain(Folders.locate(), [name for each in args.devices for name in each], None)
-    say(f"GPU {index_ranges([gpu.label for gpu in gpus])} back in service")
+    say(
+        f"GPU {index_ranges([gpu.label for gpu in gpus])} back in service" if gpus else "none of those GPUs was drained"
+    )
     return 0

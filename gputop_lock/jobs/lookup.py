@@ -55,7 +55,7 @@ def find_id(
     named = {each for each, ticket in live.items() if ticket.job.name == word and ticket.job.uid == os.geteuid()}
     named = {each for each in named if not live[each].job.batch} or named  # a detached batch, and not its workers
     if not named:
-        ended = ({} if matches else also_named(word)) | _ended_named(word, folders)
+        ended = _ended_named(word, folders, {} if matches else also_named(word))
         if len(ended) > 1 and not matches:
             last = max(ended, key=ended.__getitem__)
             raise UsageError(
@@ -78,11 +78,16 @@ def _only(word: str, matches: set[str]) -> str | None:
     return next(iter(matches), None)
 
 
-def _ended_named(name: str, folders: Folders) -> dict[str, float]:
-    ended = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
-    return {each.job: each.at for each in ended if each.kind != "alert" and each.job}
+def _ended_named(name: str, folders: Folders, others: dict[str, float]) -> dict[str, float]:
+    """Adds the ledger's jobs of that name to `others`. A batch's workers count only where there is no other job."""
+    events = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
+    ended = [each for each in events if each.kind != "alert" and each.job]
+    whole = others | {each.job: each.at for each in ended if not each.batch}
+    return whole or {each.job: each.at for each in ended}
 
 
 def no_such_job(word: str, among: str, lister: str = "jobs") -> NoSuchJobError:
     hint = "for one on another host, add --host" if re.fullmatch(".+:.+", word) else f"`gpulock {lister}` lists them"
-    return NoSuchJobError(f"no {among} has an id that starts with '{clean(word, 40)}', or that name; {hint}")
+    return NoSuchJobError(
+        f"no {among} has an id that starts with '{clean(word, 40)}', and none of yours has that name; {hint}"
+    )

@@ -203,7 +203,8 @@ class Waiter:
             return Place(1)
         waiters, claims = self._everyone(), self._board.live_claims()
         machine = self._machine(claims, waiters)
-        number = 1 + [job.turn for job in in_order(machine, projected=True)].index(self._job.turn)
+        order = sorted(in_order(machine, projected=True), key=lambda job: job.delay is not None)  # as `status` has it
+        number = 1 + [job.turn for job in order].index(self._job.turn)
         if number > MOST_ROUNDS:
             return Place(number)
         if not all(map(machine.holders, machine.gpus.values())):  # processes outside the lock may have the others

@@ -59,7 +59,8 @@ def run_checks(folders: Folders) -> Iterator[Check]:
     yield from _driver(reading, settings)
     yield from _persistence(reading, time.monotonic() - began)
     yield from _policy(folders, reading)
-    yield from _files(folders, reading)
+    if os.path.lexists(folders.state.path):
+        yield from _files(folders, reading)
     yield from _surroundings(folders)
     with suppress(OSError, GpulockError):
         when = time.strftime("%F %R", time.localtime(os.stat(failures_log()).st_mtime))
@@ -81,10 +82,10 @@ def _policy(folders: Folders, reading: Reading) -> Iterator[Check]:
     else:
         yield Check("ok", "policy", "no file; there is fair share and no limit")
     yield from (Check("problem", "policy", fault, "correct that file") for fault in found.faults)
-    yield from (Check("note", "policy", f"warning: {warning}") for warning in found.warnings)
+    yield from (Check("note", "policy", warning) for warning in found.warnings)
     for name in found.policy.short_devices if reading.gpus else ():
         if not any(map(found.policy._replace(short_devices=(name,)).is_for_short_jobs, reading.gpus)):
-            yield Check("note", "policy", f"warning: [short] devices names GPU {name}, and there is none such here")
+            yield Check("note", "policy", f"[short] devices names GPU {name}, and there is none such here")
     drains = read_drains(folders, admins(found.policy, folders))
     for gpu in (gpu for gpu in reading.gpus if gpu.uuid in drains):
         yield Check("note", "policy", f"GPU {gpu.label} is drained: {drains[gpu.uuid]}", f"gpulock undrain {gpu.label}")
@@ -159,9 +160,11 @@ def _state_folder(folders: Folders) -> Iterator[Check]:
         cause = (
             describe(error) if isinstance(error, OSError) else f"the state folder is unusable: {describe(error.cause)}"
         )
-        mend = (
-            f"have its owner or root run `chmod 1777 {path} {path}/waiting {path}/jobs`, or remove what is in the way"
-        )
+        needed = shlex.join(each.path for each in (folders.state, folders.waiting, folders.jobs))
+        if os.path.lexists(path):
+            mend = f"have its owner or root run `chmod 1777 {needed}`, or remove what is in the way"
+        else:
+            mend = f"have root run `install -d -m 1777 {needed}`"
         yield Check("problem", "folder", cause, f"{mend}; or give everyone the same other GPULOCK_DIR, on a local disk")
         return
     found = os.stat(path)

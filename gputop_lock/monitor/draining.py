@@ -12,7 +12,7 @@ from gputop_lock.errors import GpulockError, UsageError
 from gputop_lock.model import Event, Gpu
 from gputop_lock.monitor.hardware import Hardware
 from gputop_lock.records import ledger
-from gputop_lock.records.drains import set_drained
+from gputop_lock.records.drains import read_drains, set_drained
 from gputop_lock.records.policy_file import PolicyReader, admins
 from gputop_lock.scheduling.request import find_gpu
 
@@ -20,7 +20,7 @@ ALL = "all"
 
 
 def drain(folders: Folders, names: Sequence[str], reason: str | None) -> list[Gpu]:
-    """Drains the named cards with their MIG instances, or without a reason puts them back. Returns them."""
+    """Drains the named cards with their MIG instances, or without a reason puts the drained ones back. Returns them."""
     folders.prepare()
     gpus = Hardware(folders).read_for_a_grant().gpus
     allowed = admins(PolicyReader(folders).read().policy, folders)
@@ -31,6 +31,10 @@ def drain(folders: Folders, names: Sequence[str], reason: str | None) -> list[Gp
         raise UsageError("no GPU is known here: `gpulock doctor` may say why")
     named = gpus if ALL in names else [find_gpu(name, gpus) for name in names]
     chosen = [gpu for gpu in gpus if gpu in named or any(each.split and each.index == gpu.index for each in named)]
+    if reason is None:
+        drained = read_drains(folders, allowed)
+        if not (chosen := [gpu for gpu in chosen if gpu.uuid in drained]):
+            return []
     if nameless := next((gpu for gpu in chosen if not gpu.uuid), None):
         raise GpulockError(f"GPU {nameless.label} can't tell its UUID, by which a drain is remembered")
     try:

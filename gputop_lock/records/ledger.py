@@ -47,6 +47,7 @@ def event_for(job: Job, kind: EventKind, cause: str) -> Event:
     return event._replace(
         cwd=job.cwd,
         digest=job.digest,
+        batch=job.batch,
         job_kind=None if job.kind == "run" else job.kind,
         portion=job.portion if job.portion < 1 else None,
     )
@@ -161,6 +162,7 @@ def decode_event(line: bytes, uid: int) -> Event | None:
         min(1.0, fields.number("portion") or 0) or None,
         fields.whole("step"),
         fields.signed("loss"),
+        fields.text("batch", 20),
     )
 
 

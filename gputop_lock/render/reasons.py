@@ -17,7 +17,7 @@ _WORDS = {
     "max_gpus": "the policy now allows a user only {gpus}",
     "max_time": "the policy now allows a --time of only {span}",
     "booked": "booked by {who} until {clock}",
-    "booked_soon": "booked by {who} from {clock}: a --time that ends by then would let it start, or --preemptible",
+    "booked_soon": "booked by {who} from {clock}: it needs a --time that ends by then, or --preemptible",
     "blocked": "blocked by something outside the lock",
     "held": "held by {who}",
     "shared": "shared by {who}",

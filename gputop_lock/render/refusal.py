@@ -30,8 +30,8 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str, 
     return "\n".join([*lines, *own_reservations(snapshot.running, snapshot.viewer_uid), advice])
 
 
-def advice_for(reason: Reason, shares: bool, has_limit: bool) -> str:
-    advice = "Leave out --wait to queue for it, or add --detach to queue in the background."
+def advice_for(reason: Reason, shares: bool, has_limit: bool, can_detach: bool) -> str:
+    advice = f"Leave out --wait to queue for it{', or add --detach to queue in the background' * can_detach}."
     kinds = {obstacle.kind for obstacle in reason}
     outside = kinds & {"outside", "unlisted"}
     if "user_limit" in kinds:

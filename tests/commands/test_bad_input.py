@@ -10,7 +10,7 @@ from gputop_lock.cli.verbs import VERBS
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("rnu -- true", "did you mean run?"),
+        ("rnu -- true", "did you mean `gpulock run`?"),
         ("python train.py", "gpulock run -- PROGRAM"),
         ("release", "`gpulock cancel`"),
         ("run", "no command"),

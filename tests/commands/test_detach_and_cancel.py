@@ -133,7 +133,7 @@ def test_my_live_jobs_go_by_their_names_too(machine):
 def test_a_colleagues_job_does_not_go_by_its_name(machine):
     machine.hold(name="train", uid=ML1).running()
     for verb in ("wait", "logs", "cancel"):
-        assert "or that name" in machine.gpulock(verb, "train", uid=ML2).stderr
+        assert "and none of yours has that name" in machine.gpulock(verb, "train", uid=ML2).stderr
 
 
 def test_an_unknown_or_ambiguous_id_is_an_error(machine):
@@ -174,3 +174,20 @@ def test_my_detached_jobs_are_listed_and_all_of_mine_can_be_cancelled_at_once(on
     assert one_gpu.gpulock("cancel", "--all", uid=ML1).returncode == 0
     status = one_gpu.status()
     assert ([job["name"] for job in status["running"]], status["waiting"]) == ([theirs.name], [])
+
+
+def test_an_ended_batch_goes_by_its_name_which_its_workers_share(machine):
+    (machine.work / "tasks.txt").write_text("true\nexit 3\n")
+    first = machine.gpulock("batch", "tasks.txt", "--detach", "--max-batch-size", "1").stdout.strip()
+    assert machine.gpulock("wait", first).returncode == 1
+    assert "1 done, 1 failed" in machine.gpulock("logs", "tasks.txt").stdout
+    second = machine.gpulock("rerun", "tasks.txt").stdout.strip()
+    assert machine.gpulock("wait", second).returncode == 1
+    said = machine.gpulock("logs", "tasks.txt").stderr
+    assert f"2 ended jobs of yours were named 'tasks.txt'; the last to end was {second}" in said
+
+
+@pytest.mark.parametrize("option", ["--all", "--waiting"])
+def test_cancel_says_so_when_it_finds_nothing(machine, option):
+    done = machine.gpulock("cancel", option)
+    assert done.returncode == 0 and "nothing of yours to cancel" in done.stderr

@@ -29,3 +29,14 @@ def test_each_problem_comes_with_its_mend(machine, spoil, finding, mend):
     spoil(machine)
     done = machine.gpulock("doctor")
     assert done.returncode == 1 and finding in done.stdout and mend in done.stdout
+
+
+def test_a_folder_that_cannot_be_made_gets_the_command_that_makes_it(machine):
+    (closed := machine.work / "srv").mkdir()
+    closed.chmod(0o755)
+    there = {"uid": ML1, "env": {"GPULOCK_DIR": str(closed / "gpu lock")}}
+    done = machine.gpulock("doctor", **there)
+    assert done.returncode == 1 and "chmod" not in done.stdout
+    assert machine.gpulock("run", "--dry-run", **there).returncode == 125
+    assert machine.call("sh", "-c", done.stdout.split("`")[1]).returncode == 0
+    assert machine.gpulock("doctor", **there).returncode == 0

@@ -110,3 +110,10 @@ def test_the_manuals_cell_gives_a_bare_python_a_gpu_until_it_exits(machine):
     waiter = machine.hold("--devices", "1").queued()
     kernel.communicate("\n")
     waiter.running()
+
+
+def test_only_a_refused_run_is_told_of_detach(one_gpu):
+    one_gpu.hold(uid=ML1).running()
+    assert "add --detach" in one_gpu.gpulock("run", "--wait", "0", "--", "true").stderr
+    said = one_gpu.gpulock("reserve", "--wait", "0", "--time", "1h").stderr
+    assert "Leave out --wait" in said and "--detach" not in said

@@ -11,6 +11,7 @@ from gputop_lock.render.dashboard.clock import clock, moment
 from gputop_lock.render.dashboard.scene import Extras
 from gputop_lock.render.dashboard.view import Page
 from gputop_lock.render.hosts import free_gpus
+from gputop_lock.render.when import length_of, short_start, start_words
 from tests.dashboard.machines import NOW, gpu, job, line_with, machine, planned_machine, sample, screen_of
 
 
@@ -170,3 +171,26 @@ def test_an_ended_job_has_its_folder_last_step_and_clock_times():
 
 def test_the_log_says_that_a_job_gave_way():
     assert "← you filler · gave way, queued again" in screen_of(planned_machine())
+
+
+@pytest.mark.parametrize("basis", ["limit", "partial"])
+@pytest.mark.parametrize(("left", "shown"), [(1200, 1200), (1200.5, 1260), (1201, 1260), (1259, 1260)])
+def test_a_latest_start_is_rounded_up_alike_on_the_dashboard_and_in_text(basis, left, shown):
+    waiter = job("next", 0, starts_at=NOW + left, starts_by=basis)
+    assert f"starts by {at(shown)}" in queue_of(machine(gpus=(gpu(0),), waiting=(waiter,)))
+    assert short_start(waiter, NOW) == f"by {at(shown)}"
+    assert start_words(waiter.starts_at, basis, NOW).partition(",")[0] == f"by {at(shown)}"
+
+
+@pytest.mark.parametrize(("left", "shown"), [(9.2, "10s"), (59.2, "1m"), (61, "2m"), (120, "2m"), (599, "10m")])
+def test_a_longest_wait_or_length_is_rounded_up(left, shown):
+    waiter = job("next", 0, starts_at=NOW + left, starts_by="partial", length=left, length_by="limit")
+    assert short_start(waiter, NOW) == start_words(NOW + left, "partial", NOW) == f"within {shown}"
+    assert length_of(waiter) == f"≤{shown}"
+
+
+@pytest.mark.parametrize(("note", "end"), [("", "step 46"), ("246 steps in 3 epochs", "last")])
+def test_the_loss_curve_does_not_end_at_a_step_that_counts_only_an_epoch(note, end):
+    progress = Progress(step=46, loss=1.0, curve=(3.0, 2.0, 1.0), note=note)
+    snapshot = machine(gpus=(gpu(0),), running=(job("vit", 0, progress=progress),))
+    assert re.search(f"half-way +{end}", screen_of(snapshot, page=Page("job", "vit")))

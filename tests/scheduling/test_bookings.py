@@ -116,3 +116,9 @@ def test_its_owner_is_told_when_a_new_policy_rules_a_booking_out(machine):
     [problem] = (mine := machine.status(uid=ML1))["problems"]
     assert booking in problem and "max_time is 1h" in problem and mine["bookings"] == []
     assert machine.status(uid=ML2)["problems"] == []
+
+
+def test_jobs_points_to_my_bookings(machine):
+    booked(machine, "+1h")
+    assert "1 booking, which `gpulock status` shows" in machine.gpulock("jobs", uid=ML1).stderr
+    assert not machine.gpulock("jobs", uid=ML2).stderr + machine.gpulock("jobs", "--json", uid=ML1).stderr

@@ -64,7 +64,7 @@ def test_in_its_last_day_they_go_only_to_jobs_that_end_in_time():
         for each in (job(time_limit=HOUR), job(cmd="quick"), job(preemptible=True), job(uid=THIRD))
     )
     refused = decide(job(cmd="other"), state)
-    assert "a --time that ends by then would let it start" in in_words(refused.reason) and refused.aside
+    assert "it needs a --time that ends by then" in in_words(refused.reason) and refused.aside
     assert start_of(job(), state).at == NOW + 4 * HOUR
 
 

@@ -205,3 +205,22 @@ def test_all_cards_can_be_drained_at_once(machine):
 def test_a_few_bare_seconds_in_the_policy_get_a_warning(machine):
     machine.policy("max_time = 3")
     assert "max_time = 3 means 3 seconds" in machine.gpulock("doctor").stdout
+
+
+def test_undrain_names_and_logs_only_the_cards_that_were_drained(machine):
+    assert machine.gpulock("drain", "2").returncode == 0
+    assert machine.gpulock("undrain", "all").stderr == "gpulock: GPU 2 back in service\n"
+    again = machine.gpulock("undrain", "2")
+    assert (again.returncode, again.stderr) == (0, "gpulock: none of those GPUs was drained\n")
+    assert [each.cause for each in machine.events(alerts=True) if "back" in each.cause] == [
+        "root put GPU 2 back in service"
+    ]
+
+
+def test_a_waiters_place_leaves_out_those_who_are_not_ready_as_status_does(one_gpu):
+    one_gpu.record(ML2, seconds=9000)
+    one_gpu.hold(uid=ML3).running()
+    assert one_gpu.gpulock("run", "--detach", "--hold", "--", "true", uid=ML1).returncode == 0
+    wait_for(lambda: one_gpu.status()["waiting"])
+    waiter = one_gpu.hold(uid=ML2).queued()
+    assert one_gpu.status()["waiting"][0]["name"] == waiter.name and "#1 in the queue" in waiter.reason
