@@ -54,8 +54,11 @@ def addressed(sentence: str, login: str) -> str:
     if not login or login not in sentence:
         return sentence
     name, letter = re.escape(login), _LOGIN_LETTER
-    sentence = re.sub(rf"\b((?:held|shared|lock) by (?:{letter}+, )*){name}(?!{letter})", r"\1you", sentence)
+    sentence = re.sub(
+        rf"\b((?:held|shared|reserved|booked|lock) by (?:{letter}+, )*){name}(?!{letter})", r"\1you", sentence
+    )
     sentence = re.sub(rf"\ba job of {name}(?!{letter})", "a job of yours", sentence)
+    sentence = re.sub(rf"\b(preempted by|run into|in the way of) {name}'s ", r"\1 your ", sentence)
     return re.sub(rf" \({name}(?=\)|, pid )", " (you", sentence)
 
 

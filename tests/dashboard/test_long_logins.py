@@ -124,3 +124,17 @@ def test_the_details_have_the_whole_login():
 
 def test_a_login_with_a_domain_is_addressed_as_you():
     assert addressed("shared by CAMPUS\\abby, CAMPUS\\abel", "CAMPUS\\abel") == "shared by CAMPUS\\abby, you"
+
+
+@pytest.mark.parametrize(
+    ("sentence", "shown"),
+    [
+        ("preempted by ml1's k3f2ab (ml1's demo)", "preempted by your k3f2ab (ml1's demo)"),
+        ("sft may run into ml1's booking k3f2ab", "sft may run into your booking k3f2ab"),
+        ("sft is in the way of ml1's booking k3f2ab", "sft is in the way of your booking k3f2ab"),
+        ("GPU 0 reserved by ml1; GPU 1 booked by ml1 until", "GPU 0 reserved by you; GPU 1 booked by you until"),
+        ("preempted by ml12's k3f2ab", "preempted by ml12's k3f2ab"),
+    ],
+)
+def test_preemptions_bookings_and_reservations_are_addressed_to_the_viewer(sentence, shown):
+    assert addressed(sentence, "ml1") == shown

@@ -194,3 +194,13 @@ def test_the_loss_curve_does_not_end_at_a_step_that_counts_only_an_epoch(note, e
     progress = Progress(step=46, loss=1.0, curve=(3.0, 2.0, 1.0), note=note)
     snapshot = machine(gpus=(gpu(0),), running=(job("vit", 0, progress=progress),))
     assert re.search(f"half-way +{end}", screen_of(snapshot, page=Page("job", "vit")))
+
+
+@pytest.mark.parametrize("holders", [1, 2])
+def test_a_far_booking_does_not_squeeze_the_jobs_out_of_the_timeline(holders):
+    far = Booking("b", 1002, "ml2", at=NOW + 30 * 3600, time_limit=3600, gpus=("GPU-0", "GPU-1"))
+    running = tuple(job(f"j{index}", index, time_limit=1800) for index in range(holders))
+    snapshot = machine(gpus=(gpu(0), gpu(1)), running=running, bookings=(far,))
+    ahead = timeline_of(snapshot)[0][1]
+    assert ahead.count("╌") > 30 and ahead.endswith(f"ml2 booked {clock(far.at, NOW)} →")
+    assert "▞" in timeline_of(snapshot._replace(running=()))[0][1]

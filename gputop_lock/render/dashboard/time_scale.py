@@ -1,7 +1,7 @@
 """Which stretch of time the timeline covers, and its axis."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -33,11 +33,16 @@ class Scale(NamedTuple):
         return (self.slot + cell - self.now) * self.step
 
 
-def horizon(waits: Sequence[float]) -> float | None:
-    """Seconds to look ahead, so that most of the moments that are so many seconds away are in sight."""
-    if not (waits := sorted(wait for wait in waits if 0 < wait < 7 * _DAY)):
+def horizon(of_jobs: Iterable[float], of_bookings: Iterable[float]) -> float | None:
+    """Seconds to look ahead, so that most of the moments that are so many seconds away are in sight.
+
+    Bookings are often days away, so they decide what is far only where no job does.
+    """
+    jobs, bookings = (sorted(wait for wait in waits if 0 < wait < 7 * _DAY) for waits in (of_jobs, of_bookings))
+    if not (deciding := jobs or bookings):
         return None
-    return 1.1 * max(wait for wait in waits if wait <= _OUTLYING * max(waits[len(waits) // 2], 2 * _MINUTE))
+    furthest = _OUTLYING * max(deciding[len(deciding) // 2], 2 * _MINUTE)
+    return 1.1 * max(wait for wait in (*jobs, *bookings) if wait <= furthest)
 
 
 def scale_for(now: float, ahead: float | None, age: float, width: int) -> Scale:

@@ -1,7 +1,6 @@
 """The timeline pane: a line for each GPU with its past, expected and booked use."""
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -58,7 +57,7 @@ def timeline_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
 def _pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     snapshot, view = scene.snapshot, scene.view
     margin, coming = scene.label_width + 1, ahead(scene)
-    seconds = view.span if view.span > SPAN_SECONDS else horizon([at - scene.roughly_now for at in _moments(coming)])
+    seconds = view.span if view.span > SPAN_SECONDS else _horizon(coming, scene.roughly_now)
     age = scene.roughly_now - min(
         [job.since for job in snapshot.running if job.since], default=scene.roughly_now - _IDLE_PAST
     )
@@ -89,13 +88,12 @@ def _samples_read(scene: Scene) -> object:
     return bool(scene.snapshot.history), scene.extras.past
 
 
-def _moments(coming: list[Stretch]) -> Iterable[float]:
-    """What the viewer wants to see: each expected start and end, and the bookings."""
-    for each in coming:
-        if each.kind in ("planned", "booked"):
-            yield each.start
-        if each.kind in ("planned", "booked", "expected") or (each.kind == "limit" and each.job):
-            yield each.end
+def _horizon(coming: list[Stretch], now: float) -> float | None:
+    """Takes in what the viewer wants to see: each expected start and end, and the bookings."""
+    starts = [each.start for each in coming if each.kind == "planned"]
+    ends = [each.end for each in coming if each.kind in ("planned", "expected") or (each.kind == "limit" and each.job)]
+    booked = [at for each in coming if each.kind == "booked" for at in (each.start, each.end)]
+    return horizon((at - now for at in (*starts, *ends)), (at - now for at in booked))
 
 
 @lru_cache(maxsize=4)
