@@ -59,6 +59,8 @@ def _dispatch(arguments: list[str]) -> int:
     if first in ("-V", "--version"):
         print(f"gpulock {__version__}")
         return 0
+    if first.startswith("-") and "--" in arguments[1:-1]:
+        raise UsageError("the command comes before its options: write `gpulock run [OPTIONS] -- PROGRAM`")
     verb, rest = ("status", arguments) if first.startswith("-") and first != "--" else (first, arguments[1:])
     if verb not in VERBS:
         raise UsageError(_unknown(verb))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
-from gputop_lock.scheduling.booked import booking_in_the_way, is_promised
+from gputop_lock.scheduling.booked import GUARDED_SECONDS, booking_in_the_way, is_promised
 from gputop_lock.scheduling.fit import commitment, obstacle, outside_use
 from gputop_lock.scheduling.guesses import NEVER
-from gputop_lock.scheduling.machine import Machine
+from gputop_lock.scheduling.machine import Machine, Terms
 
 
 class Room(NamedTuple):
@@ -25,6 +25,12 @@ def hindrance(job: Job, gpu: Gpu, holders: Sequence[Job], machine: Machine) -> O
         if machine.terms.bookings and (booked := booking_in_the_way(job, gpu, machine)):
             return booked
     return obstacle(job, gpu, holders, machine.busy_mib)
+
+
+def is_wanted_back(holder: Job, terms: Terms) -> bool:
+    """Whether one of its GPUs is drained, or booked by someone else for now or soon."""
+    booked = (each for each in terms.bookings if each.uid != holder.uid and each.at - terms.now <= GUARDED_SECONDS)
+    return not set(holder.gpus).isdisjoint([*terms.drains, *(uuid for each in booked for uuid in each.gpus)])
 
 
 def room_for(job: Job, machine: Machine) -> Room:

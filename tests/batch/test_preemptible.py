@@ -134,6 +134,19 @@ def test_a_task_that_would_outlast_the_start_of_a_booking_waits_and_a_shorter_on
     assert [batch["tasks"] for batch in runs.end(runner)["batches"]] == [["short"], ["long"]]
 
 
+@pytest.mark.parametrize(
+    ("closing", "uid"), [(("drain", "0"), None), (("reserve", "--at", "now", "--time", "1h", "--devices", "0"), ML1)]
+)
+def test_a_batch_takes_no_further_task_on_a_card_that_has_been_drained_or_booked(runs, machine, closing, uid):
+    machine.driver.gpus(2)
+    runner = runs.manifest(gated("a"), noted("b")).start("--parallel", "1")
+    runs.await_starts(1)
+    assert machine.gpulock(*closing, uid=uid).returncode == 0
+    runs.let_go()
+    runs.end(runner)
+    assert runs.starts == [("a", "0"), ("b", "1")]
+
+
 def test_a_sweeps_short_trials_use_those_cards_too(runs, one_gpu):
     one_gpu.policy("[short]\ndevices = [0]\n")
     runs.spec("""

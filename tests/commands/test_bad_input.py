@@ -10,6 +10,7 @@ from gputop_lock.cli.verbs import VERBS
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ("--gpus 2 run -- true", "the command comes before its options"),
         ("rnu -- true", "did you mean `gpulock run`?"),
         ("python train.py", "gpulock run -- PROGRAM"),
         ("release", "`gpulock cancel`"),

@@ -19,6 +19,8 @@ from gputop_lock.jobs.termination import Termination
 from gputop_lock.jobs.variables import JAX_FRACTIONS
 from gputop_lock.jobs.verdict import gave_way_to
 from gputop_lock.locks.tickets import pid_of
+from gputop_lock.records.terms import TermsReader
+from gputop_lock.scheduling.placement import is_wanted_back
 
 
 class Stop(Protocol):
@@ -143,7 +145,7 @@ class GrantedSlot(TaskSlot):
 
     def takes_more(self, task: Task, outcomes: Sequence[Outcome], needs_whole_grant: bool) -> bool:
         life, limit = self._life, self._life.lease.job.time_limit
-        if life.preemptor:
+        if life.preemptor or (outcomes and is_wanted_back(life.lease.job, TermsReader(life.monitor.folders).read())):
             return False
         if not (limit and outcomes):
             return True
