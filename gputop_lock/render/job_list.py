@@ -17,6 +17,8 @@ from gputop_lock.render.when import clock, end_of, short_start
 VERSION = 1
 _MOST_ON_A_TERMINAL = 20  # of the ended jobs, and of the waiting ones
 _TITLE_CELLS, _NOTE_LINES = 50, 3
+# The list is made without the driver's readings.
+_MAY_START = "starting, unless a process outside the lock is in the way, which `gpulock status` shows"
 
 
 def jobs_json(by_host: Mapping[str, Sequence[JobRecord]]) -> dict[str, Any]:
@@ -48,11 +50,9 @@ def _reason(record: JobRecord) -> str:
     if record.state not in ("queued", "held"):
         return ""
     job = record.job
-    return (
-        reason_of(job, job.user * (job.uid == os.geteuid()))
-        if job.obstacles or job.reason or job.recent_use is not None
-        else "not ready yet"
-    )
+    if job.obstacles or job.reason:
+        return reason_of(job, job.user * (job.uid == os.geteuid()))
+    return "not ready yet" if job.recent_use is None else _MAY_START
 
 
 def jobs_text(records: Sequence[JobRecord], now: float, columns: int | None, with_users: bool) -> str:

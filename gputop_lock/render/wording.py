@@ -57,7 +57,7 @@ def addressed(sentence: str, login: str) -> str:
     sentence = re.sub(
         rf"\b((?:held|shared|reserved|booked|lock) by (?:{letter}+, )*){name}(?!{letter})", r"\1you", sentence
     )
-    sentence = re.sub(rf"\ba job of {name}(?!{letter})", "a job of yours", sentence)
+    sentence = re.sub(rf"\b(a job|pid \d+) of {name}(?!{letter})", r"\1 of yours", sentence)
     sentence = re.sub(rf"\b(preempted by|run into|in the way of) {name}'s ", r"\1 your ", sentence)
     return re.sub(rf" \({name}(?=\)|, pid )", " (you", sentence)
 

@@ -133,6 +133,7 @@ def test_a_login_with_a_domain_is_addressed_as_you():
         ("sft may run into ml1's booking k3f2ab", "sft may run into your booking k3f2ab"),
         ("sft is in the way of ml1's booking k3f2ab", "sft is in the way of your booking k3f2ab"),
         ("GPU 0 reserved by ml1; GPU 1 booked by ml1 until", "GPU 0 reserved by you; GPU 1 booked by you until"),
+        ("sft is blocked: pid 7 of ml1 has GPU 2", "sft is blocked: pid 7 of yours has GPU 2"),
         ("preempted by ml12's k3f2ab", "preempted by ml12's k3f2ab"),
     ],
 )

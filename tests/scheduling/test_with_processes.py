@@ -224,3 +224,11 @@ def test_a_waiters_place_leaves_out_those_who_are_not_ready_as_status_does(one_g
     wait_for(lambda: one_gpu.status()["waiting"])
     waiter = one_gpu.hold(uid=ML2).queued()
     assert one_gpu.status()["waiting"][0]["name"] == waiter.name and "#1 in the queue" in waiter.reason
+
+
+def test_jobs_reads_no_driver_and_so_does_not_promise_a_start_on_a_gpu_that_is_used_outside(machine):
+    machine.driver.gpus(2)
+    machine.outsider("gpu=1 mem=9000 util=90", uid=ML1)
+    machine.hold().running()
+    machine.hold(name="next").queued()
+    assert "starting, unless a process outside the lock" in machine.gpulock("jobs", "next").stdout
