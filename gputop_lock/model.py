@@ -347,7 +347,7 @@ class Event(NamedTuple):
     portion: float | None = None  # a sharing job's
     step: int | None = None  # its last
     loss: float | None = None
-    batch: str = ""  # the run that it worked for
+    batch: str = ""  # as in Job
 
     @property
     def title(self) -> str:

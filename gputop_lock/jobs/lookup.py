@@ -79,9 +79,9 @@ def _only(word: str, matches: set[str]) -> str | None:
 
 
 def _ended_named(name: str, folders: Folders, others: dict[str, float]) -> dict[str, float]:
-    """Adds the ledger's jobs of that name to `others`. A batch's workers count only where there is no other job."""
-    events = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
-    ended = [each for each in events if each.kind != "alert" and each.job]
+    """Gives when each ended, by id. A batch's workers have its name, and count only if nothing else had it."""
+    found = events_since(folders, time.time() - _NAMES_SECONDS, os.geteuid(), b'"name":' + compact(name))
+    ended = [each for each in found if each.kind != "alert" and each.job]
     whole = others | {each.job: each.at for each in ended if not each.batch}
     return whole or {each.job: each.at for each in ended}
 
