@@ -60,7 +60,10 @@ def parse_command(verb: str, words: Sequence[str]) -> tuple[Callable[[argparse.N
     """The verb's `main`, and what to call it with."""
     module, parser = import_module(f"gputop_lock.cli.{verb}"), Parser(verb, VERBS[verb])
     module.configure(parser)
-    return module.main, parser.parse_args(words)
+    args, unknown = parser.parse_known_args(words)
+    if unknown and unknown != ["--"]:  # a script's `-- $OPTIONS` may be empty
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return module.main, args
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:

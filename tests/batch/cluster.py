@@ -34,7 +34,7 @@ SchedulerParameters=sched_interval=1,sched_min_interval=0
 ReturnToService=2
 KillWait=2
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 Port=16821 CPUs=4 RealMemory=4096 Gres=gpu:2
+NodeName=n1 NodeAddr=127.0.0.1 Port=16821 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=4096 Gres=gpu:2
 NodeName=n2 NodeAddr=127.0.0.1 Port=16822 CPUs=4 RealMemory=4096 Gres=gpu:2
 PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
 PartitionName=second Nodes=n2 DefCpuPerGPU=1 MaxTime=INFINITE State=UP

@@ -20,6 +20,7 @@ def test_a_manifest_fills_both_nodes_and_leaves_the_local_lock_out(runs, machine
         {"id": "pair", "cmd": f'{NOTED}; echo "$A in $PWD"', "gpus": 2, "after": ["t0"]}
         | {"env": {"A": "x, 'y'"}, "cwd": "sub dir", "time": "90s"},
         {"id": "bad", "cmd": "exit 7", "after": ["t0"], "gpus": 0},
+        {"id": "typo", "cmd": "pyhton train.py", "after": ["t0"]},
         noted("huge", gpus=3),
     )
     runner = runs.start("--slurm")
@@ -28,7 +29,9 @@ def test_a_manifest_fills_both_nodes_and_leaves_the_local_lock_out(runs, machine
     assert not machine.board().claims()
     runs.let_go()
     report = runs.end(runner, 1)
-    assert states(report) == {f"t{n}": "done" for n in range(4)} | {"pair": "done", "bad": "failed", "huge": "blocked"}
+    others = {"pair": "done", "bad": "failed", "typo": "failed", "huge": "blocked"}
+    assert states(report) == {f"t{n}": "done" for n in range(4)} | others
+    assert reasons(report)["typo"].endswith("pyhton: command not found")
     assert reasons(report)["bad"] == "exit status 7"
     assert reasons(report)["huge"].startswith("Slurm refuses it")
     assert ("pair", "0,1") in runs.starts

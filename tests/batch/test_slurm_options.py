@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
+from gputop_lock.batch.executors.srun.allocation import Allocation, allocation_from, shortage_in
 from gputop_lock.batch.executors.srun.messages import is_verdict, passing_trouble_in
 from gputop_lock.batch.executors.srun.options import read_options
 from gputop_lock.batch.executors.srun.pacing import Pacing
-from gputop_lock.batch.executors.srun.request import Allocation, allocation_from, request
+from gputop_lock.batch.executors.srun.request import request
 from gputop_lock.errors import UsageError
 from tests.batch.runs import GATED, Runs, gated, noted, reasons, states
 
@@ -49,12 +50,6 @@ def test_inside_an_allocation_tasks_are_steps_that_run_side_by_side(machine, clu
     runs.end(runner)
     assert (runs.work / "seen").read_text() == "\n"
     assert not cpus or (runs.work / "a.cpus").read_text().strip() == cpus
-
-
-def test_with_one_cpu_for_two_gpus_steps_take_turns_and_the_user_is_told(machine, cluster):
-    runs = Runs(machine, (*cluster.inside, "salloc", "--quiet", "--gpus=2"))
-    assert states(runs.manifest(noted("a"), noted("b")).run("--slurm")) == {"a": "done", "b": "done"}
-    assert "this allocation has 1 CPU for 2 GPUs" in runs.stderr
 
 
 def test_a_task_of_several_ranks_is_done_only_if_all_of_them_are(machine, cluster):
@@ -118,14 +113,22 @@ def test_the_request(gpus, given, inside, expected):
 @pytest.mark.parametrize(
     ("cpus", "listing", "expected"),
     [
-        ("16(x2),8", "3 3 N/A gres/gpu:a100:4 N/A", Allocation(8, 4)),
-        ("8", "2 2 gres:gpu:3 N/A N/A", Allocation(8, 2)),
-        ("8", "1 4 N/A N/A cpu=2,gres/gpu=1", Allocation(8, 4)),
+        ("16(x2),8", "3 3 N/A gres/gpu:a100:4 N/A n[1-3]", Allocation(8, 4, 3, "n[1-3]")),
+        ("8", "2 2 gres:gpu:3 N/A N/A a,b", Allocation(8, 2, 2, "a,b")),
+        ("8", "1 4 N/A N/A cpu=2,gres/gpu=1 a", Allocation(8, 4, 1, "a")),
         ("8", "", Allocation(8, 0)),
     ],
 )
 def test_the_shape_of_an_allocation(cpus, listing, expected):
-    assert allocation_from(cpus, listing) == expected
+    assert allocation_from(listing, {"SLURM_JOB_CPUS_PER_NODE": cpus}) == expected
+
+
+@pytest.mark.parametrize(
+    ("step", "gpus", "is_short"), [("0", "2,3", True), ("0", "2", False), ("4294967290", "2,3", False)]
+)
+def test_only_a_plain_step_with_every_gpu_leaves_none_to_the_tasks(step, gpus, is_short):
+    variables = {"SLURM_JOB_CPUS_PER_NODE": "8", "SLURM_STEP_ID": step, "SLURM_STEP_GPUS": gpus}
+    assert bool(shortage_in(allocation_from("1 1 gres:gpu:2 N/A N/A a", variables))) == is_short
 
 
 POLICY = "allocation failure: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)\n"

@@ -12,19 +12,21 @@ from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean, plural
 from gputop_lock.batch.executors.interface import Choice, Pool
 from gputop_lock.batch.executors.slot import TaskSlot
+from gputop_lock.batch.executors.srun.allocation import SQUEUE_FORMAT, Allocation, allocation_from, shortage_in
 from gputop_lock.batch.executors.srun.cleaner import Cleaner
 from gputop_lock.batch.executors.srun.commands import PATIENCE_SECONDS, NoAnswerError, output_of
 from gputop_lock.batch.executors.srun.messages import is_verdict, passing_trouble_in
 from gputop_lock.batch.executors.srun.options import read_options, value_of
 from gputop_lock.batch.executors.srun.pacing import Pacing
-from gputop_lock.batch.executors.srun.request import Allocation, allocation_from
+from gputop_lock.batch.executors.srun.request import counts_gpus
+from gputop_lock.batch.executors.srun.seats import Seats, Taken, give_up
 from gputop_lock.batch.executors.srun.slot import SlurmSlot, Srun
 from gputop_lock.batch.executors.srun.submissions import Submissions
 from gputop_lock.batch.tasks import Needs
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
 
-_SHAPE = "--Format=NumNodes,NumTasks,tres-per-job:200,tres-per-node:200,tres-per-task:200"
+_SEAT_LOOK_SECONDS = 0.1
 
 
 class SlurmExecutor:
@@ -36,11 +38,7 @@ class SlurmExecutor:
         given = read_options(options)
         job = value_of(given, "jobid") or os.environ.get("SLURM_JOB_ID")
         self._srun = Srun(os.path.abspath(shutil.which("srun") or ""), given, _allocation(job) if job else None)
-        if (inside := self._srun.inside) and 0 < inside.cpus < inside.gpus:
-            say(
-                f"this allocation has {plural(inside.cpus, 'CPU')} for {inside.gpus} GPUs, and each running task needs "
-                "its own: to use every GPU at once, allocate with --cpus-per-gpu"
-            )
+        self._job = job or ""
         self._words, self._name = list(options), name
         self._parallel, self._loss_pattern = parallel, loss_pattern
         self._obstacles: dict[object, str] = {}
@@ -59,16 +57,7 @@ class SlurmExecutor:
         return self._obstacles[needs.gpus]
 
     def _refusal(self, needs: Needs) -> str:
-        try:
-            asked = subprocess.run(
-                [*self._srun.argv(needs, "--test-only"), "true"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self._srun.environment(needs, os.environ),
-                timeout=PATIENCE_SECONDS,
-                errors="replace",
-            )
-        except subprocess.TimeoutExpired:
+        if (asked := self._ask(needs, [*self._srun.argv(needs, "--test-only"), "true"])) is None:
             return self._stop_checking(f"no answer in {PATIENCE_SECONDS} s")
         if not asked.returncode:
             return ""
@@ -77,13 +66,45 @@ class SlurmExecutor:
         said = "; ".join(asked.stderr.strip().splitlines())
         return clean(f"Slurm refuses it: {said}") if is_verdict(asked.stderr, self._srun.inside is not None) else ""
 
+    def _ask(self, needs: Needs, argv: Sequence[str]) -> subprocess.CompletedProcess[str] | None:
+        """Runs an srun of gpulock's own. None if it takes too long."""
+        with suppress(subprocess.TimeoutExpired):
+            return subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self._srun.environment(needs, os.environ),
+                timeout=PATIENCE_SECONDS,
+                errors="replace",
+            )
+        return None
+
     def _stop_checking(self, trouble: str) -> str:
         self._can_check = False
         say(f"Slurm can't check the jobs beforehand: {trouble}")
         return ""
 
+    def _settle_overlap(self, inside: Allocation) -> None:
+        """Decides whether the steps overlap, where Slurm could not run them side by side, and tells the user."""
+        if value_of(self._srun.options, "overlap") is not None or not (shortage := shortage_in(inside)):
+            return
+        fate = shortage.otherwise
+        if inside.nodes == 1 and not counts_gpus(self._srun.options) and self._sees_every_gpu(inside):
+            self._srun = self._srun._replace(overlaps=True)
+            fate = "share the CPUs, each on GPUs that gpulock picks: start no other srun beside them"
+        say(f"{shortage.cause}, so the tasks {fate}. Next time, {shortage.remedy}")
+
+    def _sees_every_gpu(self, inside: Allocation) -> bool:
+        """Whether an overlapping step does. Before 26.05.3 it can miss those of another socket."""
+        needs, srun = Needs(1), self._srun._replace(options=(), overlaps=True)
+        own = f"--jobid={self._job}", "--job-name=gpulock-check", "--immediate=10"
+        asked = self._ask(needs, [*srun.argv(needs, *own), "printenv", "CUDA_VISIBLE_DEVICES"])
+        return bool(asked and not asked.returncode and asked.stdout.count(",") + 1 == inside.gpus)
+
     @contextmanager
     def at_work(self, state_folder: str) -> Iterator[None]:
+        if self._srun.inside:
+            self._settle_overlap(self._srun.inside)
         self._submissions = Submissions(state_folder)
         self._cleaner = Cleaner(self._submissions)
         try:
@@ -103,7 +124,7 @@ class SlurmExecutor:
         if not self._pacing.allows(pool.in_all, time.monotonic()):
             return Choice(None, held_up=self._refused_for)
         # Or a task could run twice at once.
-        if left := sum(each.may_run and each.is_unattended for each in self._submissions.read()):
+        if left := self._count_left_behind():
             return Choice(None, held_up=f"for Slurm to end {plural(left, 'job')} whose srun has gone")
         kinds = [needs.untimed for needs in wanted]
         return Choice(pool.waiting[1] if pool.waiting and pool.waiting[1] in kinds else kinds[0])
@@ -117,13 +138,35 @@ class SlurmExecutor:
         self._pacing, self._refused_for = self._pacing.after_refusal(submitted, now), cause
         return f"Slurm takes no more jobs for now, so the rest wait: {cause}" if is_news else ""
 
+    def _count_left_behind(self) -> int:
+        """Counts the jobs that may still be at work though their srun has gone."""
+        return sum(each.may_run and each.is_unattended for each in self._submissions.read())
+
     def slot(self, needs: Needs, job_id: str, meanwhile: Callable[[], object]) -> TaskSlot:
-        return SlurmSlot(self._srun, self._name, self._submissions, self._loss_pattern)
+        seats = self._await_seats(int(needs.gpus), meanwhile)
+        return SlurmSlot(self._srun, self._name, self._submissions, self._loss_pattern, seats)
+
+    def _await_seats(self, gpus: int, meanwhile: Callable[[], object]) -> Taken:
+        """Gives none for a plain step, nor for one that is too large, which Slurm then refuses."""
+        inside = self._srun.inside
+        if not (inside and self._srun.overlaps) or gpus > inside.gpus:
+            return {}
+        seats = Seats(self._job, "gpu", inside.gpus) if gpus else Seats(self._job, "cpu", inside.cpus or 1)
+        while not (taken := seats.take(gpus or 1)) or self._count_left_behind():
+            give_up(taken)
+            meanwhile()
+            time.sleep(_SEAT_LOOK_SECONDS)
+        return taken
 
 
 def _allocation(job: str) -> Allocation:
-    listing = ""
+    variables = os.environ if job == os.environ.get("SLURM_JOB_ID") else {}
+    inside = allocation_from(_listing("squeue", f"--jobs={job}", SQUEUE_FORMAT), variables)
+    threads = _listing("sinfo", "--Node", f"--nodes={inside.node_list}", "--format=%Z") if inside.gpus > 1 else ""
+    return inside._replace(threads=max([1, *(int(each) for each in threads.split() if each.isdecimal())]))
+
+
+def _listing(*argv: str) -> str:
     with suppress(NoAnswerError):
-        listing = output_of(["squeue", "--noheader", f"--jobs={job}", _SHAPE]) or ""
-    is_ours = job == os.environ.get("SLURM_JOB_ID")
-    return allocation_from(os.environ.get("SLURM_JOB_CPUS_PER_NODE", "") * is_ours, listing)
+        return output_of([*argv, "--noheader"]) or ""
+    return ""

@@ -1,4 +1,4 @@
-"""Runs squeue and scancel."""
+"""Runs squeue, sinfo and scancel."""
 
 import os
 import subprocess
@@ -14,8 +14,8 @@ class NoAnswerError(Exception):
 
 
 def plain_environment() -> dict[str, str]:
-    """Without the user's defaults for squeue and scancel, which would hide a job or ask a question."""
-    hiding = "SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS"
+    """Without the user's defaults for these commands, which would hide a job or ask a question."""
+    hiding = "SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS"
     return {name: value for name, value in os.environ.items() if name and not name.startswith(hiding)}
 
 

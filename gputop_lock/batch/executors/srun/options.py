@@ -1,5 +1,6 @@
 """Reads the user's options for srun as srun itself would. Pure."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,13 +15,15 @@ GPU_COUNTS = frozenset({"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-ta
 PER_GPU = frozenset({"cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq"})
 MEMORY = frozenset({"mem", "mem-per-cpu", "mem-per-gpu"})
 CPUS = frozenset({"cpus-per-task", "cpus-per-gpu", "tres-per-task", "whole", "overcommit"})
-_FLAGS = _LEFT_OUT | {"pty", "test-only", "multi-prog", "async", "whole", "overcommit"}
+_FLAGS = _LEFT_OUT | {"pty", "test-only", "multi-prog", "async", "whole", "overcommit", "overlap"}
 # An exact name is no abbreviation of a longer one, which is why `ntasks` is here.
-_OTHERS = frozenset({"gres", "comment", "job-name", "jobid", "clusters", "ntasks"})
+_OTHERS = frozenset({"gres", "comment", "job-name", "jobid", "clusters", "ntasks", "overlap"})
 _NAMES = _RESERVED | _LEFT_OUT | GPU_COUNTS | PER_GPU | MEMORY | CPUS | _OTHERS
 _LETTERS = {"o": "output", "e": "error", "D": "chdir", "Q": "quiet", "l": "label", "G": "gpus", "c": "cpus-per-task"}
 _LETTERS |= {"O": "overcommit", "J": "job-name", "M": "clusters"}
 _FLAG_LETTERS, _OPTIONAL_LETTERS = "EhHlOQsuvVXZ", "IkK"
+# An entry of --gres or --tres-per-task that is a GPU or a part of one, with its count.
+GPU_ENTRY = re.compile(r"(?:gres[:/])?(?:gpu|mps|shard)(?::[^=]*?)??(?:[:=](\d+))?")
 
 
 class Option(NamedTuple):
@@ -48,6 +51,10 @@ def read_options(words: Sequence[str]) -> list[Option]:
 def value_of(options: Sequence[Option], name: str) -> str | None:
     """The last one counts."""
     return next((each.value for each in reversed(options) if each.name == name), None)
+
+
+def gpus_in(entries: str) -> int:
+    return sum(int(found[1] or 1) for each in entries.split(",") if (found := GPU_ENTRY.fullmatch(each)))
 
 
 def _long(word: str, rest: list[str]) -> Option:

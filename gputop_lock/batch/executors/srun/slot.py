@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gputop_lock.batch.executors.slot import Stop, TaskSlot
+from gputop_lock.batch.executors.srun.allocation import Allocation
 from gputop_lock.batch.executors.srun.options import Option, value_of
-from gputop_lock.batch.executors.srun.request import Allocation, inheritable, request
+from gputop_lock.batch.executors.srun.request import inheritable, request
+from gputop_lock.batch.executors.srun.seats import Taken
 from gputop_lock.batch.executors.srun.stopping import StepTermination
 from gputop_lock.batch.executors.srun.submissions import Submission, Submissions
-from gputop_lock.batch.executors.srun.transcript import FROM_SLURM, ON_THE_NODE, Transcript
+from gputop_lock.batch.executors.srun.transcript import ON_THE_NODE, Transcript, without_slurms_lines
 from gputop_lock.batch.journal import this_worker
 from gputop_lock.batch.tasks import Needs, Outcome, Task
 from gputop_lock.jobs.commands.shell_lines import with_functions
@@ -24,18 +26,19 @@ class Srun(NamedTuple):
     program: str
     options: Sequence[Option]
     inside: Allocation | None
+    overlaps: bool = False  # the steps share the allocation, and `seats` keeps them apart
 
     def argv(self, needs: Needs, *own: str) -> list[str]:
-        return [self.program, *own, *request(int(needs.gpus), self.options, self.inside)]
+        return [self.program, *own, *request(int(needs.gpus), self.options, self.inside, self.overlaps)]
 
     def environment(self, needs: Needs, environment: Mapping[str, str]) -> dict[str, str]:
         return inheritable(environment, int(needs.gpus), is_step=self.inside is not None)
 
 
 class SlurmSlot(TaskSlot):
-    def __init__(self, srun: Srun, name: str, submissions: Submissions, loss_pattern: str) -> None:
+    def __init__(self, srun: Srun, name: str, submissions: Submissions, loss_pattern: str, seats: Taken) -> None:
         super().__init__(loss_pattern)
-        self._srun, self._name, self._submissions = srun, name, submissions
+        self._srun, self._name, self._submissions, self._seats = srun, name, submissions, seats
         self._transcript, self._mark = Transcript(), f"gpulock-{os.urandom(8).hex()}"
         self._submission: Submission | None = None
 
@@ -47,11 +50,16 @@ class SlurmSlot(TaskSlot):
         self._submissions.write(submission)
         self._submission = submission
 
+    def locks(self) -> Sequence[int]:
+        return [seat.fileno() for seat in self._seats.values()]
+
     def argv(self, task: Task) -> Sequence[str]:
         own = [f"--job-name={self._job_name(task)}", f"--chdir={task.cwd}", f"--comment={self._mark}"]
         if task.time_limit:
             own.append(f"--time={math.ceil(task.time_limit / 60)}")
-        script = "/bin/sh", "-c", ON_THE_NODE, "sh", with_functions(task.cmd), str(task.needs.gpus)
+        script = ["/bin/sh", "-c", ON_THE_NODE, "sh", with_functions(task.cmd), str(task.needs.gpus)]
+        if self._seats and task.needs.gpus and self._srun.inside:
+            script += str(self._srun.inside.gpus), ",".join(str(position + 1) for position in self._seats)
         return [*self._srun.argv(task.needs, *own), *script]
 
     def environment(self, task: Task) -> dict[str, str]:
@@ -65,7 +73,7 @@ class SlurmSlot(TaskSlot):
     def see(self, output: bytes) -> bool:
         transcript, was_taken = self._transcript, bool(self._transcript.job)
         transcript.feed(output)
-        super().see(FROM_SLURM.sub(b"", output))
+        super().see(without_slurms_lines(output))
         if self._srun.inside is None:
             self._note(job=transcript.job)
         elif transcript.step:

@@ -7,6 +7,8 @@ from gputop_lock.base.text import clean
 from gputop_lock.batch.executors.srun.messages import passing_trouble_in
 from gputop_lock.batch.tasks import OWN_LINE, Outcome
 
+# It takes the task's command and number of GPUs. For an overlapping step, which sees all of the allocation's GPUs, it
+# also takes how many those are, and the task's places among them from 1.
 # srun's own status won't do: a task that answers scancel's TERM with `exit 0` would pass for done.
 # Slurm kills what is left of a step when this script ends, and TERM ends a shell long before its program has saved. So
 # after a signal the script waits for the end of a pipe that the task's processes inherit, as descriptor 9.
@@ -17,6 +19,11 @@ place="$SLURMD_NODENAME, as step $SLURM_STEP_ID, in $SLURM_CLUSTER_NAME"
 [ "$SLURM_STEP_NUM_TASKS" = 1 ] || place="$place, as rank $SLURM_PROCID"
 echo "{OWN_LINE}Slurm job $SLURM_JOB_ID began on $place"
 [ "$2" != 0 ] || export CUDA_VISIBLE_DEVICES=
+if [ -n "$4" ]; then
+    seen=$(echo "$CUDA_VISIBLE_DEVICES" | tr , '\\n' | grep -c .)
+    export CUDA_VISIBLE_DEVICES="$(echo "$CUDA_VISIBLE_DEVICES" | cut -d, -f"$4")"
+    [ "$seen" = "$3" ] || set -- "echo 'error: Slurm gave this step $seen of $3 GPUs; see --cpus-per-gpu'; exit 1"
+fi
 exec 8>&1
 (
     stopped=; trap 'stopped=1' {_SIGNALS}
@@ -41,7 +48,12 @@ _QUEUED = re.compile(rb"^srun: (?:error: Unable to create step for )?[Jj]ob (\d+
 _REVOKED = re.compile(rb"has been revoked|Force Terminated|already complet")
 _EXPIRED = re.compile(rb"Slurm job \d+ has expired")
 _CANCELLED = re.compile(rb"\*\*\* ((?:STEP|JOB) \S+ ON \S+ CANCELLED AT .*) \*\*\*")
-FROM_SLURM = re.compile(rb"^(?:srun|slurmstepd[\w.-]*): (?:error: )?(.*)", re.MULTILINE)
+_FROM_SLURM = re.compile(rb"^(?:srun|slurmstepd[\w.-]*): (?:error: )?(.*)", re.MULTILINE)
+
+
+def without_slurms_lines(output: bytes) -> bytes:
+    """Leaves the task's own last words last, where they explain a failure."""
+    return _ENDED.sub(b"", _FROM_SLURM.sub(b"", output))
 
 
 class Step(NamedTuple):
@@ -91,7 +103,7 @@ class Transcript:
                 return Outcome("deferred", trouble)
             if expired := _EXPIRED.search(self._tail):
                 return Outcome("stopped", f"not started, because {expired[0].decode()}")
-        said = _CANCELLED.findall(self._tail) or FROM_SLURM.findall(self._tail)[-2:]
+        said = _CANCELLED.findall(self._tail) or _FROM_SLURM.findall(self._tail)[-2:]
         words = b"; ".join(said).decode(errors="replace")
         if srun_status == 137 and b"task 0: Killed" not in self._tail:
             words = "its srun was killed"
