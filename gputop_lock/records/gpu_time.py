@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gputop_lock.base.procfs import user_name
 from gputop_lock.model import EARLIER_ATTEMPTS, Job, Snapshot
-from gputop_lock.records.report import GpuTime, Report, Tally, ranked, summed
+from gputop_lock.records.report import GpuTime, Report, Tally, by_user, ranked
 from gputop_lock.records.runs import Run
 from gputop_lock.records.sample_days import NOBODY_KNOWN
 from gputop_lock.records.sampled_time import Sampled
@@ -26,13 +26,13 @@ def sum_up(runs: Iterable[Run], snapshot: Snapshot, since: float, until: float, 
     for run in _with_live(runs, snapshot):
         sums.add(run)
     held = {label: _share_out(holds) for label, holds in sums.holds.items()}
-    users = [Tally(user, waits=sums.waits[user], worst_wait=worst) for user, worst in sums.worst_waits.items()]
+    users = [Tally(user, waits=sorted(sums.waits[user]), worst_wait=worst) for user, worst in sums.worst_waits.items()]
     users += (
         Tally(user_name(None if uid == NOBODY_KNOWN else uid), outside_gpu_seconds=seconds)
         for uid, seconds in sampled.outside.items()
         if seconds
     )
-    users = summed([*sums.jobs.values(), *users], by_job=False)
+    users = by_user([*sums.jobs.values(), *users])
     for each in users if sampled.machine else ():
         each.outside_gpu_seconds = each.outside_gpu_seconds or 0.0
     first = min(sums.first_at, sampled.first_at or sums.first_at)

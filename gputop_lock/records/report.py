@@ -27,7 +27,7 @@ class Tally:
     util_seconds: float = 0.0
     # Only of a user:
     outside_gpu_seconds: float | None = None  # None if nothing was sampled
-    waits: Sequence[float] = ()  # one for each start
+    waits: Sequence[float] = ()  # one for each start; a host gives them in order, which makes each median cheap
     worst_wait: float | None = None  # also of requests that never started
 
     @property
@@ -108,20 +108,31 @@ def ranked(tallies: Iterable[Tally]) -> list[Tally]:
     )
 
 
-def summed(tallies: Iterable[Tally], *, by_job: bool) -> list[Tally]:
-    """One for each user, or for each of their jobs, ranked."""
+def by_user(tallies: Iterable[Tally]) -> list[Tally]:
+    """One for each user, ranked."""
+    sums: dict[str, Tally] = {}
+    for each in tallies:
+        if each.user not in sums:
+            sums[each.user] = Tally(each.user)
+        sums[each.user].add(each)
+    return ranked(sums.values())
+
+
+def _by_job(tallies: Iterable[Tally]) -> list[Tally]:
+    """One for each job of each user, ranked. Most have run on only one host, and are not copied."""
     sums: dict[tuple[str, str | None], Tally] = {}
     for each in tallies:
-        if (key := (each.user, each.job if by_job else None)) not in sums:
-            sums[key] = Tally(*key)
-        sums[key].add(each)
+        if (earlier := sums.setdefault(key := (each.user, each.job), each)) is not each:
+            both = sums[key] = Tally(*key)
+            both.add(earlier)
+            both.add(each)
     return ranked(sums.values())
 
 
 def merged(reports: Sequence[Report], since: float, until: float) -> Report:
     """Several hosts as one. A login that they share is one user."""
-    users = summed((each for report in reports for each in report.users), by_job=False)
-    jobs = summed((each for report in reports for each in report.jobs), by_job=True)
+    users = by_user(each for report in reports for each in report.users)
+    jobs = _by_job(each for report in reports for each in report.jobs)
     counts = [report.gpu_count for report in reports]
     return Report(
         ",".join(report.host for report in reports),

@@ -15,6 +15,7 @@ from gputop_lock.records import ledger
 from gputop_lock.records.sample_log import SampleLog
 from tests.bench.year import DAY, GPUS, RECORDERS_A_DAY, USERS, Year
 from tests.history.week import busy
+from tests.remote.servers import Client, Server
 from tests.support import driver
 from tests.support.machine import ML1, Machine, install_for_everyone, open_folder
 
@@ -47,6 +48,28 @@ def reports(machine, year):
             f"report --since {options}: {seconds:.2f} s ({seconds / bare:.0f}× bare Python),",
             f"{cpu:.2f} s of CPU, {mib:.0f} MiB",
         )
+
+
+def through_ssh(servers, now):
+    """Each server has a year of its own. They share this machine's cores, which real ones would not."""
+    here = Machine(None, None)
+    client = Client(here.root)
+    here.env["PATH"] = f"{client.bin}:{here.env['PATH']}"
+    daemons = [Server(name, machine, client) for name, machine in zip("ab", servers, strict=True)]
+    cases = {
+        "on the server": (servers[0], "--since", "366d"),
+        "the far end of --host": (servers[0], "--wire", str(now - 366 * DAY), str(now)),
+        "--host a": (here, "--since", "366d", "--host", "a"),
+        "--host a,b": (here, "--since", "366d", "--host", "a,b"),
+    }
+    try:
+        rounds = [[measured(at, "gpulock", "report", *words) for at, *words in cases.values()] for _ in range(5)]
+    finally:
+        for each in (*daemons, here):
+            each.close()
+    for name, figures in zip(cases, zip(*rounds, strict=True), strict=True):
+        seconds, cpu, mib = map(statistics.median, zip(*figures, strict=True))
+        print(f"the year, {name}: {seconds:.2f} s, {cpu:.2f} s of CPU at this end, {mib:.0f} MiB")
 
 
 def others(with_year, without):
@@ -85,19 +108,21 @@ def keeping(machine, now):
 def main():
     library, staged, now = open_folder(), install_for_everyone(open_folder()), time.time()
     built = driver.build(library)
-    machines = [Machine(built, lambda: staged, gpus=GPUS) for _ in range(2)]
+    machines = [Machine(built, lambda: staged, gpus=GPUS) for _ in range(3)]
     try:
         year = Year(machines[0].folders, now)
         counts = year.counts
         print(f"{GPUS} GPUs, {USERS} users, {counts['jobs']:,} jobs, {counts['alerts']:,} alerts,", end=" ")
         print(f"{counts['samples']:,} samples by {RECORDERS_A_DAY} users a day; {counts['bytes'] >> 20} MiB of records")
         reports(machines[0], year)
+        Year(machines[2].folders, now, seed=2)
+        through_ssh(machines[::2], now)
         machines[1].call("cp", "-a", machines[0].dir, machines[1].dir).check_returncode()
         # All but the last roll-up, which says that none is due.
         for usage in machines[1].dir.glob("records/*/usage"):
             for path in {*usage.iterdir()} - {*sorted(usage.glob("runs-*"))[-1:]}:
                 path.unlink()
-        others(*machines)
+        others(*machines[:2])
         keeping(machines[0], now)
     finally:
         for machine in machines:

@@ -19,8 +19,8 @@ _SWEEP_SHARE = 0.25  # of the jobs, each with a command that no other has
 class Year:
     """The last `old_users` run only 0.1.0: they have 90 days of ledger, and no roll-ups or samples."""
 
-    def __init__(self, folders, now, jobs=150_000, days=365, old_users=2):
-        self._random, self._now, self._start = random.Random(1), now, now - days * DAY
+    def __init__(self, folders, now, jobs=150_000, days=365, old_users=2, seed=1):
+        self._random, self._now, self._start = random.Random(seed), now, now - days * DAY
         self._uids = range(ML1, ML1 + USERS)
         self._new = self._uids[: USERS - old_users]
         self._folders = {}

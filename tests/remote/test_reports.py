@@ -115,7 +115,8 @@ def test_eight_hosts_are_asked_at_a_time_and_one_failure_costs_only_itself():
 
 _TALLY = Tally("ml1", None, 1, 1, 1, 1, 1, 9.5, 2, 3, 4, 900, 5, 250, 7, [0, 8.25], 9)
 _REPORT = Report("a", 0, 99, 1, [_TALLY], [Tally("ml1", "", 1)], [GpuTime("a", "0", "H100", 9, 8, 7, 6)], 50, 3)
-_ANYTHING = st.none() | st.floats() | st.integers() | st.text("\x1b\n=a\ud800") | st.lists(st.floats(), max_size=2)
+_ANYTHING = st.none() | st.floats() | st.integers() | st.text("\x1b\n=a\ud800")
+_NESTED = st.recursive(_ANYTHING, lambda inner: st.lists(inner, max_size=2), max_leaves=3)
 
 
 def test_a_report_arrives_whole():
@@ -126,8 +127,8 @@ def test_a_report_arrives_whole():
 @given(st.data())
 def test_whatever_a_host_sends_can_be_shown(data):
     new, old = json.loads(encode_report(_REPORT, "1", "m").split(b" ", 3)[3]), report_json(_REPORT)
-    for row in (*new["users"], *new["jobs"], *new["gpus"], *old["jobs"], new):
-        row |= data.draw(st.dictionaries(st.sampled_from(sorted(row)), _ANYTHING, max_size=3))
+    for row in (new["users"], new["jobs"], *new["gpus"], *old["jobs"], new):
+        row |= data.draw(st.dictionaries(st.sampled_from(sorted(row)), _NESTED, max_size=3))
     reports = [
         decode_report(b"gpulock-report 1 1 " + json.dumps(new).encode(), "a", 0, 99).report,
         decode_old_report(json.dumps(old).encode(), None, "b", 0, 99).report,

@@ -38,7 +38,7 @@ class SlurmExecutor:
         given = read_options(options)
         job = value_of(given, "jobid") or os.environ.get("SLURM_JOB_ID")
         self._srun = Srun(os.path.abspath(shutil.which("srun") or ""), given, _allocation(job) if job else None)
-        self._job = job or ""
+        self._job, self._is_settled = job or "", False
         self._words, self._name = list(options), name
         self._parallel, self._loss_pattern = parallel, loss_pattern
         self._obstacles: dict[object, str] = {}
@@ -103,7 +103,8 @@ class SlurmExecutor:
 
     @contextmanager
     def at_work(self, state_folder: str) -> Iterator[None]:
-        if self._srun.inside:
+        if self._srun.inside and not self._is_settled:  # a sweep's setup has had a run of its own
+            self._is_settled = True
             self._settle_overlap(self._srun.inside)
         self._submissions = Submissions(state_folder)
         self._cleaner = Cleaner(self._submissions)

@@ -1,21 +1,27 @@
 """A Report on its way from another host, and what can be made of 0.1.0's. Nothing in either is trusted. Pure."""
 
 import re
-from dataclasses import fields as fields_of
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from sys import intern
 from typing import Any, NamedTuple
 
 from gputop_lock.base.fields import Fields, compact
 from gputop_lock.base.procfs import LONGEST_LOGIN
+from gputop_lock.base.text import clean
 from gputop_lock.monitor.remote.host import other_format
 from gputop_lock.monitor.remote.wire import GarbledError, OtherFormatError
 from gputop_lock.records.gpu_time import MOST_GPUS
-from gputop_lock.records.report import COUNTS, SECONDS, GpuTime, Report, Tally, summed
+from gputop_lock.records.report import COUNTS, SECONDS, GpuTime, Report, Tally, by_user
 
 FORMAT = 1
 # Anywhere in a line, as a login script's last words may lack their newline.
 _LINE = re.compile(rb"gpulock-report ([0-9]{1,6}) ([!-~]{1,40}) (.*)")
 _OLD_LINE = re.compile(rb'\{"version": 1, "host": .*')
 _MOST_USERS, _MOST_JOBS, _MOST_WAITS = 4096, 500_000, 2_000_000
+_WHOLES, _TIMES = (*COUNTS, "peak_mib"), (*SECONDS, "idle_gpu_seconds")
+_USERS_TIMES = "outside_gpu_seconds", "worst_wait"
+_LARGEST, _LONGEST_WAIT = 10**18, 1000 * 2**33  # in milliseconds; they keep arithmetic and formatting from overflowing
 _ROUNDING_SECONDS = 0.2  # of the difference between two of 0.1.0's figures
 
 
@@ -26,19 +32,21 @@ class Received(NamedTuple):
 
 
 def encode_report(report: Report, release: str, machine: str) -> bytes:
-    defaults = {field.name: field.default for field in fields_of(Tally)}
-
-    def row(tally: Tally) -> dict[str, Any]:
-        values = {name: value for name, default in defaults.items() if (value := getattr(tally, name)) != default}
-        return {name: _rounded(value) for name, value in values.items()}
-
-    content = report._asdict() | {"users": list(map(row, report.users)), "jobs": list(map(row, report.jobs))}
+    """Users and jobs go column by column, with times in whole milliseconds: a year has tens of thousands of jobs."""
+    users = _columns(report.users) | {"waits": [_milliseconds(each.waits) for each in report.users]}
+    users |= {name: _milliseconds(map(attrgetter(name), report.users)) for name in _USERS_TIMES}
+    content = report._asdict() | {"users": users, "jobs": _columns(report.jobs)}
     content |= {"gpus": [gpu._asdict() for gpu in report.gpus], "machine": machine}
     return f"gpulock-report {FORMAT} {release} ".encode() + compact(content) + b"\n"
 
 
-def _rounded(value: Any) -> Any:
-    return round(value, 3) if type(value) is float else list(map(_rounded, value)) if type(value) is list else value
+def _columns(tallies: Sequence[Tally]) -> dict[str, list[Any]]:
+    plain = {name: list(map(attrgetter(name), tallies)) for name in ("user", "job", *_WHOLES)}
+    return plain | {name: _milliseconds(map(attrgetter(name), tallies)) for name in _TIMES}
+
+
+def _milliseconds(seconds: Iterable[float | None]) -> list[int | None]:
+    return [None if each is None else round(1000 * each) for each in seconds]
 
 
 def decode_report(output: bytes, host: str, since: float, until: float) -> Received:
@@ -56,8 +64,8 @@ def decode_report(output: bytes, host: str, since: float, until: float) -> Recei
         since,
         until,
         min(fields.whole("gpu_count") or 0, MOST_GPUS),
-        [_tally(row, None) for row in _rows(fields, "users", _MOST_USERS)],
-        [_tally(row, row.text("job", 200)) for row in _rows(fields, "jobs", _MOST_JOBS)],
+        _users(fields.table("users")),
+        _jobs(fields.table("jobs")),
         [_gpu(row, host) for row in _rows(fields, "gpus", MOST_GPUS)],
         min(fields.number("sampled_seconds") or 0, until - since),
         begin if since < begin < 2**33 else None,
@@ -69,18 +77,41 @@ def _rows(fields: Fields, key: str, most: int) -> list[Fields]:
     return [row for row in map(Fields, fields.items(key, most)) if row]
 
 
-def _tally(row: Fields, job: str | None) -> Tally:
-    tally = Tally(row.text("user", LONGEST_LOGIN) or "?", job, peak_mib=row.whole("peak_mib"))
-    for names, read in ((COUNTS, row.whole), (SECONDS, row.number)):
-        for name in names:
-            setattr(tally, name, read(name) or 0)
-    tally.util_seconds = min(tally.util_seconds, 100 * tally.measured_gpu_seconds)
-    idle = row.number("idle_gpu_seconds")
-    tally.idle_gpu_seconds = idle and min(idle, tally.gpu_seconds)
-    if job is None:
-        tally.outside_gpu_seconds, tally.worst_wait = row.number("outside_gpu_seconds"), row.number("worst_wait")
-        waits = row.items("waits", _MOST_WAITS)
-        tally.waits = [each for each in waits if type(each) in (int, float) and 0 <= each < 2**33]
+def _jobs(columns: Fields) -> list[Tally]:
+    return _tallies(columns, [_text(each, 200) for each in columns.items("job", _MOST_JOBS)], _TIMES)
+
+
+def _users(columns: Fields) -> list[Tally]:
+    users = _tallies(columns, [None] * len(columns.items("user", _MOST_USERS)), (*_TIMES, *_USERS_TIMES))
+    for user, waits in zip(users, columns.items("waits", _MOST_USERS), strict=False):
+        if type(waits) is list:
+            user.waits = [
+                each / 1000 for each in waits[:_MOST_WAITS] if type(each) is int and 0 <= each < _LONGEST_WAIT
+            ]
+    return users
+
+
+def _tallies(columns: Fields, jobs: Sequence[str | None], times: Sequence[str]) -> list[Tally]:
+    """A value that is missing or wrong leaves its field's default."""
+    logins = (intern(_text(each, LONGEST_LOGIN) or "?") for each in columns.items("user", len(jobs)))
+    tallies = list(map(Tally, logins, jobs))
+    for name in (*_WHOLES, *times):
+        is_time = name in times
+        for tally, value in zip(tallies, columns.items(name, len(jobs)), strict=False):
+            if type(value) is int and 0 <= value < _LARGEST:
+                setattr(tally, name, value / 1000 if is_time else value)
+    return list(map(_consistent, tallies))
+
+
+def _text(value: object, limit: int) -> str:
+    return clean(value, limit) if type(value) is str else ""
+
+
+def _consistent(tally: Tally) -> Tally:
+    if tally.util_seconds > 100 * tally.measured_gpu_seconds:
+        tally.util_seconds = 100 * tally.measured_gpu_seconds
+    if tally.idle_gpu_seconds and tally.idle_gpu_seconds > tally.gpu_seconds:
+        tally.idle_gpu_seconds = tally.gpu_seconds
     return tally
 
 
@@ -96,23 +127,25 @@ def decode_old_report(output: bytes, later: bytes | None, host: str, since: floa
     jobs = [left for each in jobs if (left := _less(each, after.get((each.user, each.job))))]
     # It says nothing else by which to know it again, and two servers may well have one name.
     machine = f"{name} {hash(frozenset((each.user, each.job, each.runs) for each in jobs))}" if jobs else ""
-    return Received(Report(host, since, until, 0, summed(jobs, by_job=False), jobs), "0.1.0", machine)
+    return Received(Report(host, since, until, 0, by_user(jobs), jobs), "0.1.0", machine)
 
 
 def _old_jobs(output: bytes) -> tuple[str, list[Tally]]:
     if not (line := _OLD_LINE.search(output)) or not (fields := Fields.parse(line[0])):
         raise GarbledError
-    jobs = []
-    for row in _rows(fields, "jobs", _MOST_JOBS):
-        seconds, idle, util = (
-            3600 * (row.number("gpu_hours") or 0),
-            row.number("idle_gpu_hours"),
-            row.number("mean_util"),
-        )
-        row.raw |= {"gpu_seconds": seconds, "idle_gpu_seconds": idle and 3600 * idle}
-        row.raw |= {} if util is None else {"measured_gpu_seconds": seconds, "util_seconds": seconds * util}
-        jobs.append(_tally(row, row.text("job", 200)))
-    return fields.text("host"), jobs
+    return fields.text("host"), list(map(_old_job, _rows(fields, "jobs", _MOST_JOBS)))
+
+
+def _old_job(row: Fields) -> Tally:
+    tally = Tally(row.text("user", LONGEST_LOGIN) or "?", row.text("job", 200), peak_mib=row.whole("peak_mib"))
+    for names, read in ((COUNTS, row.whole), (("waited_seconds", "unlocked_seconds"), row.number)):
+        for name in names:
+            setattr(tally, name, read(name) or 0)
+    tally.gpu_seconds = 3600 * (row.number("gpu_hours") or 0)
+    tally.idle_gpu_seconds = (idle := row.number("idle_gpu_hours")) and 3600 * idle
+    if (util := row.number("mean_util")) is not None:
+        tally.measured_gpu_seconds, tally.util_seconds = tally.gpu_seconds, tally.gpu_seconds * util
+    return _consistent(tally)
 
 
 def _less(whole: Tally, later: Tally | None) -> Tally | None:
