@@ -13,10 +13,10 @@ from gputop_lock.base.folders import Folders
 from gputop_lock.model import Gpu, Snapshot
 from gputop_lock.records import usage_folder
 from gputop_lock.records.usage_folder import LATEST_SAMPLES, MAX_LATEST_BYTES, SAMPLES_FORMAT, SLOT_SECONDS
-from gputop_lock.scheduling.fit import WORKING_PERCENT, is_worked_unlisted, outsiders
+from gputop_lock.scheduling.fit import WORKING_PERCENT
+from gputop_lock.scheduling.outside import outside_uids
 
 FULL_BYTES = 1 << 16
-_OUTSIDE_MIB = 1024  # not the `busy_memory` setting, or a user's hours would depend on who took the sample
 
 
 class SampleLog:
@@ -36,7 +36,7 @@ class SampleLog:
 def encode_slot(at: int, snapshot: Snapshot) -> bytes:
     """Empty if no GPU could be read."""
     gpus = {
-        gpu.uuid: [gpu.label, _activity(gpu), outside_uids(gpu, snapshot)]
+        gpu.uuid: [gpu.label, _activity(gpu), outside_uids(gpu, snapshot.holders(gpu))]
         for gpu in snapshot.usable
         if gpu.uuid and (gpu.used_mib is not None or gpu.util is not None)
     }
@@ -45,21 +45,6 @@ def encode_slot(at: int, snapshot: Snapshot) -> bytes:
 
 def _activity(gpu: Gpu) -> str:
     return "unknown" if gpu.util is None else "busy" if gpu.util >= WORKING_PERCENT else "idle"
-
-
-def outside_uids(gpu: Gpu, snapshot: Snapshot) -> list[int | None]:
-    """Who uses the GPU outside the lock. None stands for a user who can't be told from here."""
-    holders = snapshot.holders(gpu)
-    ids = {job.id for job in holders}
-    sizes: dict[int | None, int] = {}
-    for process in gpu.processes:
-        if process.compute and process.job not in ids:
-            sizes[process.uid] = sizes.get(process.uid, 0) + (process.used_mib or 0)
-    if large := [uid for uid, mib in sizes.items() if mib > _OUTSIDE_MIB]:
-        return large  # without those who merely have a context open beside them
-    if outsiders(gpu, holders, _OUTSIDE_MIB) or (sizes and not holders and _activity(gpu) == "busy"):
-        return list(sizes)
-    return [None] if not holders and is_worked_unlisted(gpu, _OUTSIDE_MIB) else []
 
 
 def _append(usage: Folder, line: bytes) -> None:

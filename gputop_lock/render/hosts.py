@@ -10,8 +10,7 @@ from gputop_lock.render.status_json import VERSION, status_json
 from gputop_lock.render.status_text import status_text
 from gputop_lock.render.tables import table
 from gputop_lock.render.when import has_a_gpu_now, short_start
-from gputop_lock.render.wording import OUTSIDE_MIB
-from gputop_lock.scheduling.fit import is_worked_unlisted
+from gputop_lock.scheduling.outside import is_used_outside
 
 
 def free_gpus(snapshot: Snapshot) -> list[Gpu]:
@@ -19,20 +18,13 @@ def free_gpus(snapshot: Snapshot) -> list[Gpu]:
     return [
         gpu
         for gpu in snapshot.usable
-        if not (gpu.withheld or gpu.drain is not None or snapshot.is_silent(gpu) or _in_use(gpu))
+        if not (gpu.withheld or gpu.drain is not None or snapshot.is_silent(gpu) or is_used_outside(gpu, ()))
         and not (snapshot.holders(gpu) or gpu.uuid in snapshot.kept)
     ]
 
 
 def most_room(gpus: Sequence[Gpu]) -> str:
     return format_size(max((gpu.free_mib for gpu in gpus if gpu.free_mib is not None), default=None))
-
-
-def _in_use(gpu: Gpu) -> bool:
-    sizes = [process.used_mib for process in gpu.processes if process.compute]
-    if is_worked_unlisted(gpu, OUTSIDE_MIB):
-        return True
-    return bool(sizes) and (bool(gpu.util) or None in sizes or sum(filter(None, sizes)) > OUTSIDE_MIB)
 
 
 def hosts_text(hosts: Sequence[Host], own_release: str) -> str:

@@ -5,13 +5,13 @@ from typing import Any
 from gputop_lock.config import DEFAULT_BACKFILL, Settings
 from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import reason_of
-from gputop_lock.scheduling.fit import outside_use
+from gputop_lock.scheduling.outside import is_used_outside
 
 VERSION = 1
 
 
 def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[str, Any]:
-    driver, busy_mib = snapshot.driver, (settings or Settings()).busy_memory
+    driver = snapshot.driver
     status = {
         "version": VERSION,
         "at": snapshot.at,
@@ -20,7 +20,7 @@ def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[st
         "driver": {"state": driver.state, "message": driver.message, "version": driver.version},
         # Cards first, so that a card's position is its index.
         "gpus": [
-            _gpu(gpu) | {"state": _state(snapshot, gpu, busy_mib)}
+            _gpu(gpu) | {"state": _state(snapshot, gpu)}
             for gpu in sorted(snapshot.gpus, key=lambda gpu: gpu.instance is not None)
         ],
         "running": [_running(snapshot, job) for job in snapshot.running],
@@ -33,13 +33,13 @@ def status_json(snapshot: Snapshot, settings: Settings | None = None) -> dict[st
     return status | {"rules": _rules(settings)} if settings else status
 
 
-def _state(snapshot: Snapshot, gpu: Gpu, busy_mib: int) -> str:
+def _state(snapshot: Snapshot, gpu: Gpu) -> str:
     holders = snapshot.holders(gpu)
     if gpu.withheld or gpu.drain is not None:
         return "lost" if gpu.error or gpu.recovery else "drained"
     if holders:
         return "shared" if all(job.shared for job in holders) else "held"
-    if outside_use(gpu, holders, busy_mib) == 2:
+    if is_used_outside(gpu, holders):
         return "outside"
     return "kept" if gpu.uuid in snapshot.kept else "free"
 

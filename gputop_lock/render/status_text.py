@@ -13,8 +13,9 @@ from gputop_lock.model import Alert, Booking, Gpu, Job, Snapshot
 from gputop_lock.render.reasons import obstacle_words, reason_of
 from gputop_lock.render.tables import fitted_table
 from gputop_lock.render.when import clock, end_of, gpu_time, length_of, short_start
-from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, OUTSIDE_MIB, logins_in, reading, with_short_logins
-from gputop_lock.scheduling.fit import holding, is_worked_unlisted
+from gputop_lock.render.wording import EXCLUSIVE_PROCESS, KINDS, logins_in, reading, with_short_logins
+from gputop_lock.scheduling.fit import holding
+from gputop_lock.scheduling.outside import OUTSIDE_MIB, is_used_outside
 from gputop_lock.scheduling.policy import Policy
 
 OLD_CLIENT = "gpulock 0.1.0"
@@ -119,7 +120,7 @@ def _gpu(snapshot: Snapshot, gpu: Gpu) -> tuple[str, ...]:
         state = gpu.withheld or ""
     elif snapshot.is_silent(gpu):
         state = "not locked, and not answering"
-    elif any(process.compute for process in gpu.processes) or is_worked_unlisted(gpu, OUTSIDE_MIB):
+    elif is_used_outside(gpu, holders):
         state = "not locked, but in use"
     elif snapshot.is_faulty(gpu):
         state = "free, but faulty"

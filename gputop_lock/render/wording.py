@@ -12,8 +12,6 @@ from gputop_lock.model import Event, GpuProcess, Job, Snapshot
 
 DASH = "–"
 KINDS = {"reserve": "reserved", "flock": "plain flock", "plugin": "gpu-lock plugin"}
-# Below this, memory outside the lock is a display server or a context that does nothing.
-OUTSIDE_MIB = 1024
 EXCLUSIVE_PROCESS = "exclusive process"  # NVML's name for the compute mode
 LOGIN_CELLS, _FEWEST_LOGIN_CELLS = 12, 3
 EIGHTHS = " ▁▂▃▄▅▆▇█"

@@ -15,8 +15,9 @@ from gputop_lock.records import ledger, sample_log, usage_folder
 from gputop_lock.records.recorded_runs import runs_since
 from gputop_lock.records.runs import decode_runs
 from gputop_lock.records.sample_days import decode_day, encode_day, sampled_days, series_by_day
-from gputop_lock.records.sample_log import SampleLog, outside_uids
+from gputop_lock.records.sample_log import SampleLog
 from gputop_lock.records.sampled_time import sum_samples
+from gputop_lock.scheduling.outside import outside_uids
 from tests.support.machine import ML1
 
 DAY = 86400
@@ -180,4 +181,4 @@ def test_a_slot_counts_once_however_many_recorded_it_and_outsiders_have_equal_pa
 )
 def test_who_counts_as_outside_the_lock(processes, used_mib, util, is_held, uids):
     gpu = Gpu(0, "a", used_mib=used_mib, util=util, processes=tuple(processes))
-    assert outside_uids(gpu, Snapshot(0, "", 0, gpus=(gpu,), running=(Job("j", gpus=("a",)),) * is_held)) == uids
+    assert outside_uids(gpu, [Job("j", gpus=("a",))] * is_held) == uids

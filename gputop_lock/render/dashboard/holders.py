@@ -10,8 +10,8 @@ from gputop_lock.render.dashboard.rows import Row, Span, clip, first_fitting, ga
 from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.stretches import drained
 from gputop_lock.render.dashboard.style import ACCENT, BAD, GOOD, MUTED, PLAIN, WARN
-from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, LOGIN_CELLS, OUTSIDE_MIB
-from gputop_lock.scheduling.fit import is_worked_unlisted
+from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, LOGIN_CELLS
+from gputop_lock.scheduling.outside import is_used_outside, outside_processes
 
 # A booking keeps other jobs off its GPUs only in its last day.
 _BOOKING_NOTICE_SECONDS = 86400
@@ -35,12 +35,11 @@ def holder_of(scene: Scene, gpu: Gpu, width: int) -> Row:
     if gpu.withheld:
         forms = f"✗ {gpu.withheld}", f"✗ {gpu.recovery or gpu.compute_mode}"
         return first_fitting(([(words, BAD)] for words in forms), width) or [("✗", BAD)]
-    outside = [process for process in gpu.processes if process.compute and not process.job]
-    if sum(process.used_mib or 0 for process in outside) > OUTSIDE_MIB:
+    if outside := outside_processes(gpu, holders):
         user = scene.person(outside[0].uid, outside[0].user, room=min(width - 2, LOGIN_CELLS))
         choices = [[("◇ ", WARN), user, (note, MUTED)] for note in (" · outside the lock", " · no lock", "")]
         return first_fitting(choices, width) or [("◇ ", WARN), user]
-    if is_worked_unlisted(gpu, OUTSIDE_MIB):
+    if is_used_outside(gpu, holders):
         unlisted = ("◇ unlisted process · no lock", "◇ unlisted process", "◇ unlisted", "◇ used")
         return first_fitting(([(words, WARN)] for words in unlisted), width) or [("◇", WARN)]
     if scene.snapshot.is_silent(gpu):

@@ -12,7 +12,7 @@ from gputop_lock.records.history import SPAN_SECONDS
 from gputop_lock.render.dashboard.measures import largest
 from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.wording import OUTSIDE_MIB
+from gputop_lock.scheduling.outside import OUTSIDE_MIB, is_used_outside
 
 # "expected" is the rest of a running job, and "planned" a waiter's turn. "limit" may end at any time up to its end.
 Kind = Literal["past", "expected", "planned", "limit", "unknown", "booked", "closed"]
@@ -87,14 +87,7 @@ def _out_of_reach(scene: Scene, gpu: Gpu) -> Stretch | None:
     forever = scene.roughly_now, math.inf, (gpu.label,)
     if gpu.drain is not None or gpu.withheld:
         return Stretch("closed", *forever, drained(gpu) if gpu.drain is not None else gpu.withheld or "")
-    return Stretch("unknown", *forever, "no lock") if is_used_outside(scene, gpu) else None
-
-
-def is_used_outside(scene: Scene, gpu: Gpu) -> bool:
-    """Whether no job holds it, and yet processes have its memory."""
-    return (
-        not scene.holders[gpu.uuid] and sum(each.used_mib or 0 for each in gpu.processes if each.compute) > OUTSIDE_MIB
-    )
+    return Stretch("unknown", *forever, "no lock") if is_used_outside(gpu, scene.holders[gpu.uuid]) else None
 
 
 def drained(gpu: Gpu) -> str:

@@ -12,9 +12,10 @@ from gputop_lock.render.dashboard.outlook import expected_end, limit_at
 from gputop_lock.render.dashboard.pane import Chrome, Pane
 from gputop_lock.render.dashboard.rows import Row, Span, cells, first_fitting, gap, join
 from gputop_lock.render.dashboard.scene import Scene
-from gputop_lock.render.dashboard.stretches import Kind, Stretch, ahead, behind, is_used_outside
+from gputop_lock.render.dashboard.stretches import Kind, Stretch, ahead, behind
 from gputop_lock.render.dashboard.style import FAINT, MUTED, PLAIN, STRONG, WARN, CellStyle
 from gputop_lock.render.dashboard.time_scale import Scale, axis, horizon, scale_for
+from gputop_lock.scheduling.outside import is_used_outside
 
 # Each kind has a texture of its own, so that they differ without colour too.
 _TEXTURES: dict[Kind, str] = {
@@ -48,7 +49,9 @@ def timeline_pane(scene: Scene, width: int, lines: int, chrome: Chrome) -> Pane:
     snapshot = scene.snapshot
     # Progress moves far more often than anything that is drawn here, so only what follows from it counts.
     holders = [(job.id, job.since, job.gpus, expected_end(job), limit_at(job)) for job in snapshot.running]
-    cards = [(gpu.label, gpu.drain, gpu.withheld, is_used_outside(scene, gpu)) for gpu in scene.usable]
+    cards = [
+        (gpu.label, gpu.drain, gpu.withheld, is_used_outside(gpu, scene.holders[gpu.uuid])) for gpu in scene.usable
+    ]
     use = holders, snapshot.waiting, snapshot.bookings, cards, _samples_read(scene)
     inputs = scene.roughly_now, use, scene.roster, width, lines, chrome
     return scene.memo.get("timeline pane", inputs, lambda: _pane(scene, width, lines, chrome))

@@ -16,7 +16,8 @@ from gputop_lock.render.dashboard.scene import Scene
 from gputop_lock.render.dashboard.style import BAD, MUTED, PLAIN, WARN
 from gputop_lock.render.dashboard.table import Facts, dotted, fact_rows
 from gputop_lock.render.dashboard.targets import gpu_key
-from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, OUTSIDE_MIB, reading, short_model
+from gputop_lock.render.wording import DASH, EXCLUSIVE_PROCESS, reading, short_model
+from gputop_lock.scheduling.outside import OUTSIDE_MIB
 
 # NVML's clock event reasons.
 _ALARMING = {
