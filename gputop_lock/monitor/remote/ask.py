@@ -49,7 +49,8 @@ def ask_each(names: Sequence[str], question: Callable[[str], T]) -> list[T | Fai
 
 def ask(host: str, command: str, arguments: Sequence[str], seconds: float) -> Answer:
     """Runs `command`, which is Settings.remote_command, with these arguments. Raises OSError if ssh can't start."""
-    ssh = Ssh(host, command, shlex.join(arguments))
+    # A year's report takes longer to compress than to cross a lab's network.
+    ssh = Ssh(host, command, shlex.join(arguments), compressed=False)
     try:
         return _collect(ssh, command, seconds)
     finally:

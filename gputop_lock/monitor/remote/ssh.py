@@ -14,7 +14,6 @@ _OPTIONS = (
     "ConnectTimeout=10",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=3",
-    "Compression=yes",
     "ControlMaster=no",  # uses the user's shared connection, but never starts one that would stay behind
     "ClearAllForwardings=yes",
     "PermitLocalCommand=no",
@@ -45,10 +44,11 @@ def _far_line(command: str, arguments: str) -> str:
 class Ssh:
     """`requests`, `output` and `errors` are its stdin, stdout and stderr. Raises OSError if it can't start."""
 
-    def __init__(self, host: str, command: str, arguments: str) -> None:
+    def __init__(self, host: str, command: str, arguments: str, compressed: bool = True) -> None:
+        """Without `compressed`, that is left to the user's config."""
         if not (program := shutil.which("ssh")):
             raise FileNotFoundError("ssh is not installed here")
-        options = [word for option in _OPTIONS for word in ("-o", option)]
+        options = [word for option in (*_OPTIONS, *["Compression=yes"] * compressed) for word in ("-o", option)]
         argv = ["setsid", "sh", "-c", _TETHER, "sh", program, "-T", "-a", "-x", *options, "--", host]
         argv.append(_far_line(command, arguments))
         theirs: list[int] = []
