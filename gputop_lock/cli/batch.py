@@ -31,7 +31,7 @@ from gputop_lock.cli.stopping_options import stopping_from
 from gputop_lock.config import load_settings
 from gputop_lock.errors import UsageError
 from gputop_lock.jobs.notices import say
-from gputop_lock.render.batch_report import dry_run_text, machine_caveats, run_text
+from gputop_lock.render.batch_report import dry_run_text, failure_words, machine_caveats, run_text
 
 _SUBMITTED_AT_ONCE = 32
 
@@ -107,7 +107,7 @@ def main(args: argparse.Namespace) -> int:
             ending = Runner(schedule, options.site_for(args, executor, journal, settings)).run()
     report = batch_report(schedule.rows.values(), ending.batches, runtime, folder, args.dry_run)
     options.deliver(args, report, dry_run_text if args.dry_run else run_text)
-    return options.exit_status(ending, not report["failed_count"] and not report["blocked_count"])
+    return options.conclude(ending, failure_words(report))
 
 
 def _read(source: Source, args: argparse.Namespace) -> tuple[list[Entry], str]:

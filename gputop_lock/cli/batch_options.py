@@ -18,6 +18,7 @@ from gputop_lock.cli.parser import Parser, checked
 from gputop_lock.cli.stopping_options import add_stopping_options, stopping_from
 from gputop_lock.config import Settings
 from gputop_lock.errors import GpulockError, UsageError
+from gputop_lock.jobs.reports import send_complaint
 from gputop_lock.jobs.stopping import Stopping
 
 
@@ -98,3 +99,10 @@ def deliver(args: argparse.Namespace, report: dict[str, Any], as_text: Callable[
 
 def exit_status(ending: Ending, succeeded: bool) -> int:
     return -ending.signal if ending.signal else int(bool(ending.trouble) or not succeeded)
+
+
+def conclude(ending: Ending, failure: str) -> int:
+    """Gives the run's exit status. `failure` is empty for a success, and is what `jobs` shows of a detached run."""
+    if cause := ending.trouble or failure:
+        send_complaint(cause)
+    return exit_status(ending, succeeded=not failure)

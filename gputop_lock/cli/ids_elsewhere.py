@@ -27,8 +27,8 @@ _AFTER_A_LOSS = {
 def on_their_hosts(verb: str, args: argparse.Namespace, here: Callable[[argparse.Namespace], int]) -> int:
     """Returns the first status that is not 0. One host's error does not keep the others from their part."""
     catalog, statuses = Catalog(Board(Folders.locate())), []
-    located = [_located(word, catalog) for word in ([args.id] if verb == "logs" else args.ids)]
-    for host, group in groupby(located, key=lambda each: each[0]):
+    places = [located(word, catalog) for word in ([args.id] if verb == "logs" else args.ids)]
+    for host, group in groupby(places, key=lambda each: each[0]):
         ids = [job_id for _, job_id in group]
         options = {"id": ids[0]} if verb == "logs" else {"ids": ids}
         try:
@@ -42,7 +42,7 @@ def on_their_hosts(verb: str, args: argparse.Namespace, here: Callable[[argparse
     return next(filter(None, statuses), 0)
 
 
-def _located(word: str, catalog: Catalog) -> tuple[str, str]:
+def located(word: str, catalog: Catalog) -> tuple[str, str]:
     """The host, which is empty for this one, and the id there. A name here may have a colon too, and wins."""
     if (parts := host_and_id(word)) and all(each.name != word for each in own_bookings(catalog.folders)):
         try:

@@ -2,6 +2,7 @@ import argparse
 import json
 import sys
 import time
+from collections import defaultdict
 from itertools import chain
 
 from gputop_lock.base.folders import Folders
@@ -34,7 +35,7 @@ def configure(parser: Parser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    by_host, is_whole = _listed_elsewhere(args) if args.host else ({host_name(): listed_here(args)}, True)
+    by_host, is_whole = _listed(args)
     if args.json:
         print(json.dumps(jobs_json(by_host)))
     elif by_host:
@@ -56,10 +57,22 @@ def listed_here(args: argparse.Namespace) -> list[JobRecord]:
     return [each for each in records if not args.failed or each.state in ("failed", "skipped", "lost")]
 
 
-def _listed_elsewhere(args: argparse.Namespace) -> tuple[dict[str, list[JobRecord]], bool]:
-    from gputop_lock.hosts.listing import jobs_of_hosts  # late, to keep the local list quick
+def _listed(args: argparse.Namespace) -> tuple[dict[str, list[JobRecord]], bool]:
+    """Gives the jobs by host, and whether every host has answered."""
+    if not (args.host or any(":" in word for word in args.only)):
+        return {host_name(): listed_here(args)}, True
+    from gputop_lock.cli.ids_elsewhere import located  # late, to keep the local list quick
+    from gputop_lock.hosts.listing import jobs_of_hosts
     from gputop_lock.monitor.remote.names import host_names
 
-    names = host_names(args.host)
-    by_host = jobs_of_hosts(names, load_settings().remote_command, sys.argv[1:])
-    return by_host, len(by_host) == len(names)
+    catalog, words = Catalog(Board(Folders.locate())), defaultdict[str, list[str]](list)
+    for host, word in (located(each, catalog) for each in args.only):
+        words[host].append(word)
+    plain = words.pop("", [])
+    for name in host_names(args.host) if args.host and (plain or not words) else ():
+        words[name] += plain
+    by_host = jobs_of_hosts(words, load_settings().remote_command, sys.argv[1:])
+    is_whole = len(by_host) == len(words)
+    if plain and not args.host:
+        by_host.setdefault(host_name(), []).extend(listed_here(argparse.Namespace(**vars(args) | {"only": plain})))
+    return by_host, is_whole

@@ -70,7 +70,10 @@ def main(args: argparse.Namespace) -> int:
         say(clean(f"the sweep has stopped, because its first trials all failed the same way{cause}"))
         say("mend that, and the same command starts it again; if the parameters are to blame, set give_up_after = 0")
     options.deliver(args, report, _as_text)
-    return options.exit_status(ending, ready and report["best_trial"] is not None)
+    if not ready:
+        return options.conclude(ending, "its setup failed")
+    no_result = f"its first trials all failed: {why}" if why else "no trial gave a result"
+    return options.conclude(ending, no_result if report["best_trial"] is None else "")
 
 
 def _install_command() -> str:

@@ -1,7 +1,7 @@
 """Asks other hosts for their lists of jobs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gputop_lock.hosts.server import Server
 from gputop_lock.jobs.notices import say
@@ -14,12 +14,17 @@ _PATIENCE_SECONDS = 20.0
 _MOST_JOBS = 200_000
 
 
-def jobs_of_hosts(names: Sequence[str], command: str, argv: Sequence[str]) -> dict[str, list[JobRecord]]:
-    """What that `jobs` command lists on each, with ids of the form H:ID. Says why a host is left out."""
+def jobs_of_hosts(only: Mapping[str, Sequence[str]], command: str, argv: Sequence[str]) -> dict[str, list[JobRecord]]:
+    """What that `jobs` command lists on each host, given the ids in `only` for it. Says why a host is left out.
+
+    The jobs have ids of the form H:ID.
+    """
+    names = list(only)
 
     def ask(name: str) -> list[JobRecord] | Failure:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        reply = Server(name, command).ask({"do": "jobs", "argv": argv}, lambda: time.monotonic() < deadline)
+        request = {"do": "jobs", "argv": argv, "options": {"only": only[name]}}
+        reply = Server(name, command).ask(request, lambda: time.monotonic() < deadline)
         if reply.failure or reply.status:
             return reply.failure or Failure(reply.error)
         records = filter(None, map(decoder(JobRecord), reply.answer.items("jobs", _MOST_JOBS)))

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 from gputop_lock.base.fields import Fields
@@ -32,6 +33,7 @@ class ReportPipe:
             for fields in map(Fields.parse, os.read(self._fd, 1 << 16).splitlines()):
                 loss = fields.raw.get("loss")
                 tracker.note = fields.text("note", 100) or tracker.note
+                tracker.complaint = fields.text("complaint", 200) or tracker.complaint
                 if "step" in fields.raw:
                     tracker.report(
                         fields.whole("step"), loss if isinstance(loss, float) else None, fields.whole("total")
@@ -40,10 +42,20 @@ class ReportPipe:
 
 def send_report(step: int | None = None, loss: float | None = None, note: str = "", total: int | None = None) -> None:
     """Never blocks and never fails: a report that can't be delivered is dropped."""
-    path, _, inode = os.environ.get(VARIABLE, "").rpartition(":")
     values = {} if step is None and loss is None and total is None else {"step": step, "loss": loss, "total": total}
+    _send(values | {"note": note[:100]})
+
+
+def send_complaint(words: str) -> None:
+    """Says why this process is about to fail, if it is a job's own command: a script around it may go on."""
+    if os.environ.get(VARIABLE, "").startswith(f"/proc/{os.getppid()}/"):
+        _send({"complaint": words[:200]})
+
+
+def _send(values: Mapping[str, object]) -> None:
+    path, _, inode = os.environ.get(VARIABLE, "").rpartition(":")
     with suppress(OSError):
         found = os.stat(path)
         if stat.S_ISFIFO(found.st_mode) and str(found.st_ino) == inode:
             with closing(os.open(path, os.O_RDWR | os.O_NONBLOCK)) as fd:
-                os.write(fd, json.dumps(values | {"note": note[:100]}).encode() + b"\n")
+                os.write(fd, json.dumps(values).encode() + b"\n")

@@ -29,6 +29,7 @@ class Tracker:
         self._credit, self._credited_at = _SAVED_SECONDS, time.monotonic()
         self._output_at = time.time() if watched else None
         self.note = ""
+        self.complaint = ""  # why the job fails, if it has reported that
 
     def restart(self, note: str, command: str = "") -> None:
         """Forgets the run so far, for the next task of a batch."""

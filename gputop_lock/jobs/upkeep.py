@@ -77,6 +77,7 @@ class JobUpkeep:
             if failed:  # only a failed job's last words are taken for its cause
                 self.complaint = self._tracker.finish()
             self._follow_progress()
+            self.complaint = self._tracker.complaint or self.complaint
             self._note_straying()
             self._note_alerts()
 

@@ -27,8 +27,20 @@ def dry_run_text(report: Json) -> str:
     )
 
 
+def _troubles(report: Json) -> list[Json]:
+    return [task for state in ("failed", "blocked") for task in report["tasks"] if task["state"] == state]
+
+
+def failure_words(report: Json) -> str:
+    """Says how many tasks failed or were blocked, and why the first did. Empty if none."""
+    if not (troubles := _troubles(report)):
+        return ""
+    what = " or ".join(dict.fromkeys(task["state"] for task in troubles))
+    return f"{len(troubles):,} of {plural(report['task_count'], 'task')} {what}: {troubles[0]['reason']}"
+
+
 def run_text(report: Json) -> str:
-    troubles = [task for state in ("failed", "blocked") for task in report["tasks"] if task["state"] == state]
+    troubles = _troubles(report)
     doubtful = [task for task in report["tasks"] if task["state"] == "done" and task["reason"]]
     more = len(troubles) + len(doubtful) - _MOST_TROUBLES
     unfinished = report["ready_count"] - report["executed_count"]

@@ -74,6 +74,13 @@ def test_any_is_the_host_where_it_starts_first(server, here):
     stored = [(job["id"], job["host"], job["state"]) for job in json.loads(done.stdout)["jobs"] if job["stored"]]
     assert stored == [(ids[2], "late", "queued"), (ids[1], "soon", "queued"), (ids[0], "free", "running")]
     assert ids[1] in here.gpulock("jobs", "--host", "soon").stdout
+    local = submit(here, "--no-gpu", "--name", "a:b", "--", "true")
+    for words, expected in (
+        ((*ids[:2], "a:b"), {*ids[:2], local}),
+        (("--host", "all", ids[0], ids[2][5:]), set(ids[::2])),
+    ):
+        done = here.gpulock("jobs", *words, "--json", env=listed)
+        assert ({job["id"] for job in json.loads(done.stdout)["jobs"]}, done.returncode) == (expected, 0)
     after = submit(here, "--host", "any", "--after", ids[2], "--", "true", env=listed)
     assert after.startswith("late:") and jobs(nodes["late"])[after[5:]]["after"] == [ids[2][5:]]
 

@@ -339,6 +339,35 @@ def test_a_detached_batch_is_cancelled_whole_by_its_name(machine):
     assert machine.is_free("--gpus", "4")
 
 
+@pytest.mark.parametrize(
+    ("verb", "file", "content", "cause"),
+    [
+        ("batch", "tasks.txt", "true\nexit 3\n", "1 of 2 tasks failed: exit status 3"),
+        (
+            "sweep",
+            "lr.toml",
+            'command = "exit 3 # {x}"\ntrials = 2\nparameters.x = [1, 2]\n',
+            "its first trials all failed: exit status 3",
+        ),
+    ],
+)
+def test_a_detached_run_that_has_failed_says_why_and_keeps_its_name_from_its_workers(
+    machine, verb, file, content, cause
+):
+    (machine.work / file).write_text(content)
+    job = machine.gpulock(verb, file, "--detach", "--name", "mine").stdout.strip()
+    assert machine.gpulock("wait", job).returncode == 1
+    assert jobs(machine)[job]["cause"] == f"exit status 1: {cause}"
+    assert machine.gpulock("logs", "mine").stdout == machine.gpulock("logs", job).stdout != ""
+    assert machine.gpulock("rerun", "mine").returncode == 0
+
+
+def test_a_failed_batch_is_not_taken_for_the_cause_of_the_script_around_it(machine):
+    (machine.work / "tasks.txt").write_text("exit 3\n")
+    job = submit(machine, "--", "sh", "-c", "gpulock batch tasks.txt >/dev/null 2>&1; exit 5")
+    assert machine.gpulock("wait", job).returncode == 5 and jobs(machine)[job]["cause"] == "exit status 5"
+
+
 def test_status_counts_a_long_row_of_stored_jobs(one_gpu):
     for _ in range(10):
         submit(one_gpu, "--hold", "--", "true")
