@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
         jobs = [job for job in catalog.own_live() if not args.waiting or catalog.is_waiting(job.id)]
     jobs = list({job.id: job for job in jobs}.values())
     if not (jobs or booked):
-        say("there is nothing of yours to cancel")
+        say("no job of yours is waiting" if args.waiting else "there is nothing of yours to cancel")
     left = cancel_jobs(catalog.board, jobs, kill_grace, say)
     ended = [job for job in jobs if job.id not in left]
     for job in ended[:_MOST_NAMED]:

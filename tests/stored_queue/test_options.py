@@ -306,7 +306,7 @@ def test_a_stored_job_that_the_policy_rules_out_between_two_attempts_stays_queue
 def test_a_delayed_foreground_job_without_a_gpu_is_listed_as_running_and_can_be_cancelled(machine):
     job = machine.hold("--no-gpu", "--at", "+2s").queued().running()
     assert [each["state"] for each in jobs(machine).values()] == ["running"]
-    assert machine.gpulock("cancel", "--waiting").stderr == ""
+    assert machine.gpulock("cancel", "--waiting").stderr == "gpulock: no job of yours is waiting\n"
     assert machine.gpulock("cancel", job.name).returncode == 0 and job.process.wait(PATIENCE) == -signal.SIGTERM
 
 
