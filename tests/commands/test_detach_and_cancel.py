@@ -187,7 +187,9 @@ def test_an_ended_batch_goes_by_its_name_which_its_workers_share(machine):
     assert f"2 ended jobs of yours were named 'tasks.txt'; the last to end was {second}" in said
 
 
-@pytest.mark.parametrize("option", ["--all", "--waiting"])
-def test_cancel_says_so_when_it_finds_nothing(machine, option):
+@pytest.mark.parametrize(
+    ("option", "words"), [("--all", "nothing of yours"), ("--waiting", "no job of yours is waiting")]
+)
+def test_cancel_says_so_when_it_finds_nothing(machine, option, words):
     done = machine.gpulock("cancel", option)
-    assert done.returncode == 0 and "nothing of yours to cancel" in done.stderr
+    assert done.returncode == 0 and words in done.stderr
