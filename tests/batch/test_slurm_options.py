@@ -113,9 +113,9 @@ def test_the_request(gpus, given, inside, expected):
 @pytest.mark.parametrize(
     ("cpus", "listing", "expected"),
     [
-        ("16(x2),8", "3 3 N/A gres/gpu:a100:4 N/A n[1-3]", Allocation(8, 4, 3, "n[1-3]")),
-        ("8", "2 2 gres:gpu:3 N/A N/A a,b", Allocation(8, 2, 2, "a,b")),
-        ("8", "1 4 N/A N/A cpu=2,gres/gpu=1 a", Allocation(8, 4, 1, "a")),
+        ("16(x2),8", "3 3 N/A gres/gpu:a100:4 N/A n[1-3] 40", Allocation(8, 4, 3, "n[1-3]")),
+        ("8", "2 2 gres:gpu:3 N/A N/A a,b 16", Allocation(8, 2, 2, "a,b")),
+        ("8", "1 4 N/A N/A cpu=2,gres/gpu=1 a 8", Allocation(8, 4, 1, "a")),
         ("8", "", Allocation(8, 0)),
     ],
 )
@@ -128,7 +128,7 @@ def test_the_shape_of_an_allocation(cpus, listing, expected):
 )
 def test_only_a_plain_step_with_every_gpu_leaves_none_to_the_tasks(step, gpus, is_short):
     variables = {"SLURM_JOB_CPUS_PER_NODE": "8", "SLURM_STEP_ID": step, "SLURM_STEP_GPUS": gpus}
-    assert bool(shortage_in(allocation_from("1 1 gres:gpu:2 N/A N/A a", variables))) == is_short
+    assert bool(shortage_in(allocation_from("1 1 gres:gpu:2 N/A N/A a 8", variables))) == is_short
 
 
 POLICY = "allocation failure: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)\n"

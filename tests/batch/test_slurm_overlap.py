@@ -1,12 +1,13 @@
 """Allocations in which Slurm can't give each GPU a step of its own. Node n1 has two threads a core, and n2 one."""
 
 import shutil
+import signal
 
 import pytest
 
 from tests.batch.runs import GATED, Runs, gated, noted, reasons, states
 from tests.remote.servers import script
-from tests.support import wait_for
+from tests.support import PATIENCE, wait_for
 
 # Fails if another task is on one of its GPUs.
 ALONE = f'mine=$(echo "$CUDA_VISIBLE_DEVICES" | sed "s/^/gpu/; s/,/ gpu/"); mkdir $mine || exit 9; {GATED}; rmdir $mine'
@@ -44,17 +45,58 @@ def test_tasks_run_side_by_side_each_on_its_own_gpus(machine, cluster, allocatio
     assert cause in runs.stderr and remedy in runs.stderr
 
 
-def test_a_task_keeps_its_gpu_from_the_next_run_when_its_runner_and_worker_are_killed(machine, cluster):
-    shell = machine.spawn(*cluster.inside, "salloc", "-Q", "--gpus=2", "-w", "n2", "sh", "-c", "env; echo; sleep 600")
-    variables = dict(line.strip().split("=", 1) for line in iter(shell.stdout.readline, "\n") if line[:6] == "SLURM_")
-    runs = Runs(machine, cluster.inside)
-    first = runs.manifest(gated("a")).start("--slurm", env=variables)
+def allocate(machine, cluster, allocation="salloc -Q --gpus=2 -w n2"):
+    """Slurm's variables in a shell that stays."""
+    shell = machine.spawn(*cluster.inside, *allocation.split(), "sh", "-c", "env; echo; sleep 600")
+    return dict(line.strip().split("=", 1) for line in iter(shell.stdout.readline, "\n") if line[:6] == "SLURM_")
+
+
+@pytest.mark.parametrize("killed", [["gpu-worker"], ["gpu-cleaner", "gpu-worker", "srun"]])
+def test_a_task_keeps_its_gpu_from_the_next_run_when_its_own_run_is_killed(machine, cluster, killed):
+    runs, variables = Runs(machine, cluster.inside), allocate(machine, cluster)
+    first = runs.manifest(gated("a")).start("--slurm", "--", "--job-name=mine", env=variables)
     runs.await_starts(1)
-    for process in (first, *machine.processes("gpu-worker")):
-        process.kill()
-    wait_for(lambda: not machine.processes("gpu-worker"))
+    doomed = [first, *(process for name in killed for process in machine.processes(name))]
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, so that none can clean up after another
+        for process in doomed:
+            process.send_signal(number)
+    wait_for(lambda: not any(map(machine.processes, killed)))
     (runs.work / "other.txt").write_text('test "$CUDA_VISIBLE_DEVICES" = 1\n')
     assert machine.call(*cluster.inside, "gpulock", "batch", "other.txt", "--slurm", env=variables).returncode == 0
+
+
+def test_a_second_run_says_why_it_waits_and_one_with_plain_steps_is_refused(machine, cluster):
+    runs, variables = Runs(machine, cluster.inside), allocate(machine, cluster)
+    first = runs.manifest(gated("a"), gated("b")).start("--slurm", "--", f"--jobid={variables['SLURM_JOB_ID']}")
+    runs.await_starts(2)
+    (runs.work / "other.txt").write_text("test -e all.go\n")
+    other = *cluster.inside, "gpulock", "batch", "other.txt", "--slurm"
+    refused = machine.call(*other, "--", "--gres=gpu:1", env=variables)
+    assert refused.returncode == 75 and "the GPUs that gpulock has picked for step" in refused.stderr
+    second = machine.spawn(*other, env=variables)
+    runs.await_line(second, "waiting: for another run's steps")
+    runs.let_go()
+    runs.end(first)
+    assert second.wait(PATIENCE) == 0
+
+
+def test_steps_do_not_overlap_an_srun_that_was_there_first(machine, cluster):
+    runs, variables = Runs(machine, cluster.inside), allocate(machine, cluster)
+    options = "--gpus=1", "--job-name=train", "sh", "-c", f"{GATED}; touch trained"
+    machine.spawn(*cluster.inside, "srun", *options, env=variables)
+    runs.await_starts(1)
+    runner = runs.manifest({"id": "a", "cmd": "test -e trained"}).start("--slurm", env=variables)
+    runs.await_line(runner, "may have to wait for the CPUs and GPUs of step 1.0 (train)")
+    runs.let_go()
+    runs.end(runner)
+
+
+@pytest.mark.parametrize(
+    ("allocation", "gpus"), [("srun --mem=2G -c4 -w n2", 0), ("salloc -Q --gpus=2 -c4 -w n2 srun -c4 --gpus=1", 1)]
+)
+def test_a_run_says_that_the_step_around_it_may_be_in_the_way(machine, cluster, allocation, gpus):
+    runs = within(machine, cluster, allocation).manifest(noted("a", gpus=gpus))
+    runs.await_line(runs.start("--slurm"), "may have to wait for the CPUs and GPUs of step 1.0 (gpulock)")
 
 
 def short_of_a_gpu(machine, when):

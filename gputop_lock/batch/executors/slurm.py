@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,21 +12,30 @@ from gputop_lock.base.masking import mask_line
 from gputop_lock.base.text import clean, plural
 from gputop_lock.batch.executors.interface import Choice, Pool
 from gputop_lock.batch.executors.slot import TaskSlot
-from gputop_lock.batch.executors.srun.allocation import SQUEUE_FORMAT, Allocation, allocation_from, shortage_in
+from gputop_lock.batch.executors.srun.allocation import (
+    SQUEUE_FORMAT,
+    STEPS_FORMAT,
+    Allocation,
+    allocation_from,
+    shortage_in,
+    steps_from,
+)
 from gputop_lock.batch.executors.srun.cleaner import Cleaner
 from gputop_lock.batch.executors.srun.commands import PATIENCE_SECONDS, NoAnswerError, output_of
 from gputop_lock.batch.executors.srun.messages import is_verdict, passing_trouble_in
 from gputop_lock.batch.executors.srun.options import read_options, value_of
 from gputop_lock.batch.executors.srun.pacing import Pacing
 from gputop_lock.batch.executors.srun.request import counts_gpus
-from gputop_lock.batch.executors.srun.seats import Seats, Taken, give_up
+from gputop_lock.batch.executors.srun.seats import Seats, Taken, give_up, kind_for, seats_in
 from gputop_lock.batch.executors.srun.slot import SlurmSlot, Srun
 from gputop_lock.batch.executors.srun.submissions import Submissions
 from gputop_lock.batch.tasks import Needs
-from gputop_lock.errors import UsageError
+from gputop_lock.errors import BusyError, UsageError
 from gputop_lock.jobs.notices import say
 
-_SEAT_LOOK_SECONDS = 0.1
+_CHECK = "gpulock-check"  # the name of the trial step
+_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.1, 1.0  # between looks for a seat, which may each ask the controller
+_SEATLESS_SECONDS = 3.0  # after which a run with no task out says why
 
 
 class SlurmExecutor:
@@ -44,6 +53,7 @@ class SlurmExecutor:
         self._obstacles: dict[object, str] = {}
         self._can_check = True
         self._pacing, self._refused_for = Pacing(), ""
+        self._seatless_since: dict[str, float] = {}  # by the id of the waiting worker
 
     def describe(self) -> dict[str, Any]:
         options = [mask_line(word) for word in self._words]
@@ -86,18 +96,35 @@ class SlurmExecutor:
 
     def _settle_overlap(self, inside: Allocation) -> None:
         """Decides whether the steps overlap, where Slurm could not run them side by side, and tells the user."""
-        if value_of(self._srun.options, "overlap") is not None or not (shortage := shortage_in(inside)):
+        if value_of(self._srun.options, "overlap") is not None:
             return
-        fate = shortage.otherwise
-        if inside.nodes == 1 and not counts_gpus(self._srun.options) and self._sees_every_gpu(inside):
+        steps, shortage = self._steps(), shortage_in(inside)
+        # Nobody can tell which GPUs these have, so only Slurm can keep tasks off them.
+        plain = [step for step, name in steps.items() if not seats_in(name) and name != _CHECK]
+        others = [step for step in plain if not (inside.held_by_caller and step.endswith(f".{_callers_step()}"))]
+        may_overlap = inside.nodes == 1 and not (others or counts_gpus(self._srun.options))
+        if shortage and may_overlap and self._sees_every_gpu(inside):
             self._srun = self._srun._replace(overlaps=True)
             fate = "share the CPUs, each on GPUs that gpulock picks: start no other srun beside them"
-        say(f"{shortage.cause}, so the tasks {fate}. Next time, {shortage.remedy}")
+            say(f"{shortage.cause}, so the tasks {fate}. Next time, {shortage.remedy}")
+            return
+        if seated := [step for step, name in steps.items() if any(kind == "gpu" for kind, _ in seats_in(name))]:
+            raise BusyError(
+                f"Slurm would give this run the GPUs that gpulock has picked for {_named(seated, steps)}: "
+                "wait for that, or end it with scancel"
+            )
+        if shortage:
+            say(f"{shortage.cause}, so the tasks {shortage.otherwise}. Next time, {shortage.remedy}")
+        if others:
+            say(f"the tasks may have to wait for the CPUs and GPUs of {_named(others, steps)}")
+
+    def _steps(self) -> dict[str, str]:
+        return steps_from(_listing("squeue", "--steps", f"--jobs={self._job}", STEPS_FORMAT))
 
     def _sees_every_gpu(self, inside: Allocation) -> bool:
         """Whether an overlapping step does. Before 26.05.3 it can miss those of another socket."""
         needs, srun = Needs(1), self._srun._replace(options=(), overlaps=True)
-        own = f"--jobid={self._job}", "--job-name=gpulock-check", "--immediate=10"
+        own = f"--jobid={self._job}", f"--job-name={_CHECK}", "--immediate=10"
         asked = self._ask(needs, [*srun.argv(needs, *own), "printenv", "CUDA_VISIBLE_DEVICES"])
         return bool(asked and not asked.returncode and asked.stdout.count(",") + 1 == inside.gpus)
 
@@ -128,7 +155,16 @@ class SlurmExecutor:
         if left := self._count_left_behind():
             return Choice(None, held_up=f"for Slurm to end {plural(left, 'job')} whose srun has gone")
         kinds = [needs.untimed for needs in wanted]
-        return Choice(pool.waiting[1] if pool.waiting and pool.waiting[1] in kinds else kinds[0])
+        needs = pool.waiting[1] if pool.waiting and pool.waiting[1] in kinds else kinds[0]
+        return Choice(needs, held_up=self._why_seatless(pool))
+
+    def _why_seatless(self, pool: Pool) -> str:
+        if pool.working or not (pool.waiting and self._srun.overlaps):
+            return ""
+        now = time.monotonic()
+        if now < self._seatless_since.setdefault(pool.waiting[0], now) + _SEATLESS_SECONDS:
+            return ""
+        return f"for another run's steps, which `squeue --steps --jobs={self._job}` lists"
 
     def accepted(self) -> None:
         self._pacing = self._pacing.after_acceptance(time.monotonic())
@@ -152,12 +188,22 @@ class SlurmExecutor:
         inside = self._srun.inside
         if not (inside and self._srun.overlaps) or gpus > inside.gpus:
             return {}
-        seats = Seats(self._job, "gpu", inside.gpus) if gpus else Seats(self._job, "cpu", inside.cpus or 1)
-        while not (taken := seats.take(gpus or 1)) or self._count_left_behind():
+        seats, pause = Seats(self._job, kind_for(gpus), inside.gpus if gpus else inside.cpus or 1), _FIRST_LOOK_SECONDS
+        while not (taken := seats.take(gpus or 1, lambda: self._steps().values())) or self._count_left_behind():
             give_up(taken)
             meanwhile()
-            time.sleep(_SEAT_LOOK_SECONDS)
+            time.sleep(pause)
+            pause = min(2 * pause, _LAST_LOOK_SECONDS)
         return taken
+
+
+def _callers_step() -> str:
+    return os.environ.get("SLURM_STEP_ID", "")
+
+
+def _named(ids: Sequence[str], names: Mapping[str, str]) -> str:
+    more = f" and {len(ids) - 1} more" if ids[1:] else ""
+    return clean(f"step {ids[0]} ({names[ids[0]][:40]}){more}")
 
 
 def _allocation(job: str) -> Allocation:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gputop_lock.base.text import plural
 from gputop_lock.batch.executors.srun.options import gpus_in
 
-SQUEUE_FORMAT = "--Format=NumNodes,NumTasks,tres-per-job:200,tres-per-node:200,tres-per-task:200,NodeList:200"
-_LISTING = re.compile(r"\s*([1-9]\d*)\s+(\d+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s*")
+SQUEUE_FORMAT = "--Format=NumNodes,NumTasks,tres-per-job:200,tres-per-node:200,tres-per-task:200,NodeList:200,NumCPUs"
+STEPS_FORMAT = "--format=%i %j"
+_LISTING = re.compile(r"\s*([1-9]\d*)\s+(\d+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\d+)\s*")
 _LAST_PLAIN_STEP = 0xFFFFFFF0  # the shell of `use_interactive_step` has a higher number, and holds nothing
 
 
@@ -38,7 +39,13 @@ def allocation_from(listing: str, variables: Mapping[str, str]) -> Allocation:
     gpus = per_node or math.ceil((in_all or per_task * tasks) / nodes)
     step, held = variables.get("SLURM_STEP_ID", ""), re.findall(r"\d+", variables.get("SLURM_STEP_GPUS", ""))
     is_held = step.isdecimal() and int(step) <= _LAST_PLAIN_STEP and 0 < gpus <= len(held)
+    cpus = cpus or (int(found[7]) if nodes == 1 else 0)  # with --jobid there are no variables
     return Allocation(cpus, gpus, nodes, found[6], held_by_caller=is_held)
+
+
+def steps_from(listing: str) -> dict[str, str]:
+    """Takes squeue's lines in STEPS_FORMAT. Gives names by id, without the steps that hold nothing, as `batch`."""
+    return dict(re.findall(r"^ *(\S+\.[0-9]+) (.*)", listing, re.MULTILINE))
 
 
 class Shortage(NamedTuple):

@@ -11,7 +11,7 @@ from gputop_lock.batch.executors.slot import Stop, TaskSlot
 from gputop_lock.batch.executors.srun.allocation import Allocation
 from gputop_lock.batch.executors.srun.options import Option, value_of
 from gputop_lock.batch.executors.srun.request import inheritable, request
-from gputop_lock.batch.executors.srun.seats import Taken
+from gputop_lock.batch.executors.srun.seats import Taken, kind_for, name_with_seats
 from gputop_lock.batch.executors.srun.stopping import StepTermination
 from gputop_lock.batch.executors.srun.submissions import Submission, Submissions
 from gputop_lock.batch.executors.srun.transcript import ON_THE_NODE, Transcript, without_slurms_lines
@@ -60,7 +60,10 @@ class SlurmSlot(TaskSlot):
         script = ["/bin/sh", "-c", ON_THE_NODE, "sh", with_functions(task.cmd), str(task.needs.gpus)]
         if self._seats and task.needs.gpus and self._srun.inside:
             script += str(self._srun.inside.gpus), ",".join(str(position + 1) for position in self._seats)
-        return [*self._srun.argv(task.needs, *own), *script]
+        argv = self._srun.argv(task.needs, *own)
+        if self._seats and self._submission:  # last, or the user's own name would override it
+            argv.append(f"--job-name={name_with_seats(self._submission.name, kind_for(task.needs.gpus), self._seats)}")
+        return [*argv, *script]
 
     def environment(self, task: Task) -> dict[str, str]:
         environment = self._srun.environment(task.needs, super().environment(task))
