@@ -17,6 +17,7 @@ from gputop_lock.monitor.remote.host import Failure
 from gputop_lock.monitor.remote.names import host_names
 from gputop_lock.monitor.remote.report_wire import decode_old_report, decode_report, encode_report
 from gputop_lock.monitor.remote.reports import HostReport, host_reports
+from gputop_lock.monitor.remote.wire import GarbledError
 from gputop_lock.records.report import GpuTime, Report, Tally, merged
 from gputop_lock.render.report_data import gpus_csv, report_csv, report_json
 from gputop_lock.render.report_text import report_text
@@ -123,12 +124,31 @@ def test_a_report_arrives_whole():
     assert decode_report(encode_report(_REPORT, "0.2.0", "m"), "a", 0, 99) == (_REPORT, "0.2.0", "m")
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"users": {"user": ["a", "b"], "gpu_seconds": [5000]}},
+        {"jobs": {"user": ["b"], "job": ["x", "y"]}},
+        {"jobs": {"user": ["a"], "job": "x"}},
+        {"users": [{"user": "a"}]},
+        {"users": None},
+    ],
+)
+def test_a_report_whose_columns_do_not_line_up_is_not_counted(damage):
+    content = json.loads(encode_report(_REPORT, "1", "m").split(b" ", 3)[3]) | damage
+    with pytest.raises(GarbledError):
+        decode_report(b"gpulock-report 1 1 " + json.dumps(content).encode(), "a", 0, 99)
+
+
 @settings(max_examples=40)
 @given(st.data())
 def test_whatever_a_host_sends_can_be_shown(data):
     new, old = json.loads(encode_report(_REPORT, "1", "m").split(b" ", 3)[3]), report_json(_REPORT)
-    for row in (new["users"], new["jobs"], *new["gpus"], *old["jobs"], new):
-        row |= data.draw(st.dictionaries(st.sampled_from(sorted(row)), _NESTED, max_size=3))
+    for table in (new["users"], new["jobs"]):
+        table |= data.draw(st.dictionaries(st.sampled_from(sorted(table)), st.tuples(_NESTED), max_size=3))
+    for row in (*new["gpus"], *old["jobs"], new):
+        keys = sorted(row.keys() - {"users", "jobs"})
+        row |= data.draw(st.dictionaries(st.sampled_from(keys), _NESTED, max_size=3))
     reports = [
         decode_report(b"gpulock-report 1 1 " + json.dumps(new).encode(), "a", 0, 99).report,
         decode_old_report(json.dumps(old).encode(), None, "b", 0, 99).report,

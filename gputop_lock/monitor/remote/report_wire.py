@@ -64,13 +64,22 @@ def decode_report(output: bytes, host: str, since: float, until: float) -> Recei
         since,
         until,
         min(fields.whole("gpu_count") or 0, MOST_GPUS),
-        _users(fields.table("users")),
-        _jobs(fields.table("jobs")),
+        _users(_table(fields, "users", "user")),
+        _jobs(_table(fields, "jobs", "user", "job")),
         [_gpu(row, host) for row in _rows(fields, "gpus", MOST_GPUS)],
         min(fields.number("sampled_seconds") or 0, until - since),
         begin if since < begin < 2**33 else None,
     )
     return Received(report, release, fields.text("machine"))
+
+
+def _table(fields: Fields, key: str, *needed: str) -> Fields:
+    """Raises GarbledError unless the columns are equally long, or one user's figures could go to another."""
+    columns = fields.table(key)
+    lengths = {len(each) for each in columns.raw.values() if type(each) is list}
+    if len(lengths) != 1 or any(type(columns.raw.get(name)) is not list for name in needed):
+        raise GarbledError
+    return columns
 
 
 def _rows(fields: Fields, key: str, most: int) -> list[Fields]:
