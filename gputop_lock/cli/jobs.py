@@ -66,10 +66,14 @@ def _listed(args: argparse.Namespace) -> tuple[dict[str, list[JobRecord]], bool]
     from gputop_lock.monitor.remote.names import host_names
 
     catalog, words = Catalog(Board(Folders.locate())), defaultdict[str, list[str]](list)
-    for host, word in (located(each, catalog) for each in args.only):
-        words[host].append(word)
+    named = host_names(args.host) if args.host else []
+    for word in args.only:
+        host, rest = located(word, catalog)
+        if named and host not in named:  # a name there, such as eval:v2
+            host, rest = "", word
+        words[host].append(rest)
     plain = words.pop("", [])
-    for name in host_names(args.host) if args.host and (plain or not words) else ():
+    for name in named if plain or not words else ():
         words[name] += plain
     by_host = jobs_of_hosts(words, load_settings().remote_command, sys.argv[1:])
     is_whole = len(by_host) == len(words)

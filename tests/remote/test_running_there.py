@@ -75,7 +75,9 @@ def test_any_is_the_host_where_it_starts_first(server, here):
     assert stored == [(ids[2], "late", "queued"), (ids[1], "soon", "queued"), (ids[0], "free", "running")]
     assert ids[1] in here.gpulock("jobs", "--host", "soon").stdout
     local = submit(here, "--no-gpu", "--name", "a:b", "--", "true")
+    far = submit(here, "--host", "free", "--no-gpu", "--name", "eval:v2", "--", "true")
     for words, expected in (
+        (("--host", "free", "eval:v2"), {far}),
         ((*ids[:2], "a:b"), {*ids[:2], local}),
         (("--host", "all", ids[0], ids[2][5:]), set(ids[::2])),
     ):
