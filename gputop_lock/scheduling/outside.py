@@ -14,9 +14,14 @@ OUTSIDE_MIB = 1024
 
 
 def outside_processes(gpu: Gpu, holders: Sequence[Job]) -> list[GpuProcess]:
-    """Lists those that together have more than OUTSIDE_MIB on the GPU, or that keep it busy while no job holds it."""
-    if not holders and (gpu.util or 0) >= WORKING_PERCENT:
-        return [process for process in gpu.processes if process.compute]
+    """Lists those that together have more than OUTSIDE_MIB on the GPU, or that keep it busy while no job holds it.
+
+    Where no job holds it and the driver tells no size at all, they may have any amount, and so they count.
+    """
+    computing = [process for process in gpu.processes if process.compute]
+    is_unmeasured = gpu.used_mib is None and any(process.used_mib is None for process in computing)
+    if not holders and (is_unmeasured or (gpu.util or 0) >= WORKING_PERCENT):
+        return computing
     return outsiders(gpu, holders, OUTSIDE_MIB)
 
 

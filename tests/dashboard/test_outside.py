@@ -21,6 +21,7 @@ from tests.dashboard.machines import gpu, machine, screen_of
         ([700, 700], 1400, 0, True),
         ([None], 9000, 0, True),
         ([None], 400, 0, False),
+        ([None], None, 0, True),
         ([], 9000, 90, True),
         ([], 9000, 0, False),
     ],
