@@ -22,6 +22,7 @@ def within(machine, cluster, allocation):
     [
         ("salloc -Q --gpus=2 -w n2", "1 core for 2 GPUs", "--cpus-per-gpu=1"),
         ("salloc -Q --gpus=2 --mem=2G -w n1", "1 core for 2 GPUs", "--cpus-per-gpu=2"),
+        ("salloc -Q --gpus=2 -w n2 srun --gpus=1", "1 core for 2 GPUs", "--cpus-per-gpu=1"),
         ("srun --gpus=2 --cpus-per-task=4 -w n2", "holds this allocation's GPUs", "salloc or sbatch"),
     ],
 )

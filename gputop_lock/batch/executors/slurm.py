@@ -101,7 +101,7 @@ class SlurmExecutor:
         steps, shortage = self._steps(), shortage_in(inside)
         # Nobody can tell which GPUs these have, so only Slurm can keep tasks off them.
         plain = [step for step, name in steps.items() if not seats_in(name) and name != _CHECK]
-        others = [step for step in plain if not (inside.held_by_caller and step.endswith(f".{_callers_step()}"))]
+        others = [step for step in plain if not _is_callers(self._job, step)]
         may_overlap = inside.nodes == 1 and not (others or counts_gpus(self._srun.options))
         if shortage and may_overlap and self._sees_every_gpu(inside):
             self._srun = self._srun._replace(overlaps=True)
@@ -115,8 +115,8 @@ class SlurmExecutor:
             )
         if shortage:
             say(f"{shortage.cause}, so the tasks {shortage.otherwise}. Next time, {shortage.remedy}")
-        if others:
-            say(f"the tasks may have to wait for the CPUs and GPUs of {_named(others, steps)}")
+        if untold := others if inside.held_by_caller else plain:
+            say(f"the tasks may have to wait for the CPUs and GPUs of {_named(untold, steps)}")
 
     def _steps(self) -> dict[str, str]:
         return steps_from(_listing("squeue", "--steps", f"--jobs={self._job}", STEPS_FORMAT))
@@ -197,8 +197,9 @@ class SlurmExecutor:
         return taken
 
 
-def _callers_step() -> str:
-    return os.environ.get("SLURM_STEP_ID", "")
+def _is_callers(job: str, step: str) -> bool:
+    """Whether gpulock runs in that step. Only its number is compared, as squeue writes an array's job as 12_3."""
+    return (job, step.rpartition(".")[2]) == (os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_STEP_ID"))
 
 
 def _named(ids: Sequence[str], names: Mapping[str, str]) -> str:
