@@ -62,7 +62,7 @@ def _length(job: Job, gpu: Gpu, machine: Machine) -> float:
     In its user's own slot, a job with neither is trusted to keep to the slot, or the next booking would void this one.
     """
     seconds, basis = guess(job, machine.terms)
-    if basis == "history" and not (job.batch and job.time_limit):  # a batch's past runs were of other tasks
+    if basis == "history" and not job.batch:  # a batch's past runs were of other tasks
         return seconds
     if not job.time_limit and gpu.uuid in booked_for(job.uid, machine):
         return 0.0

@@ -134,6 +134,16 @@ def test_a_task_that_would_outlast_the_start_of_a_booking_waits_and_a_shorter_on
     assert [batch["tasks"] for batch in runs.end(runner)["batches"]] == [["short"], ["long"]]
 
 
+def test_a_task_without_a_limit_is_not_judged_by_the_short_ones_before_it(runs, one_gpu):
+    booking = one_gpu.gpulock("reserve", "--at", "+1h", "--time", "1h", uid=ML1).stdout.strip()
+    short = ({"id": name, "cmd": "sleep 1.5", "time": "5m"} for name in "abc")
+    runner = runs.manifest(*short, noted("endless", after=["a", "b", "c"])).start()
+    wait_for(lambda: runs.starts or any("booked by" in job["reason"] for job in one_gpu.status()["waiting"]))
+    assert not runs.starts
+    assert one_gpu.gpulock("cancel", booking, uid=ML1).returncode == 0
+    runs.end(runner)
+
+
 @pytest.mark.parametrize(
     ("closing", "uid"), [(("drain", "0"), None), (("reserve", "--at", "now", "--time", "1h", "--devices", "0"), ML1)]
 )
