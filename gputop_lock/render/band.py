@@ -7,7 +7,7 @@ from gputop_lock.base.text import cut, pad, plural, width
 from gputop_lock.base.units import format_duration, format_size
 from gputop_lock.model import Gpu, Job, Snapshot
 from gputop_lock.render.when import short_start
-from gputop_lock.render.wording import LOGIN_CELLS
+from gputop_lock.render.wording import LOGIN_CELLS, why_passed_over
 
 MAX_ROWS = 5
 _METER_CELLS = 8
@@ -97,7 +97,8 @@ def _waiter_row(job: Job, place: int, snapshot: Snapshot) -> list[str]:
     need = f"needs {size}" if job.gpus or job.need_mib else ""
     if start := short_start(job, snapshot.at):
         need = f"{need}, " * bool(need) + f"starts {start}"
-    return [f"#{place}", _user(job, snapshot), job.title, format_duration(snapshot.at - job.since), need]
+    waited = format_duration(snapshot.at - job.since)
+    return [f"#{place}", _user(job, snapshot), job.title, waited, why_passed_over(job) or need]
 
 
 def _lay_out(table: list[list[str]], cells: int) -> list[str]:

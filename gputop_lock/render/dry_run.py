@@ -4,6 +4,7 @@ from gputop_lock.base.text import cut, index_ranges, plural
 from gputop_lock.model import Job, Snapshot
 from gputop_lock.render.reasons import in_words
 from gputop_lock.render.when import clock, end_of, short_start, start_words
+from gputop_lock.render.wording import why_passed_over
 from gputop_lock.scheduling.admission import Admission
 from gputop_lock.scheduling.forecast import Start
 
@@ -20,7 +21,7 @@ def dry_run_text(job: Job, verdict: Admission, start: Start | None, snapshot: Sn
         ids = start.after
     else:
         head = "would wait, and no start time is known"
-        rivals = (*snapshot.running, *snapshot.waiting)
+        rivals = (*snapshot.running, *(each for each in snapshot.waiting if not why_passed_over(each)))
         ids = tuple(each.id for each in rivals if not (job.gpus and each.gpus) or set(each.gpus) & set(job.gpus))
     rows = [_row(each, snapshot, True) for each in snapshot.running if each.id in ids]
     rows += [_row(each, snapshot, False) for each in snapshot.waiting if each.id in ids]
@@ -31,9 +32,8 @@ def dry_run_text(job: Job, verdict: Admission, start: Start | None, snapshot: Sn
         if start and each.at < start.at and each.uid != job.uid and not set(each.gpus).isdisjoint(start.gpus)
     ]
     more = [f"  and {plural(len(rows) - _MOST_ROWS, 'more job')}"] * (len(rows) > _MOST_ROWS)
-    return "\n".join(
-        [head, f"now: {in_words(verdict.reason)}", *["in the way:"] * bool(rows), *rows[:_MOST_ROWS], *more]
-    )
+    now = [] if verdict.preempts else [f"now: {in_words(verdict.reason)}"]  # nobody makes way for a dry run
+    return "\n".join([head, *now, *["in the way:"] * bool(rows), *rows[:_MOST_ROWS], *more])
 
 
 def _where(uuids: tuple[str, ...], snapshot: Snapshot, before: str = " ") -> str:

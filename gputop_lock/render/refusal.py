@@ -8,6 +8,7 @@ from gputop_lock.base.text import cut, plural
 from gputop_lock.base.units import format_duration, format_size, format_span
 from gputop_lock.model import Gpu, Job, Reason, Snapshot
 from gputop_lock.render.when import end_of, start_words
+from gputop_lock.render.wording import why_passed_over
 from gputop_lock.scheduling.forecast import Start
 
 _MOST_ROWS = 8
@@ -22,7 +23,10 @@ def refusal(snapshot: Snapshot, reason: str, waited: float | None, advice: str, 
     if len(snapshot.running) > _MOST_ROWS:
         lines.append(f"  and {plural(len(snapshot.running) - _MOST_ROWS, 'more holder')}")
     for place, job in enumerate(snapshot.waiting[:3], 1):
-        lines.append(f"  #{place} {job.user} has waited {format_duration(snapshot.at - job.since)}: {_title(job)}")
+        aside = f" ({why})" if (why := why_passed_over(job)) else ""
+        lines.append(
+            f"  #{place} {job.user} has waited {format_duration(snapshot.at - job.since)}: {_title(job)}{aside}"
+        )
     if len(snapshot.waiting) > 3:
         lines.append(f"  and {plural(snapshot.queue_length - 3, 'more waiter')}")
     if free := [f"GPU {gpu.label} {format_size(gpu.free_mib)}" for gpu in snapshot.gpus if gpu.free_mib is not None]:

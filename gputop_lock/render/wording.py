@@ -130,3 +130,10 @@ def sparkline(curve: tuple[float, ...], room: int) -> str:
 def _parts(length: int, count: int) -> list[tuple[slice, int]]:
     edges = [at * length // count for at in range(count + 1)]
     return [(slice(start, end), end - start) for start, end in pairwise(edges)]
+
+
+def why_passed_over(waiter: Job) -> str:
+    """Says in a word or two why a waiter is not in line for a GPU. Empty if it is."""
+    if waiter.delay:
+        return {"on_hold": "on hold", "paused": "paused"}.get(waiter.delay.kind, "not ready")
+    return "stopped" if waiter.stalled else ""

@@ -39,6 +39,25 @@ def test_a_dry_run_says_when_and_who_is_in_the_way_and_queues_nothing(machine):
     assert not (machine.work / "ran").exists() and not machine.events()
 
 
+def test_a_dry_run_does_not_say_that_a_preemptible_job_is_making_way(one_gpu):
+    job = one_gpu.hold("--preemptible").running()
+    head, label, row = one_gpu.gpulock("run", "--dry-run").stdout.splitlines()
+    assert (head, label) == ("would start once preemptible jobs have made way", "in the way:") and job.id in row
+
+
+def test_a_waiter_that_is_passed_over_is_not_shown_as_a_rival(one_gpu):
+    one_gpu.hold().running()
+    held = one_gpu.gpulock("run", "--detach", "--hold", "--name", "later", "--", "true").stdout.strip()
+    then = one_gpu.gpulock("run", "--detach", "--after", held, "--name", "then", "--", "true").stdout.strip()
+    wait_for(lambda: len(one_gpu.status()["waiting"]) == 2)
+    _, first, second = one_gpu.gpulock("band", "--width", "200").stdout.splitlines()
+    assert first.endswith("  on hold") and second.endswith("  not ready")
+    refusal = one_gpu.gpulock("run", "--wait", "0", "--", "true").stderr
+    assert f"later [{held}] (on hold)" in refusal and f"then [{then}] (not ready)" in refusal
+    dry = one_gpu.gpulock("run", "--dry-run").stdout
+    assert "no start time is known" in dry and held not in dry and then not in dry
+
+
 def test_a_start_shows_in_status_the_band_and_both_refusals(one_gpu):
     one_gpu.record(0, seconds=3000, cmd="sleep 600")
     one_gpu.start("run", "--", "sleep", "600")
