@@ -1,11 +1,26 @@
 """gpulock's own messages. They go to stderr, and a stderr that can't be written is no reason to fail."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
 OFF_NOTICE = "the lock is off for you: running at once, unlocked (`gpulock on` turns it back on)"
 SLOW_NOTICE = "the NVIDIA driver is slow to answer: waiting for it (`gpulock doctor` may say why)"
+_TAIL_BYTES = 64
+_job_tail = b""  # the last that the job has written where these messages go
+
+
+def note_job_output(chunk: bytes) -> None:
+    global _job_tail
+    _job_tail = (_job_tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+
+def _line_break() -> str:
+    """Ends a line that the job has left open, as a progress bar does."""
+    global _job_tail
+    text, _job_tail = re.sub(rb"\x1b[\[(][0-9;?]*[A-Za-z]", b"", _job_tail) if _job_tail else b"", b""
+    return "\n" if text[-1:] not in b"\r\n" else ""
 
 
 def _write(text: str) -> None:
@@ -14,7 +29,7 @@ def _write(text: str) -> None:
 
 
 def say(message: str) -> None:
-    _write(f"gpulock: {message}\n")
+    _write(f"{_line_break()}gpulock: {message}\n")
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -103,6 +103,19 @@ def test_stdin_stdout_and_stderr_pass_byte_for_byte(machine):
     assert (done.stdout, done.stderr) == (noise, noise[::-1])
 
 
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [(r"\r 5%%", "\r 5%\n"), (r"done\n", "done\n"), (r"done\n\033[0m", "done\n\x1b[0m"), ("", "")],
+)
+def test_a_message_of_gpulocks_begins_a_line_of_its_own(one_gpu, written, shown):
+    line = f"printf out; printf '{written}' >&2; touch up; exec sleep 600"
+    job = one_gpu.start("run", "--name", "bar", "-c", line, text=False)
+    wait_for((one_gpu.work / "up").exists)
+    one_gpu.gpulock("cancel", "bar")
+    stdout, stderr = job.communicate(timeout=PATIENCE)
+    assert stdout == b"out" and stderr.decode().partition("gpulock: ")[:2] == (shown, "gpulock: ")
+
+
 def test_streams_that_share_a_file_keep_their_order(machine):
     line = "for i in $(seq 200); do echo out $i; echo err $i >&2; done"
     done = machine.gpulock("run", "-c", line, stderr=subprocess.STDOUT)

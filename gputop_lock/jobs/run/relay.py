@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gputop_lock.jobs.notices import note_job_output
+
 if TYPE_CHECKING:
     from gputop_lock.jobs.run.keyboard import Keyboard
 
@@ -93,6 +95,8 @@ class Channel:
                     self._keyboard.attend()  # first, since the modes say how line ends are to be written
                 if not packet or not self._deliver(chunk):
                     break
+                if 2 in self.numbers:
+                    note_job_output(chunk)
                 if chunk:
                     see(chunk)
                 self._carried += len(chunk)
