@@ -75,7 +75,8 @@ class Catalog:
         return set(self.store.ids("ended") if self.store else ())
 
     def _ended_named(self, name: str) -> dict[str, float]:
-        return {each.job.id: each.job.since for each in self.entries("ended") if each.job.name == name}
+        named = (each for each in self.entries("ended") if each.job.name == name)
+        return {each.job.id: each.outcome.at if each.outcome else each.job.since for each in named}
 
     def _is_stored(self, word: str) -> bool:
         return self.store is not None and self.store.stage_of(word) is not None

@@ -187,6 +187,15 @@ def test_an_ended_batch_goes_by_its_name_which_its_workers_share(machine):
     assert f"2 ended jobs of yours were named 'tasks.txt'; the last to end was {second}" in said
 
 
+def test_the_last_of_a_name_to_end_need_not_be_the_last_that_was_submitted(machine):
+    first = detach(machine, "--no-gpu", "--name", "twin", "--hold", "--", "true")
+    second = detach(machine, "--no-gpu", "--name", "twin", "--", "true")
+    assert machine.gpulock("wait", second).returncode == 0
+    machine.gpulock("update", first, "--unhold")
+    assert machine.gpulock("wait", first).returncode == 0
+    assert f"the last to end was {first}" in machine.gpulock("logs", "twin").stderr
+
+
 @pytest.mark.parametrize(
     ("option", "words"), [("--all", "nothing of yours"), ("--waiting", "no job of yours is waiting")]
 )
