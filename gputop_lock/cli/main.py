@@ -46,6 +46,10 @@ def _guarded(arguments: list[str]) -> int:
         message, status = f"failed unexpectedly: {error!r} (GPULOCK_DEBUG=1 shows where)", EXIT_FAILED
     with suppress(OSError):
         os.write(2, f"gpulock: {message}\n".encode(errors="replace"))
+    if "GPULOCK_REPORTS" in os.environ:  # as for a detached batch, so that `jobs` says why it failed
+        from gputop_lock.jobs.reports import send_complaint
+
+        send_complaint(message)
     return status
 
 

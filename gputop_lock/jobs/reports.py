@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from gputop_lock.base.fields import Fields
 from gputop_lock.base.files import closing
+from gputop_lock.base.masking import mask_message
 from gputop_lock.jobs.tracker import Tracker
 
 VARIABLE = "GPULOCK_REPORTS"
@@ -49,7 +50,7 @@ def send_report(step: int | None = None, loss: float | None = None, note: str = 
 def send_complaint(words: str) -> None:
     """Says why this process is about to fail, if it is a job's own command: a script around it may go on."""
     if os.environ.get(VARIABLE, "").startswith(f"/proc/{os.getppid()}/"):
-        _send({"complaint": words[:200]})
+        _send({"complaint": mask_message(words)[:200]})
 
 
 def _send(values: Mapping[str, object]) -> None:

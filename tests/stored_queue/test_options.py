@@ -362,6 +362,17 @@ def test_a_detached_run_that_has_failed_says_why_and_keeps_its_name_from_its_wor
     assert machine.gpulock("rerun", "mine").returncode == 0
 
 
+def test_a_detached_batch_that_cannot_begin_says_why(machine):
+    (machine.work / "tasks.txt").write_text("true\n")
+    job = machine.gpulock("batch", "tasks.txt", "--detach").stdout.strip()
+    assert machine.gpulock("wait", job).returncode == 0
+    (machine.work / "tasks.txt").unlink()
+    again = machine.gpulock("rerun", job).stdout.strip()
+    assert machine.gpulock("wait", again).returncode == 2
+    cause = jobs(machine)[again]["cause"]
+    assert cause.startswith("exit status 2: ") and "tasks.txt" in cause
+
+
 def test_a_failed_batch_is_not_taken_for_the_cause_of_the_script_around_it(machine):
     (machine.work / "tasks.txt").write_text("exit 3\n")
     job = submit(machine, "--", "sh", "-c", "gpulock batch tasks.txt >/dev/null 2>&1; exit 5")
