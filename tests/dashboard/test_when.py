@@ -99,6 +99,7 @@ HELD = tuple(Obstacle("held", (str(at),), (f"user{at}",)) for at in range(4))
         ({"obstacles": HELD}, "its GPUs are held"),
         ({"obstacles": (Obstacle("short", number=2), *HELD)}, "needs 2 more GPUs"),
         ({"obstacles": HELD, "starts_at": NOW + 4200, "starts_on": ("GPU-0",)}, "after llama-sft"),
+        ({"obstacles": HELD, "starts_at": NOW + 10800, "starts_on": ("GPU-0", "GPU-6")}, "after a booking"),
         ({"obstacles": (*HELD, Obstacle("outside", ("5",))), "blocked": True}, "▲ blocked: in use outside the lock"),
         ({"obstacles": (Obstacle("all_lost"), *HELD)}, "the GPUs are lost"),
         ({"reason": "GPU 0,1 held by ml2; " * 5}, "GPU 0,1 held by ml2"),
@@ -107,6 +108,12 @@ HELD = tuple(Obstacle("held", (str(at),), (f"user{at}",)) for at in range(4))
 def test_a_wait_reason_is_short(fields, shown):
     snapshot = planned_machine()._replace(waiting=(job("w", 0, **fields),))
     assert line_with(queue_of(snapshot), "#1").strip("│ ").endswith(f" {shown}")
+
+
+def test_a_free_card_shows_its_booking_at_80_columns():
+    soon = Booking("b", 1002, "ml2", at=NOW + 4200, time_limit=3600, gpus=("GPU-0",))
+    snapshot = machine(gpus=(gpu(0), gpu(1)), bookings=(soon,))
+    assert f"booked {at(4200)}" in line_with(screen_of(snapshot, 80, 24), "○")
 
 
 def test_past_expected_limited_unknown_and_booked_differ_without_colour():

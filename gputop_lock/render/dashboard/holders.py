@@ -63,11 +63,12 @@ def _booked(scene: Scene, gpu: Gpu, width: int) -> Row:
         return []
     who = scene.person(booking.uid, booking.user)[0]
     if booking.at <= now:
-        forms = f"○ booked by {who}", "○ booked"
-        return first_fitting(([(words, ACCENT)] for words in forms), width) or [("○", ACCENT)]
+        phrases = f"○ booked by {who}", "○ booked"
+        return first_fitting(([(words, ACCENT)] for words in phrases), width) or [("○", ACCENT)]
     start = moment(booking.at, now)
     notes = f" · {who} booked {start}", f" · booked {start}"
-    return first_fitting(([("○ free", GOOD), (note, MUTED)] for note in notes), width)
+    forms = [[("○ free", GOOD), (note, MUTED)] for note in notes]
+    return first_fitting([*forms, [("○ ", GOOD), (f"booked {start}", MUTED)]], width)
 
 
 def _sharers(scene: Scene, holders: list[Job], width: int) -> Row:

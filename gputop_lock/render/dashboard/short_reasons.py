@@ -107,13 +107,18 @@ def _held(scene: Scene, first: Obstacle, rest: list[Obstacle]) -> Iterator[str]:
 
 
 def _last_in_its_way(scene: Scene, job: Job) -> str:
-    """The waiter or holder that is expected to use its GPUs just before it. Empty if that is not known."""
+    """The waiter, holder or booking that is expected to have its GPUs just before it. Empty if that is not known."""
     if job.starts_at is None or not (gpus := set(job.starts_on)):
         return ""
     ends = [
         (end, nickname(each.name, each.cmd or each.kind, 16))
         for each in scene.snapshot.running
         if not gpus.isdisjoint(each.gpus) and (end := each.ends_at or expected_end(each) or limit_at(each))
+    ]
+    ends += [
+        (each.until, "a booking")
+        for each in scene.snapshot.bookings
+        if each.uid != job.uid and each.at < job.starts_at and not gpus.isdisjoint(each.gpus)
     ]
     for start, place, theirs in scene.planned:
         if start < job.starts_at and not gpus.isdisjoint(theirs):
