@@ -82,6 +82,8 @@ def _policy(folders: Folders, reading: Reading) -> Iterator[Check]:
     else:
         yield Check("ok", "policy", "no file; there is fair share and no limit")
     yield from (Check("problem", "policy", fault, "correct that file") for fault in found.faults)
+    if found.path and _is_closed_to_others(found.path):
+        yield Check("problem", "policy", "other users can't read it, so it binds none", f"chmod a+r {found.path}")
     yield from (Check("note", "policy", warning) for warning in found.warnings)
     for name in found.policy.short_devices if reading.gpus else ():
         if not any(map(found.policy._replace(short_devices=(name,)).is_for_short_jobs, reading.gpus)):
@@ -95,6 +97,15 @@ def _policy(folders: Folders, reading: Reading) -> Iterator[Check]:
             f"gpulock 0.1.0, which knows no fair share, limit, drain or booking, is in use by {', '.join(old[:20])}"
         )
         yield Check("note", "policy", finding, "have them upgrade")
+
+
+def _is_closed_to_others(path: str) -> bool:
+    """Whether a file that this user can read is open neither to all nor to a group other than root's."""
+    with suppress(OSError):
+        found = os.stat(path)
+        is_open = found.st_mode & stat.S_IROTH or (found.st_mode & stat.S_IRGRP and found.st_gid)
+        return not is_open and os.access(path, os.R_OK)
+    return False
 
 
 def _driver(reading: Reading, settings: Settings) -> Iterator[Check]:

@@ -29,13 +29,14 @@ def read_drains(folders: Folders, admins: Iterable[int]) -> dict[str, str]:
 
 
 def set_drained(folders: Folders, admins: Iterable[int], uuids: Iterable[str], reason: str | None) -> None:
-    """Drains the cards, or with no reason puts them back. Raises OSError."""
+    """Drains the cards, or with no reason puts them back. An empty one keeps a card's own. Raises OSError."""
     me, latest = os.geteuid(), _latest(folders, admins)
     orders = _orders_of(folders, me)
     for uuid in uuids:
         # Later than the order that it replaces, even if the clock has been set back.
         at = max(time.time(), latest[uuid].at + 1 if uuid in latest else 0)
-        orders[uuid] = Order(at, reason is not None, reason or f"by {user_name(me)}")
+        kept = latest[uuid].reason if reason == "" and uuid in latest and latest[uuid].drained else ""
+        orders[uuid] = Order(at, reason is not None, reason or kept or f"by {user_name(me)}")
     stored = {"gpulock": FORMAT, "gpus": {uuid: order._asdict() for uuid, order in orders.items()}}
     folders.my_records().replace(NAME, compact(stored), KEPT_FILE_MODE)
 

@@ -202,6 +202,22 @@ def test_all_cards_can_be_drained_at_once(machine):
     assert machine.gpulock("undrain", "ALL").returncode == 0 and machine.is_free("--gpus", "4")
 
 
+def test_a_drain_without_a_reason_keeps_that_of_a_card_that_is_drained_already(machine):
+    machine.gpulock("drain", "1,2", "--reason", "fan")
+    machine.gpulock("undrain", "2")
+    machine.gpulock("drain", "all")
+    assert [gpu["drain_reason"] for gpu in machine.status()["gpus"]] == ["by root", "fan", "by root", "by root"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640])
+def test_doctor_tells_root_of_a_policy_that_only_root_can_read(machine, mode):
+    path = machine.policy("max_gpus_per_user = 1")
+    path.chmod(mode)
+    assert machine.is_free("--gpus", "2", uid=ML1)
+    doctor = machine.gpulock("doctor")
+    assert doctor.returncode == 1 and f"chmod a+r {path}" in doctor.stdout
+
+
 def test_a_few_bare_seconds_in_the_policy_get_a_warning(machine):
     machine.policy("max_time = 3")
     assert "max_time = 3 means 3 seconds" in machine.gpulock("doctor").stdout
