@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gputop_lock.base.text import cut
 from gputop_lock.base.units import format_duration
-from gputop_lock.jobs.lifecycle import Lifecycle, Narrator
+from gputop_lock.jobs.lifecycle import URGENT, Lifecycle, Narrator
 from gputop_lock.jobs.notices import LiveLine, live_columns, say
 from gputop_lock.locks.queue import Place
 from gputop_lock.model import Alert, Event, Reason
@@ -84,4 +84,6 @@ class Console(Narrator):
 
     def summary(self, life: Lifecycle, event: Event) -> list[str]:
         room = min((gpu.total_mib for gpu in life.lease.gpus if gpu.total_mib), default=None)
-        return summary(event, life.upkeep.progress, list(life.upkeep.warnings.values()), life.lease.job.declared, room)
+        # The urgent ones were said while there was time to act on them.
+        warnings = [alert for alert in life.upkeep.warnings.values() if alert.kind not in URGENT]
+        return summary(event, life.upkeep.progress, warnings, life.lease.job.declared, room)

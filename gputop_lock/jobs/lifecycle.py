@@ -48,7 +48,7 @@ _TICK_SECONDS = 1.005  # a hair over, or every other tick would come just too ea
 _FIRST_TICK_SECONDS = 0.3
 _BLIND_SECONDS = 5.0
 _SETTLE_SECONDS = 0.5  # helpers such as multiprocessing's tracker end a moment after their parent
-_URGENT = "overrun", "booking"
+URGENT = "overrun", "booking"
 _SIGNS_OF_A_STOP = "crash", "hang"  # warnings that a job can earn by saving its work and leaving
 
 
@@ -271,7 +271,7 @@ class Lifecycle:
         excused = self.preemptor is not None and alert.kind in _SIGNS_OF_A_STOP
         if alert.kind in self.spec.command.stop_on and self.stop is None and self.holds and not excused:
             self.stop = Stop(f"{alert.message} (--stop-on {alert.kind})", EXIT_STOPPED)
-        if alert.kind in _URGENT and before is None and self.holds:
+        if alert.kind in URGENT and before is None and self.holds:
             self.narrator.warning(self, alert)
         if alert.severity >= CRITICAL and (before is None or before.severity < CRITICAL):
             message = alert.message + ("" if alert.job else f" · {self.lease.job.title}")

@@ -85,6 +85,14 @@ def test_overrun_tells_the_owner_the_command_that_mends_it(one_gpu):
     assert limit_of(one_gpu, "slow") > 5000 and one_gpu.status()["running"][0]["ends_by"] == "progress"
 
 
+def test_a_job_that_has_ended_is_not_told_to_extend_its_limit(one_gpu):
+    job = one_gpu.start("run", "--time", "10m", "--name", "slow", "-c", SLOW, stdout=subprocess.DEVNULL)
+    assert "can extend it" in job.stderr.readline()
+    one_gpu.gpulock("cancel", "slow")
+    summary = job.stderr.read()
+    assert " ran " in summary and "can extend it" not in summary
+
+
 def test_a_limit_can_be_extended_and_shortened_and_outlasts_a_wipe(one_gpu):
     job = one_gpu.hold("--time", "1h", name="job", uid=ML1).running()
     assert "has a limit of 1h30m, until" in one_gpu.gpulock("update", "job", "--time", "+30m", uid=ML1).stderr
