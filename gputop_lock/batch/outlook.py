@@ -49,7 +49,9 @@ def has_overrun(age: float, usual: float) -> bool:
     return age > _OVERRUN * usual
 
 
-def grant_ends_at(run: Outlook, now: float, task_began: float, task_ends_at: float | None, room: int) -> float | None:
+def grant_ends_at(
+    run: Outlook, now: float, task_began: float, task_ends_at: float | None, room: int, seconds_left: float = math.inf
+) -> float | None:
     """`task_ends_at` is by the present task's own progress. `room` is how many more tasks the grant may take."""
     unstarted = max(0, run.total - run.done - run.running)
     further = min(room, math.ceil(unstarted / max(1, run.running)))
@@ -57,7 +59,10 @@ def grant_ends_at(run: Outlook, now: float, task_began: float, task_ends_at: flo
         task_ends_at = max(now, task_began + run.usual)
     if task_ends_at is None or not further:
         return task_ends_at
-    return task_ends_at + further * run.usual if run.usual else None
+    if not run.usual:
+        return None
+    fitting = (now + seconds_left - task_ends_at) / run.usual - (_MARGIN - 1)  # as `has_time_for_more` will find
+    return task_ends_at + math.floor(min(further, max(0.0, fitting))) * run.usual
 
 
 def has_time_for_more(seconds_left: float, limit: float, so_far: Sequence[float]) -> bool:

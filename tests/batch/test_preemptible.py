@@ -94,6 +94,12 @@ def test_only_a_task_that_had_its_whole_grant_fails_at_the_limit(runs, one_gpu):
     assert [event.kind for event in one_gpu.events()] == ["preempted", "failed"]
 
 
+def test_a_grant_is_not_expected_to_run_the_tasks_that_its_limit_has_no_time_for(runs, one_gpu):
+    limit_grants(one_gpu, 7)
+    runs.manifest(*({"id": f"t{at}", "cmd": "sleep 3"} for at in range(6))).run()
+    assert not [each.cause for each in one_gpu.events(alerts=True) if "reaches its limit" in each.cause]
+
+
 def test_a_task_that_would_not_fit_the_rest_of_a_grant_gets_a_new_one(runs, one_gpu):
     limit_grants(one_gpu, 3)
     report = runs.manifest({"id": "a", "cmd": "sleep 1.4"}, noted("b")).run()

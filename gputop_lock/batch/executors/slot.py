@@ -125,6 +125,7 @@ class GrantedSlot(TaskSlot):
         self.alone = lease.grant is None
         self.variables = lease.variables | {reports.VARIABLE: self._reports.address}
         life.session = os.getsid(0)
+        self.tracker.seconds_left = life.seconds_left
         life.start(self.tracker, self._reports)
 
     def locks(self) -> Sequence[int]:

@@ -1,5 +1,6 @@
 """The progress of a batch's job: the step and loss of its present task, and the end of its whole grant."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ class TaskTracker(Tracker):
     def __init__(self, loss_pattern: str) -> None:
         super().__init__(loss_pattern, watched=True)
         self.read_outlook: Callable[[], Outlook] = Outlook
+        self.seconds_left: Callable[[], float] = lambda: math.inf  # of the grant's limit
         self._grant_began = self._task_began = time.time()
         self._room = 0
 
@@ -24,7 +26,7 @@ class TaskTracker(Tracker):
 
     def progress(self) -> Progress:
         task, run, now = super().progress(), self.read_outlook(), time.time()
-        ends_at = grant_ends_at(run, now, self._task_began, task.ends_at, self._room)
+        ends_at = grant_ends_at(run, now, self._task_began, task.ends_at, self._room, self.seconds_left())
         length = ends_at - self._grant_began if ends_at else 0.0
         fraction = min(1.0, round((now - self._grant_began) / length, 2)) if length > 0 else None
         grant = task._replace(fraction=fraction, ends_at=ends_at)
