@@ -9,12 +9,12 @@ from typing import NamedTuple
 from gputop_lock.model import Gpu, Job, Obstacle, Reason
 from gputop_lock.scheduling.booked import booked_for
 from gputop_lock.scheduling.fit import holding
-from gputop_lock.scheduling.guesses import NEVER, expected_length
+from gputop_lock.scheduling.guesses import NEVER, expected_length, time_left
 from gputop_lock.scheduling.keeping import Choice, Keep, choose, keep_for
 from gputop_lock.scheduling.likeness import goes_by_arrival, predecessor
 from gputop_lock.scheduling.machine import Machine
 from gputop_lock.scheduling.order import in_order, standings_in
-from gputop_lock.scheduling.placement import Room, room_for, why_not
+from gputop_lock.scheduling.placement import Room, room_for, waits_for, why_not
 from gputop_lock.scheduling.preemption import least_victims
 
 SETTLING_SECONDS = 5.0  # for a job's memory and load to go after its lock
@@ -165,8 +165,10 @@ class _Planner:
 
     def _verdict(self, job: Job) -> Admission:
         machine = self._machine
-        if machine.terms.bookings and (in_its_slot := self._in_own_slot(job)):
-            return in_its_slot
+        if machine.terms.bookings:
+            if in_its_slot := self._in_own_slot(job):
+                return in_its_slot
+            job = self._around_own_slot(job)
         if not goes_by_arrival(job) and (held_back := self._by_policy(job)):
             return held_back
         if job.blocked and not (machine.measured or job.preemptible):  # only a reading can tell whether it still is
@@ -188,6 +190,18 @@ class _Planner:
         objection = self._machine.terms.policy.objection(job, self._machine.gpus.values())
         return self._start(there) if len(there.gpus) >= job.count and not objection else None
 
+    def _around_own_slot(self, job: Job) -> Job:
+        """Confines a job that is wider than its user's slot to those cards, and as many more as the policy allows."""
+        machine, most = self._machine, self._machine.terms.policy.max_gpus_per_user
+        booked = booked_for(job.uid, machine)
+        inside, own = booked.intersection(job.gpus), _held_by(job.uid, machine) | booked
+        if not (most and inside) or job.preemptible or goes_by_arrival(job) or len(own) + job.count <= most:
+            return job
+        waits = waits_for(job, self._regular(), lambda holder: time_left(holder, machine.terms))
+        more = sorted((uuid for uuid in waits if uuid not in booked), key=waits.__getitem__)[: max(0, most - len(own))]
+        gpus = tuple(uuid for uuid in job.gpus if uuid in inside or uuid in more)
+        return job._replace(gpus=gpus) if len(inside) < job.count <= len(gpus) else job
+
     def _by_policy(self, job: Job) -> Admission | None:
         machine, policy = self._machine, self._machine.terms.policy
         if objection := policy.objection(job, machine.gpus.values()):
@@ -196,15 +210,17 @@ class _Planner:
             return None
         if first := self._at_limit.get(job.uid):  # or the user's narrow jobs could keep a wide one out for ever
             return Admission(None, (self._behind(first, job),), aside=True)
-        own = _held_by(job.uid, machine) | booked_for(job.uid, machine)
+        booked = booked_for(job.uid, machine)
+        own = _held_by(job.uid, machine) | booked
+        added = min(job.count, len(set(job.gpus) - booked)) if booked else job.count
         # Were a later job to put it over the limit, a wide waiter would lose the GPUs that are kept for it.
         wide = next((each for each in self._kept_for if each.uid == job.uid and _is_wider(each, job)), None)
-        if len(own) + job.count + (wide.count if wide else 0) <= policy.max_gpus_per_user:
+        if len(own) + added + (wide.count if wide else 0) <= policy.max_gpus_per_user:
             return None
         beside_own = job._replace(gpus=tuple(uuid for uuid in job.gpus if uuid in own))
         if job.shared and beside_own.gpus and (started := self._start(beside_own)):
             return started
-        if wide and len(own) + job.count <= policy.max_gpus_per_user:
+        if wide and len(own) + added <= policy.max_gpus_per_user:
             return Admission(None, (self._behind(wide, job),), aside=True)
         self._at_limit[job.uid] = job
         return Admission(None, (Obstacle("user_limit", number=policy.max_gpus_per_user),), aside=True)

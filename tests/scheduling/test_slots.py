@@ -13,8 +13,9 @@ from gputop_lock.model import Booking, Snapshot
 from gputop_lock.monitor.booking import change_length
 from gputop_lock.records import bookings
 from gputop_lock.scheduling import slots
-from gputop_lock.scheduling.admission import decide
+from gputop_lock.scheduling.admission import decide, still_fits
 from gputop_lock.scheduling.booked import next_booking_of_others
+from gputop_lock.scheduling.forecast import start_of
 from gputop_lock.scheduling.policy import Policy
 from tests.scheduling.servers import COLLEAGUE, DAY, HOUR, ME, NOW, THIRD, holder, job, machine
 
@@ -51,6 +52,29 @@ def test_only_bookings_that_run_together_add_up_against_the_policy():
 def test_the_next_booking_does_not_void_the_slot_before_it():
     state = machine(bookings=[slot("abcd", -0.1), slot("abcd", 1, uid=THIRD)], policy=Policy(max_time=DAY))
     assert decide(job(), state).gpus and not decide(job(time_limit=2 * HOUR), state).gpus
+
+
+@pytest.mark.parametrize(("claims", "gpus"), [([], "acd"), ([holder("a")], "bcd"), ([holder("a", uid=ME)], None)])
+def test_a_job_that_is_wider_than_its_slot_counts_the_booked_cards_once(claims, gpus):
+    state = machine(claims, policy=Policy(max_gpus_per_user=3), bookings=[slot("cd", 0)])
+    verdict = decide(job(count=3), state)
+    if gpus:
+        assert verdict.gpus == tuple(gpus) and still_fits(job(count=3), verdict.gpus, state)
+    else:
+        assert verdict.gpus is None and verdict.reason[0].kind == "user_limit"
+
+
+def test_the_next_card_to_come_free_is_kept_for_a_job_that_is_wider_than_its_slot():
+    claims = [holder("a", time_limit=DAY), holder("b", time_limit=HOUR)]
+    state = machine(claims, policy=Policy(max_gpus_per_user=3), bookings=[slot("cd", 0, 3)])
+    verdict = decide(job(count=3), state)
+    assert verdict.gpus is None and verdict.kept == ("c", "d") and not verdict.aside
+    assert start_of(job(count=3), state)[1:3] == (NOW + HOUR, ("b", "c", "d"))
+
+
+def test_a_job_that_is_wider_than_its_slot_takes_no_more_than_the_policy_allows_around_an_overstayer():
+    state = machine([holder("c")], policy=Policy(max_gpus_per_user=3), bookings=[slot("cd", 0)])
+    assert decide(job(count=3), state).gpus is None
 
 
 def test_a_slot_is_not_unused_while_its_owner_waits_for_it():
