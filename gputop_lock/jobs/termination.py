@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from gputop_lock.base import procfs
 from gputop_lock.base.procfs import Process
+from gputop_lock.jobs.pauses import Pauses
 from gputop_lock.jobs.process_tree import KEEPER_NAME, send
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ksh93", "mksh", "ash", "fish", "csh", "tcsh"}
@@ -91,7 +92,7 @@ class Termination:
         self._helpers: set[int] = set()  # what they have started, once they are told
         self._known: dict[int, Process] = {}
         self.told: set[int] = set()
-        self._paused: set[int] = set()
+        self._pauses = Pauses()
         self._pipes: set[tuple[str, int]] = set()  # and who has written to each
         self._awaited_at = time.monotonic()
 
@@ -108,6 +109,7 @@ class Termination:
         if self._only_uid is not None:
             members = {pid: each for pid, each in members.items() if procfs.owner(pid) == self._only_uid}
         self._known, processes = members, list(members.values())
+        self._pauses.end_all_but(members.keys() - self.told)
         if (overdue := time.monotonic() - self.kill_at) >= 0:
             spared = supervisors_among(processes) if overdue < _SUPERVISOR_SECONDS else set()
             send([each for each in processes if each.pid not in spared], signal.SIGKILL)
@@ -116,16 +118,15 @@ class Termination:
         if first:
             send([each for each in processes if each.stopped], signal.SIGCONT)
         inspected = self._inspect(processes)
-        due = plan_round(inspected, on_gpu, self.told, self._paused)
+        due = plan_round(inspected, on_gpu, self.told, self._pauses.pids)
         if not due.readers:
             self._awaited_at = time.monotonic()
         late = due.readers if time.monotonic() > self._awaited_at + _FLUSH_SECONDS else []
         terminate = list(dict.fromkeys([*due.terminate, *late]))
-        send(due.pause, signal.SIGSTOP)
+        self._pauses.pause(due.pause)
         signals = {each.process: each.signal for each in inspected}
         for process in terminate:
             send([process], signals[process], wake=True)
-        self._paused.update(each.pid for each in due.pause)
         self.told.update(each.pid for each in terminate)
         return bool(processes)
 

@@ -7,9 +7,23 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.lifecycle.scenes import await_end, comes_free, job_of, launch, python, read, send, started, touch, write
+from tests.lifecycle.scenes import (
+    all_but,
+    await_end,
+    comes_free,
+    job_of,
+    kill_together,
+    launch,
+    python,
+    read,
+    send,
+    started,
+    touch,
+    write,
+)
 from tests.support import PATIENCE, need, wait_for
 from tests.support.machine import is_alive
 
@@ -98,6 +112,24 @@ def test_a_trainer_saves_under_every_way_of_holding_a_gpu(machine, way, by):
     launch(machine, way, "./tee.sh", LIMIT if by == "time" else None)
     stop_the_trainer(machine, by)
     assert_saved(machine, through_tee=True)
+
+
+@pytest.mark.parametrize("way", ["run", "detach", "acquire", "batch"])
+def test_a_paused_script_does_not_keep_the_gpu_for_ever_when_gpulock_is_killed(machine, way):
+    write(machine, "slow.sh", "trap exit TERM\nexec >/dev/null 2>&1\npython slow.py\n")
+    slow = """import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: None)
+print(os.getppid(), file=open("shell.started", "w"), flush=True)
+while not os.path.exists("saved"):
+    time.sleep(0.05)"""
+    write(machine, "slow.py", slow)
+    launch(machine, way, "exec bash slow.sh", LIMIT)
+    shell = psutil.Process(started(machine, "shell"))
+    wait_for(lambda: shell.status() == psutil.STATUS_STOPPED, "the script's pause")
+    kill_together(all_but(machine, shell.pid))
+    touch(machine, "saved")
+    await_end(shell.pid)
+    assert comes_free(machine)
 
 
 def test_the_program_on_the_gpu_keeps_the_one_that_feeds_it(machine):
