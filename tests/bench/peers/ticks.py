@@ -170,12 +170,13 @@ def holdings():
 
 
 def wear(server, app):
-    """What the process holds before and after the ticks."""
+    """What the process holds before the ticks, halfway and after them."""
+    held = []
     try:
         app.frames.get(timeout=60)
         for tick in range(-FULL_HISTORY_TICKS, SOAK_TICKS):
-            if tick == 0:
-                before = holdings()
+            if tick in (0, SOAK_TICKS // 2):
+                held.append(holdings())
             if tick % 20 == 0:
                 server.end_job()
                 server.waiting.pop(0).withdraw()
@@ -185,7 +186,7 @@ def wear(server, app):
             while app.frames.get(timeout=60) is not snapshot:
                 pass
         assert len(app.canvas.rows) == 50
-        return before, holdings()
+        return *held, holdings()
     finally:
         app.call_from_thread(app.exit)
 
@@ -195,8 +196,9 @@ def soak(server):
     with real_dashboard() as app, ThreadPoolExecutor() as pool:
         measured = pool.submit(wear, server, app)
         app.run()
-    for what, first, last in zip(("MiB", "descriptors", "threads"), *measured.result(), strict=True):
+    for what, first, halfway, last in zip(("MiB", "descriptors", "threads"), *measured.result(), strict=True):
         yield f"growth over {SOAK_TICKS:,} ticks, {what}", last - first
+        yield f"of which in the second half, {what}", last - halfway
 
 
 if __name__ == "__main__":
