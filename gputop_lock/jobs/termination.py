@@ -72,6 +72,9 @@ def plan_round(
     ready = [
         each for each in shells if not each.traps or (each.process.pid in paused and awaited.isdisjoint(tree(each)))
     ]
+    # A shell's fork can be paused just as that shell is told, and no later round would reach it.
+    hidden = {pid for each in programs for pid in tree(each) if pid != each.process.pid and pid in paused}
+    ready += [each for each in members if each.process.pid in hidden]
     return Round(
         [each.process for each in shells if each.traps and each.process.pid not in paused],
         [each.process for each in (*ready, *work) if each.process.pid not in told],

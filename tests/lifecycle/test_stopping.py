@@ -1,6 +1,7 @@
 """A stopped job gets to save its work, and is never taken for one that has succeeded."""
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gputop_lock.base import procfs
+from gputop_lock.jobs.termination import Member, plan_round
 from tests.lifecycle.scenes import (
     all_but,
     await_end,
@@ -130,6 +133,14 @@ while not os.path.exists("saved"):
     touch(machine, "saved")
     await_end(shell.pid)
     assert comes_free(machine)
+
+
+def test_a_fork_that_is_paused_as_its_shell_is_told_gets_its_own_signal():
+    template = procfs.process(os.getpid())
+    shell, fork = (Member(template._replace(pid=pid, parent=pid - 1), is_shell=True, traps=True) for pid in (11, 12))
+    due = plan_round([shell, fork], (), told=(), paused={11})
+    assert (due.pause, due.terminate) == ([fork.process], [shell.process])
+    assert plan_round([shell, fork], (), told={11}, paused={11, 12}).terminate == [fork.process]
 
 
 def test_the_program_on_the_gpu_keeps_the_one_that_feeds_it(machine):
