@@ -63,7 +63,8 @@ class JobUpkeep:
 
     def publish(self) -> None:
         if self._lease.grant:
-            self._lease.grant.publish(self._live)
+            with surviving("publishing a job's progress"):
+                self._lease.grant.publish(self._live)
 
     def tick(self, is_over: Callable[[], bool]) -> None:
         for chore in (self._mend, load_reader, self._follow_progress, self._sample, self._note_alerts):

@@ -173,6 +173,13 @@ def test_a_failure_in_bookkeeping_spares_the_job_and_leaves_its_traceback(machin
     assert str(failures) in machine.gpulock("doctor").stdout
 
 
+@pytest.mark.parametrize("way", ["run", "acquire", "batch"])
+def test_a_job_whose_progress_cannot_be_published_from_its_start_keeps_its_status(machine, failures, way):
+    env = sabotage(machine, "from gputop_lock.locks import held_locks\nheld_locks.encode_live = lambda _: 1 / 0")
+    assert launch(machine, way, "true", env=env).wait(PATIENCE) == 0
+    assert "ZeroDivisionError" in failures.read_text()
+
+
 def test_the_log_of_failures_stays_small(machine, failures):
     failures.parent.mkdir(parents=True)
     failures.touch(0o600)
